@@ -1,0 +1,228 @@
+"""Every setting, with its default and its meaning. The command line's flags derive from these."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from graphfill.errors import InputError
+
+Kind = Literal["number", "category", "set", "vector", "text"]
+Number = TypeVar("Number", int, float)
+BASELINES = ("popular", "neighbor-mean", "propagation")  # they take no training steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """How to read tables. A column is named, or given by its position from 0."""
+
+    source: str = "0"
+    """The edge table's column of sources."""
+    target: str = "1"
+    """The edge table's column of targets."""
+    id: str | None = None
+    """The node tables' column of ids. Default: the first."""
+    label: str | None = None
+    """The column of labels, which is never an input."""
+    ignore: list[str] = field(default_factory=list)
+    """A column to leave out. May be repeated."""
+    kind: list[str] = field(default_factory=list)
+    """COL=KIND, where the kind is number, category, set, vector or text. May be repeated."""
+    header: bool | None = None
+    """Whether text files start with the columns' names. Default: told from the first row."""
+    list_separator: str | None = None
+    """What separates the items of a list within a cell."""
+    na: list[str] = field(default_factory=list)
+    """Text that marks a blank cell. May be repeated."""
+
+    def __post_init__(self) -> None:
+        for name in ("ignore", "kind", "na"):
+            object.__setattr__(self, name, _listed(getattr(self, name)))
+        for pair in self.kind:
+            if "=" not in pair or pair.rpartition("=")[2] not in get_args(Kind):
+                kinds = ", ".join(get_args(Kind))
+                raise InputError(f"--kind takes COL=KIND with one of {kinds}, not {pair!r}.")
+
+    @property
+    def kinds(self) -> dict[str, Any]:
+        return dict(pair.rsplit("=", 1) for pair in self.kind)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    """What to train. These settings decide the result. Those left out come from the preset."""
+
+    task: Literal["complete"] = "complete"
+    """What to learn."""
+    model: Literal["sat", "popular", "neighbor-mean", "propagation"] = "sat"
+    """SAT, or a baseline."""
+    encoder: Literal["walk", "gcn", "sage", "gat"] | None = None
+    """SAT's structure encoder. Default: walk, or gcn with --preset paper."""
+    preset: Literal["tuned", "paper"] = "tuned"
+    """The tuned losses and settings, or the paper's."""
+    fill: list[str] = field(default_factory=list)
+    """A column to complete. May be repeated. Default: every number, category and set."""
+    split: str = "0.8,0.1,0.1"
+    """Shares of the known nodes for training, validation and test."""
+    seed: int = 0
+    """Decides the split, the first weights and every sample."""
+    epochs: int | None = None
+    """Stop after this many passes over the training nodes."""
+    max_steps: int | None = None
+    """Stop after this many steps."""
+    patience: int | None = None
+    """Stop after this many validations without gain. 0 turns early stopping off."""
+    batch_size: int | None = None
+    """Seeds per step, over all workers."""
+    fanout: str | None = None
+    """Neighbours sampled per layer from the seeds outward, as in 15,10,5. -1 takes all."""
+    walks: int | None = None
+    """Random walks from each node."""
+    context: int | None = None
+    """How many of the nodes that the walks visit are kept."""
+    hidden: int | None = None
+    """Width of the hidden layers."""
+    dropout: float | None = None
+    """Share of units dropped in training."""
+    learning_rate: float | None = None
+    """Adam's step size."""
+    self_weight: float | None = None
+    """Weight of SAT's self-reconstruction terms. 0 is the paper's 'no self'."""
+    cross_weight: float | None = None
+    """Weight of SAT's cross-reconstruction terms, the paper's lambda_c. 0 is 'no cross'."""
+    adversary_weight: float | None = None
+    """Weight of SAT's adversarial terms. 0 is 'no adver'."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fill", _listed(self.fill))
+        object.__setattr__(self, "split", _commas("split", self.split, float))
+        if self.fanout is not None:
+            object.__setattr__(self, "fanout", _commas("fanout", self.fanout, int))
+            if not all(count == -1 or 0 < count < 2**31 for count in self.fanouts):
+                raise InputError(f"--fanout takes positive counts or -1, not {self.fanout}.")
+        shares = self.shares
+        if len(shares) != 3 or not (min(shares) >= 0 and shares[0] > 0 and sum(shares) < 1.0001):
+            raise InputError(
+                "--split takes three shares that add up to at most 1, the first above 0, "
+                f"such as 0.8,0.1,0.1. It was {self.split}."
+            )
+        _check_fields(self)
+
+    @property
+    def shares(self) -> list[float]:
+        return [float(share) for share in self.split.split(",")]
+
+    @property
+    def fanouts(self) -> list[int]:
+        return [int(count) for count in self.fanout.split(",")] if self.fanout else []
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> TrainConfig:
+        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+
+    def differences(self, other: TrainConfig) -> list[str]:
+        """The flags on which the two disagree."""
+        return [flag(name) for name, value in asdict(self).items() if value != getattr(other, name)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources:
+    """Where to train. These settings change the speed, and not the result."""
+
+    workers: int = 1
+    """One trains in this process. More start a private Ray, or use --address."""
+    address: str | None = None
+    """A running Ray cluster. Default: RAY_ADDRESS."""
+    device: str = "auto"
+    """cpu, cuda, cuda:N, or auto for a GPU if each worker can have one."""
+
+    def __post_init__(self) -> None:
+        _check_fields(self)
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
+            raise InputError(f"--device takes auto, cpu, cuda or cuda:N, not {self.device!r}.")
+        if ":" in self.device and self.workers > 1:
+            raise InputError("Several workers cannot share one --device. Use --device cuda.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions:
+    """What to predict."""
+
+    top: int = 10
+    """How many values to give for each blank cell."""
+    min_score: float = 0.0
+    """Leave out values that are less likely than this."""
+
+    def __post_init__(self) -> None:
+        _check_fields(self)
+
+
+LIMITS = {
+    "seed": (0, 2**63 - 1),
+    "epochs": (1, math.inf),
+    "max_steps": (1, math.inf),
+    "patience": (0, math.inf),
+    "batch_size": (1, 2**24),
+    "walks": (1, 8192),
+    "context": (1, 4096),
+    "hidden": (1, 16384),
+    "dropout": (0, 0.99),
+    "learning_rate": (0, 10),
+    "self_weight": (0, 10**6),
+    "cross_weight": (0, 10**6),
+    "adversary_weight": (0, 10**6),
+    "workers": (1, 4096),
+    "top": (1, math.inf),
+    "min_score": (0, 1),
+}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def divide(settings: Mapping[str, Any], *groups: type) -> list[Any]:
+    """Build each dataclass from the keyword arguments that belong to it."""
+    names = [[item.name for item in fields(group)] for group in groups]
+    if unknown := set(settings).difference(*names):
+        known = ", ".join(name for group in names for name in group)
+        raise InputError(f"There is no setting {min(unknown)!r}. There are: {known}.")
+    return [
+        group(**{name: settings[name] for name in own if name in settings})
+        for group, own in zip(groups, names)
+    ]
+
+
+def _check_fields(settings: Any) -> None:
+    for name, hint in get_type_hints(type(settings)).items():
+        if (value := getattr(settings, name)) is None:
+            continue
+        base = get_args(hint)[0] if type(None) in get_args(hint) else hint
+        if get_origin(base) is Literal and value not in get_args(base):
+            raise InputError(f"{flag(name)} takes {', '.join(get_args(base))}, not {value!r}.")
+        if name in LIMITS:
+            low, high = LIMITS[name]
+            if isinstance(value, str) or not low <= value <= high or (base is int and value % 1):
+                noun = "a whole number" if base is int else "a number"
+                reach = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+                raise InputError(f"{flag(name)} takes {noun} {reach}, not {value!r}.")
+            object.__setattr__(settings, name, base(value))
+
+
+def _listed(value: str | Sequence[str] | Mapping[str, str]) -> list[str]:
+    if isinstance(value, Mapping):
+        return [f"{key}={item}" for key, item in value.items()]
+    return [value] if isinstance(value, str) else list(value)
+
+
+def _commas(name: str, value: str | Sequence[float], number: Callable[[Any], Number]) -> str:
+    """One spelling for a list of numbers, given as text or as a sequence."""
+    try:
+        items = value.split(",") if isinstance(value, str) else value
+        return ",".join(str(number(item)) for item in items)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{flag(name)} takes numbers with commas between, not {value!r}."
+        ) from None

@@ -1,0 +1,1 @@
+"""A graph at rest: import, partitioning, the manifest and checksummed arrays."""

@@ -1,0 +1,68 @@
+"""Attributes: columns of one kind each, whose cells are known or blank."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphfill.config import Kind
+from graphfill.store.sparse import Sparse
+
+
+@dataclass(frozen=True)
+class Column:
+    """What a column is, apart from its cells."""
+
+    name: str
+    kind: Kind
+    width: int  # distinct values, or dimensions
+    sparse: bool
+
+    @property
+    def discrete(self) -> bool:
+        """Whether a cell holds names from a vocabulary, and not quantities."""
+        return self.kind in ("category", "set", "text")
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Some nodes' cells in one column. A blank cell's row is empty, or zero."""
+
+    known: np.ndarray  # [nodes] bool
+    matrix: Sparse | np.ndarray  # [nodes, width]
+
+    def __len__(self) -> int:
+        return len(self.known)
+
+    def __getitem__(self, rows: np.ndarray) -> Cells:
+        return Cells(self.known[rows], self.matrix[rows])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Cells]) -> Cells:
+        known = np.concatenate([part.known for part in parts])
+        if sparse := [part.matrix for part in parts if isinstance(part.matrix, Sparse)]:
+            return cls(known, Sparse.concatenate(sparse))
+        return cls(known, np.concatenate([np.asarray(part.matrix) for part in parts]))
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """A whole column, in memory."""
+
+    column: Column
+    cells: Cells
+    vocabulary: Sequence[str] = ()  # the name of each value of a discrete column
+
+    @classmethod
+    def of(cls, name: str, kind: Kind, cells: Cells, vocabulary: Sequence[str]) -> Attribute:
+        """A discrete column."""
+        return cls(Column(name, kind, len(vocabulary), sparse=True), cells, vocabulary)
+
+    @classmethod
+    def from_codes(cls, name: str, codes: np.ndarray, vocabulary: Sequence[str]) -> Attribute:
+        """A category from each node's place in the vocabulary, negative where blank."""
+        known = codes >= 0
+        matrix = Sparse.from_entries(np.flatnonzero(known), codes[known], len(codes))
+        return cls.of(name, "category", Cells(known, matrix), vocabulary)

@@ -1,0 +1,76 @@
+"""The manifest: what a stored graph holds. docs/formats.md describes the files."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from graphfill.errors import InputError
+from graphfill.store.arrays import ArraySpec
+from graphfill.store.columns import Column
+from graphfill.store.contents import Tally
+from graphfill.store.location import Location
+
+FORMAT = 1
+FILE_NAME = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """One generation of a graph: its contents under one partitioning."""
+
+    generation: str  # the folder that holds the arrays
+    digest: str  # of the contents, whatever their partitioning
+    imported_parts: int  # what import was asked for, so that it knows its own work again
+    nodes: int
+    edges: int
+    isolated_nodes: int
+    tally: Tally
+    bounds: list[int]  # partition p holds the nodes from bounds[p] up to bounds[p + 1]
+    edge_cut: float
+    balance: float
+    columns: list[Column]
+    missing: list[int]  # blank cells in each column
+    label: Column | None
+    arrays: dict[str, ArraySpec]
+
+    @property
+    def parts(self) -> int:
+        return len(self.bounds) - 1
+
+    def write(self, folder: Location) -> None:
+        write_sealed(folder / FILE_NAME, FORMAT, asdict(self))
+
+    @classmethod
+    def read(cls, folder: Location) -> Manifest:
+        if not (folder / FILE_NAME).exists():
+            problem = f"has no {FILE_NAME}" if folder.exists() else "does not exist"
+            raise InputError(f"{folder} {problem}. Make a graph with `graphfill import`.")
+        fields = read_sealed(folder / FILE_NAME, FORMAT)
+        fields["tally"] = Tally(**fields["tally"])
+        fields["columns"] = [Column(**column) for column in fields["columns"]]
+        fields["label"] = fields["label"] and Column(**fields["label"])
+        fields["arrays"] = {name: ArraySpec(**spec) for name, spec in fields["arrays"].items()}
+        return cls(**fields)
+
+
+def fingerprint(fields: Any) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+def write_sealed(file: Location, version: int, fields: dict[str, Any]) -> None:
+    """Write JSON with its format version and a checksum of the rest."""
+    file.write_json({"format": version, "checksum": fingerprint(fields), **fields})
+
+
+def read_sealed(file: Location, version: int) -> dict[str, Any]:
+    fields = file.read_json()
+    if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
+        raise InputError(f"{file} is damaged, or is not graphfill's: it has no format version.")
+    if (found := fields.pop("format")) > version:
+        raise InputError(f"{file} has format {found}, newer than {version}. Upgrade graphfill.")
+    if fields.pop("checksum", None) != fingerprint(fields):
+        raise InputError(f"{file} is damaged: it fails its checksum. Restore it, or make it anew.")
+    return fields

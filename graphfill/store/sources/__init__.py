@@ -1,0 +1,1 @@
+"""Where graphs come from. Each module builds a `Contents`."""

@@ -1,0 +1,160 @@
+"""From a file, a glob or a folder of parts to one Arrow table."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from graphfill.errors import InputError
+from graphfill.store.location import Location, Url
+
+SEPARATORS = "\t,;| "
+ID_WORDS = re.compile(
+    r"(source|target|src|dst|dest|from|to|head|tail|start|end|node|id|index)[ _]?(node|id|[12ab])?"
+    r"|.*[ _]id|",
+    re.IGNORECASE,
+)
+NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table as read. In a text file every cell is text, and a header is still a row."""
+
+    name: str  # for messages
+    parts: list[pa.Table]
+    typed: bool  # it came with its column names and types
+
+    def table(self, header: bool) -> pa.Table:
+        """The parts as one table. Without a header, columns are named by position."""
+        parts = self.parts
+        if header and not self.typed:
+            parts = [
+                part[1:].rename_columns([cell.strip() for cell in _first_row(part)])
+                for part in parts
+            ]
+        names = parts[0].column_names
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"{self.name} has two columns named {repeated[0]!r}. Rename one.")
+        for part in parts:
+            if sorted(part.column_names) != sorted(names):
+                raise InputError(
+                    f"The parts of {self.name} differ in their columns: "
+                    f"{names} and {part.column_names}."
+                )
+        try:
+            return pa.concat_tables(parts, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise InputError(f"The parts of {self.name} differ in their types: {error}") from None
+
+    def has_header(self, keys: list[int], ids: list[pa.ChunkedArray]) -> bool:
+        """Whether the first row names the columns.
+
+        `keys` are the columns that hold ids, and `ids` are those of the graph's other tables.
+        """
+        first, rest = _first_row(self.parts[0]), self.table(header=False)[1:]
+        cells = [first[key].strip() for key in keys]
+        if all(ID_WORDS.fullmatch(cell) for cell in cells) and any(first):
+            return True
+        if len(self.parts) > 1 and first == _first_row(self.parts[1]):
+            return True
+        if any(re.match(NUMBER, cell) for cell in cells):
+            return False
+        own = [rest.column(key) for key in keys]
+        if any(pc.index(column, cell).as_py() >= 0 for column in own + ids for cell in cells):
+            return False
+        if {_shape(cell) for cell in cells}.isdisjoint(map(_shape, own[0][:1000].to_pylist())):
+            return True
+        if len(keys) == 2 and ids:  # an edge between two nodes that no table lists
+            return True
+        raise InputError(
+            f"The first row of {self.name} ({', '.join(first[:4])}) could be a header or data. "
+            "Add --header or --no-header."
+        )
+
+
+def _first_row(table: pa.Table) -> list[str]:
+    return [column[0].as_py() for column in table.columns]
+
+
+def _shape(cell: str) -> bool:
+    """Whether an id has digits. Ids tend to agree on that, and a header to differ."""
+    return any(character.isdigit() for character in cell)
+
+
+def read_sheet(source: Url | pa.Table, role: str) -> Sheet:
+    if isinstance(source, pa.Table):
+        return Sheet(f"the {role} table", [source], typed=True)
+    location = Location.of(source)
+    files = _list_parts(location)
+    formats = {".parquet" in PurePosixPath(file.name).suffixes for file in files}
+    if len(formats) > 1:
+        raise InputError(f"{location} mixes Parquet and other files. Name one kind with a glob.")
+    typed = formats.pop()
+    parts = [part for file in files if (part := _read_part(file, typed)) is not None]
+    if not parts:
+        raise InputError(f"{location} is empty: it has no {role}s.")
+    return Sheet(str(location), parts, typed)
+
+
+def _list_parts(location: Location) -> list[Location]:
+    fs = location.fs
+    if fs.isfile(location.path):
+        return [location]
+    paths = fs.find(location.path) if fs.isdir(location.path) else fs.glob(location.path)
+    files = [Location(fs, path) for path in sorted(paths)]
+    # Spark and Hadoop leave markers and checksums beside the parts.
+    if files := [file for file in files if not file.name.startswith(("_", "."))]:
+        return files
+    raise InputError(f"{location} does not exist, or holds no files. Check the path.")
+
+
+def _read_part(file: Location, typed: bool) -> pa.Table | None:
+    try:
+        if not typed:
+            return _read_text(file)
+        with file.open() as stream:
+            return pq.ParquetFile(stream).read()
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8, or as Parquet.") from None
+    except (pa.ArrowException, OSError, EOFError, zlib.error, csv.Error) as error:
+        raise InputError(f"Cannot read {file}: {error}") from None
+
+
+def _read_text(file: Location) -> pa.Table | None:
+    with io.TextIOWrapper(file.open("infer"), "utf-8-sig") as lines:
+        content = (pair for pair in enumerate(lines) if pair[1].strip() and not _comment(pair[1]))
+        skipped, line = next(content, (0, ""))
+    if not line:
+        return None
+    bare = re.sub(r'"[^"]*"', "", line)
+    separator = next((mark for mark in SEPARATORS if mark in bare), ",")
+    width = len(next(csv.reader([line], delimiter=separator)))
+    names = [str(position) for position in range(width)]
+
+    def parse(threads: bool) -> pa.Table:
+        with file.open("infer") as stream:
+            return pyarrow.csv.read_csv(
+                stream,
+                pyarrow.csv.ReadOptions(threads, 16 << 20, skipped, column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+            )
+
+    try:
+        return parse(threads=True)
+    except pa.ArrowInvalid:
+        return parse(threads=False)  # on one thread, Arrow's message names the row
+
+
+def _comment(line: str) -> bool:
+    return line.startswith("# ") or line.strip() == "#"

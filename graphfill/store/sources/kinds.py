@@ -1,0 +1,141 @@
+"""From a table's column to an attribute of the right kind."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphfill.config import Kind, TableOptions
+from graphfill.errors import InputError
+from graphfill.store.columns import Attribute, Cells, Column
+from graphfill.store.sources.files import NUMBER
+from graphfill.store.sparse import Sparse
+
+FEW_VALUES = 100  # text with no more distinct values than this is always a category
+MOSTLY = 0.9
+CODE = r"^\s*(0\d+|\d{16,})\s*$"  # digits that a float would change: 007, or a card number
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    return pc.cast(values, pa.large_string())
+
+
+def clean(values: pa.Array, options: TableOptions) -> pa.Array:
+    """Blank cells become null, and cells that hold the list separator become lists."""
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if pa.types.is_floating(values.type):
+        return pc.if_else(pc.is_nan(values), None, values)
+    if not _is_text(values.type):
+        return values
+    values = as_text(values)
+    blank = pc.is_in(pc.utf8_trim_whitespace(values), as_text(pa.array(["", *options.na])))
+    values = pc.if_else(blank, None, values)
+    separator = options.list_separator
+    if separator and pc.any(pc.match_substring(values, separator)).as_py():
+        return pc.split_pattern(values, separator)
+    return values
+
+
+def infer_kind(name: str, values: pa.Array) -> Kind:
+    known = values.drop_null()
+    if not len(known):
+        return "category"
+    if _is_list(values.type):
+        items = values.type.value_type
+        even = len(pc.unique(pc.list_value_length(known))) == 1
+        return "vector" if _is_real(items) or (pa.types.is_integer(items) and even) else "set"
+    if _is_real(values.type) or pa.types.is_integer(values.type):
+        return "number"
+    if not _is_text(values.type):
+        return "category"
+
+    numeric = pc.match_substring_regex(known, NUMBER)
+    if not pc.any(pc.match_substring_regex(known, CODE)).as_py():
+        if pc.all(numeric).as_py():
+            return "number"
+        others = pc.unique(known.filter(pc.invert(numeric)))
+        numbers = pc.count_distinct(known.filter(numeric)).as_py()
+        if numbers > 2 * len(others) and (len(others) <= 2 or pc.mean(numeric).as_py() > MOSTLY):
+            raise InputError(
+                f"Column {name!r} holds numbers and also {others[0].as_py()!r}. If that marks "
+                f"a blank, add --na {others[0].as_py()!r}; otherwise --kind '{name}=category'."
+            )
+    distinct = pc.count_distinct(known).as_py()
+    return "text" if distinct > max(FEW_VALUES, len(known) / 2) else "category"
+
+
+def to_attribute(name: str, values: pa.Array, kind: Kind) -> Attribute:
+    known = values.is_valid().to_numpy(zero_copy_only=False)
+    try:
+        if kind in ("number", "vector"):
+            matrix = _quantities(values, kind, known)
+            return Attribute(Column(name, kind, matrix.shape[1], False), Cells(known, matrix))
+        if kind == "text":
+            values = pc.split_pattern_regex(pc.utf8_lower(as_text(values)), r"[^\pL\pN]+")
+        sparse, vocabulary = _names(values, several=kind != "category")
+        return Attribute.of(name, kind, Cells(known, sparse), vocabulary)
+    except (pa.ArrowException, ValueError) as error:
+        raise InputError(
+            f"Column {name!r} cannot be read as a {kind}: {error}. "
+            "Mend the cell, or use --na, --kind or --ignore."
+        ) from None
+
+
+def is_flag(attribute: Attribute) -> bool:
+    """Whether it is a number that is only ever 0 or 1."""
+    matrix = attribute.cells.matrix
+    return attribute.column.kind == "number" and bool(np.isin(np.asarray(matrix), (0, 1)).all())
+
+
+def merge_flags(flags: list[Attribute]) -> Attribute:
+    """The set of the columns' names at which each node has a 1."""
+    names = [flag.column.name for flag in flags]
+    rows = [np.flatnonzero(np.asarray(flag.cells.matrix)) for flag in flags]
+    indices = np.repeat(np.arange(len(flags)), [len(ones) for ones in rows])
+    known = flags[0].cells.known
+    cells = Cells(known, Sparse.from_entries(np.concatenate(rows), indices, len(known)))
+    return Attribute.of(f"{names[0]}..{names[-1]}", "set", cells, names)
+
+
+def _quantities(values: pa.Array, kind: Kind, known: np.ndarray) -> np.ndarray:
+    items, width = values.drop_null(), 1
+    if kind == "vector":
+        lengths = pc.unique(pc.list_value_length(items)).to_pylist() or [1]
+        if len(lengths) > 1:
+            raise ValueError(f"its rows have {lengths[0]} and {lengths[1]} entries")
+        items, width = pc.list_flatten(items), lengths[0]
+    if _is_text(items.type):
+        items = pc.utf8_trim_whitespace(items)
+    flat = pc.cast(items, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    matrix = np.zeros((len(known), width), np.float64 if kind == "number" else np.float32)
+    matrix[known] = flat.reshape(np.count_nonzero(known), width)
+    if len(bad := np.flatnonzero(~np.isfinite(matrix).all(axis=1))):
+        raise ValueError(f"row {bad[0] + 1} holds a value that is not finite")
+    return matrix
+
+
+def _names(values: pa.Array, several: bool) -> tuple[Sparse, list[str]]:
+    if several and _is_list(values.type):
+        rows = pc.list_parent_indices(values).to_numpy()
+        items = pc.utf8_trim_whitespace(as_text(pc.list_flatten(values)))
+    else:
+        rows, items = np.arange(len(values)), as_text(values)
+    present = pc.fill_null(pc.not_equal(items, ""), False)
+    rows, items = rows[present.to_numpy(zero_copy_only=False)], items.filter(present)
+    vocabulary = pc.unique(items).sort()
+    codes = pc.index_in(items, vocabulary).to_numpy()
+    return Sparse.from_entries(rows, codes, len(values)), vocabulary.to_pylist()
+
+
+def _is_text(dtype: pa.DataType) -> bool:
+    return dtype in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _is_real(dtype: pa.DataType) -> bool:
+    return pa.types.is_floating(dtype) or pa.types.is_decimal(dtype)
+
+
+def _is_list(dtype: pa.DataType) -> bool:
+    return isinstance(dtype, pa.ListType | pa.LargeListType | pa.FixedSizeListType)

@@ -1,0 +1,109 @@
+"""Graphs in the `.npz` layout of gnn-benchmark (Shchur et al. 2018)."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import scipy.sparse as sp
+
+from graphfill.errors import InputError
+from graphfill.store.columns import Attribute, Cells, Column
+from graphfill.store.contents import Contents, Tally
+from graphfill.store.location import Location, Url
+from graphfill.store.sparse import Sparse
+from graphfill.store.topology import Topology
+
+Arrays = Mapping[str, np.ndarray]
+
+
+def read_npz(url: Url) -> Contents:
+    file = Location.of(url)
+    with file.open() as stream:
+        try:
+            return _contents(np.lib.npyio.NpzFile(stream, allow_pickle=False))
+        except (KeyError, ValueError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(
+                f"{file} is not a graph in gnn-benchmark's .npz layout: {error.args[0]}. "
+                "For tables, use --edges and --nodes."
+            ) from None
+
+
+def _contents(arrays: Arrays) -> Contents:
+    adjacency = _csr(arrays, "adj").tocoo()
+    nodes = adjacency.shape[0]
+    if adjacency.shape != (nodes, nodes):
+        raise ValueError(f"adj_shape is {adjacency.shape}, which is not square")
+    topology = Topology.from_edges(adjacency.row, adjacency.col, nodes)
+    if not topology.edges:
+        raise ValueError("it has no edges")
+    # A symmetric matrix states each edge twice, and neither is a repeat.
+    tally = Tally(self_loops=int(np.count_nonzero(adjacency.row == adjacency.col)))
+    label = _label(arrays["labels"], nodes) if "labels" in arrays else None
+    return Contents(topology, list(_attributes(arrays, nodes)), label, tally=tally)
+
+
+def _csr(arrays: Arrays, stem: str) -> sp.csr_array:
+    data, indices, indptr, shape = (
+        arrays[f"{stem}_{name}"] for name in ("data", "indices", "indptr", "shape")
+    )
+    matrix = sp.csr_array((data.astype(np.float32), indices, indptr), shape=tuple(shape))
+    matrix.check_format(full_check=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _label(labels: np.ndarray, nodes: int) -> Attribute | None:
+    if len(labels) != nodes:
+        raise ValueError(f"labels has {len(labels)} rows for {nodes} nodes")
+    if labels.ndim == 2:
+        return _attribute("label", labels, np.arange(labels.shape[1]))
+    names, codes = np.unique(labels, return_inverse=True)
+    blanks = int(np.count_nonzero(names < 0)) if labels.dtype.kind in "if" else 0
+    vocabulary = [str(name) for name in names[blanks:]]
+    return Attribute.from_codes("label", codes - blanks, vocabulary) if vocabulary else None
+
+
+def _attributes(arrays: Arrays, nodes: int) -> Iterator[Attribute]:
+    if "attr_matrix" not in arrays and "attr_data" not in arrays:
+        return
+    matrix = arrays["attr_matrix"] if "attr_matrix" in arrays else _csr(arrays, "attr")
+    rows, width = matrix.shape
+    if rows != nodes:
+        raise ValueError(f"the attributes have {rows} rows for {nodes} nodes")
+    names = arrays.get("attr_names", np.arange(width))
+    groups = arrays.get("attr_groups", np.zeros(width, int))
+    if len(names) != width or len(groups) != width:
+        raise ValueError(f"attr_names and attr_groups must each have {width} entries")
+
+    titles = dict(enumerate(arrays.get("attr_group_names", ())))
+    for group in np.unique(groups):
+        title = titles.get(group, f"group{group}" if "attr_groups" in arrays else "attributes")
+        members = np.flatnonzero(groups == group)
+        chosen = matrix if len(members) == width else matrix[:, members]
+        yield _attribute(str(title), chosen, names[members])
+
+
+def _attribute(name: str, matrix: np.ndarray | sp.csr_array, names: np.ndarray) -> Attribute:
+    """A set if every value is 0 or 1, otherwise a vector. A row with nothing in it is blank."""
+    if dense := isinstance(matrix, np.ndarray):
+        matrix = np.where(np.isnan(matrix).all(axis=1, keepdims=True), 0, matrix).astype(np.float32)
+    values = np.asarray(matrix if dense else matrix.data)
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} holds NaN or infinite values")
+    binary = bool(((values == 0) | (values == 1)).all())
+    if dense and not binary:
+        return Attribute(Column(name, "vector", len(names), False), Cells(values.any(1), values))
+
+    csr = sp.csr_array(matrix)
+    csr.sort_indices()
+    sparse = Sparse(csr.indptr.astype(np.int64), csr.indices.astype(np.int32), csr.data)
+    cells = Cells(sparse.sizes > 0, sparse)
+    if not binary:
+        return Attribute(Column(name, "vector", len(names), True), cells)
+    if len(set(names)) < len(names):
+        raise ValueError(f"attr_names repeats a name within {name}")
+    return Attribute.of(name, "set", cells, [str(value) for value in names])
