@@ -1,0 +1,1 @@
+"""From seeds to batches. Every sample is a pure function of a key and of stable ids."""

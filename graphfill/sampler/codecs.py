@@ -1,0 +1,138 @@
+"""A run's vocabulary and scaling for each column, learned from the training nodes alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+
+from graphfill.store.columns import Cells, Column
+from graphfill.store.rows import Rows, Shard
+from graphfill.store.sparse import Sparse
+from graphfill.store.stored import StoredGraph
+
+MAX_VALUES = 100_000  # a run keeps this many of a column's commonest values
+MAX_WORDS = 4096  # and this many of a text column's commonest words
+CHUNK = 1 << 15
+
+
+@dataclass(frozen=True)
+class Codec:
+    """How a run reads one column. An encoded quantity is `(raw - shift) / scale`."""
+
+    column: Column  # with the run's width
+    vocabulary: list[str]  # of a discrete column: the values seen in training
+    cells: int  # known cells seen in training
+    density: float  # the share of their entries that is stored
+    counts: bool  # whether it is a sparse vector of whole, positive numbers
+    mean: np.ndarray  # [width] float32, encoded
+    shares: np.ndarray  # [width] float32: the mean of each row over its sum, if discrete
+    shift: np.ndarray  # [width] float64
+    scale: np.ndarray  # [width] float64
+
+    def mapping(self, stored_vocabulary: Sequence[str]) -> np.ndarray:
+        """The run's index for each index of a stored graph, or -1."""
+        if not self.column.discrete:
+            return np.arange(self.column.width, dtype=np.int32)
+        places = {value: place for place, value in enumerate(self.vocabulary)}
+        return np.array([places.get(value, -1) for value in stored_vocabulary], np.int32)
+
+    def encode(self, cells: Cells, mapping: np.ndarray, shown: np.ndarray) -> Cells:
+        """The cells as models take them, blank where `shown` is false."""
+        known = cells.known & shown
+        if isinstance(cells.matrix, Sparse):
+            sparse = cells.matrix.renumber(mapping, known)
+            if not self.column.discrete:
+                np.divide(sparse.values, np.float32(self.scale[0]), out=sparse.values)
+            return Cells(known, sparse)
+        dense = cells.matrix - self.shift.astype(cells.matrix.dtype)
+        dense *= (1 / self.scale).astype(dense.dtype)
+        dense[~known] = 0
+        return Cells(known, dense.astype(np.float32, copy=False))
+
+
+@dataclass(frozen=True)
+class _Moments:
+    """Sums over known cells. Dense ones are taken about an origin, to keep their precision."""
+
+    cells: int
+    entries: int
+    fractions: int  # entries that are not whole and positive
+    totals: np.ndarray  # [3, width]: of the values, their squares, and their shares of the row
+
+    def __add__(self, other: _Moments) -> _Moments:
+        return _Moments(*map(add, vars(self).values(), vars(other).values()))
+
+
+def fit_codecs(graph: StoredGraph, rows: Rows, nodes: np.ndarray) -> list[Codec]:
+    """The codec of each column, from the cells of `nodes`. Each partition's owner sums its own."""
+    columns, origins = graph.manifest.columns, []
+    for index, column in enumerate(columns):
+        first = nodes[graph.known(index)[nodes]][:1]
+        usable = len(first) and not column.sparse
+        origins.append(np.asarray(rows.fetch(first)[index].matrix)[0] if usable else np.zeros(1))
+    chosen = np.zeros(graph.manifest.nodes, bool)
+    chosen[nodes] = True
+    parts = rows.map_partitions(partial(_survey, columns, origins, chosen))
+    return [
+        _codec(column, graph.vocabulary(index), origins[index], reduce(add, moments))
+        for index, (column, moments) in enumerate(zip(columns, zip(*parts)))
+    ]
+
+
+def _survey(
+    columns: list[Column], origins: list[np.ndarray], chosen: np.ndarray, shard: Shard, span: range
+) -> list[_Moments]:
+    nodes = span.start + np.flatnonzero(chosen[span.start : span.stop])
+    totals = [_Moments(0, 0, 0, np.zeros((3, column.width))) for column in columns]
+    for start in range(0, len(nodes), CHUNK):
+        for index, cells in enumerate(shard.fetch(nodes[start : start + CHUNK])):
+            totals[index] += _moments(cells, columns[index].width, origins[index])
+    return totals
+
+
+def _moments(cells: Cells, width: int, origin: np.ndarray) -> _Moments:
+    count, matrix = int(cells.known.sum()), cells.matrix
+    if not isinstance(matrix, Sparse):
+        values = matrix[cells.known].astype(np.float64) - origin
+        totals = np.stack([values.sum(0), np.einsum("ij,ij->j", values, values), np.zeros(width)])
+        return _Moments(count, values.size, values.size, totals)
+    values, shares = matrix.values.astype(np.float64), 1 / np.repeat(matrix.sizes, matrix.sizes)
+    sums = [np.bincount(matrix.indices, terms, width) for terms in (values, values**2, shares)]
+    fractions = int(np.count_nonzero((values < 0) | (values != np.rint(values))))
+    return _Moments(count, len(values), fractions, np.stack(sums))
+
+
+def _codec(column: Column, vocabulary: list[str], origin: np.ndarray, moments: _Moments) -> Codec:
+    totals = moments.totals
+    if column.discrete:
+        most = MAX_WORDS if column.kind == "text" else MAX_VALUES
+        kept = np.sort(np.argsort(-totals[0], kind="stable")[:most])
+        kept = kept[totals[0, kept] > 0]
+        totals, vocabulary = totals[:, kept], [vocabulary[index] for index in kept]
+    mean, square, shares = totals / max(moments.cells, 1)
+    variance = np.maximum(square - mean**2, 0)
+    counts = column.kind == "vector" and moments.fractions == 0
+
+    width = len(mean)
+    shift, scale = np.zeros(width), np.ones(width)
+    if not column.sparse:
+        shift, mean = origin + mean, np.zeros(width)
+        scale = np.where(variance > 0, np.sqrt(variance), 1)
+    elif not column.discrete and not counts and variance.any():
+        # One scale for all, and no shift: zeros stay zeros, and rare dimensions stay small.
+        scale *= np.sqrt(variance.mean())
+    return Codec(
+        Column(column.name, column.kind, width, column.sparse),
+        vocabulary,
+        cells=moments.cells,
+        density=moments.entries / max(moments.cells * width, 1),
+        counts=counts,
+        mean=(mean / scale).astype(np.float32),
+        shares=shares.astype(np.float32),
+        shift=shift,
+        scale=scale,
+    )

@@ -1,0 +1,84 @@
+"""Pairs of nodes that are linked, and pairs that are not."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphfill.sampler.random import Key, below, draw
+from graphfill.store.jit import kernel
+from graphfill.store.topology import Topology
+
+NONE = -1
+TRIES = 32
+
+
+def sample_positives(
+    topology: Topology, nodes: np.ndarray, allowed: np.ndarray, streams: np.ndarray
+) -> np.ndarray:
+    """For each node and its stream, a neighbour for which `allowed` is true, or else `NONE`."""
+    return _positives(topology.indptr, topology.neighbors, nodes, allowed, streams)
+
+
+def sample_negatives(
+    topology: Topology, nodes: np.ndarray, candidates: np.ndarray, streams: np.ndarray
+) -> np.ndarray:
+    """For each node and its stream, another node that is not its neighbour, or else `NONE`.
+
+    The order of `candidates` must not depend on the partitioning.
+    """
+    return _negatives(
+        topology.indptr, topology.neighbors, topology.stable_ids, nodes, candidates, streams
+    )
+
+
+@kernel
+def _positives(
+    indptr: np.ndarray,
+    neighbors: np.ndarray,
+    nodes: np.ndarray,
+    allowed: np.ndarray,
+    streams: np.ndarray,
+) -> np.ndarray:
+    found = np.full(len(nodes), NONE, np.int32)
+    for i, node in enumerate(nodes):
+        around = neighbors[indptr[node] : indptr[node + 1]]
+        for attempt in range(TRIES if len(around) else 0):
+            other = around[below(draw(streams[i], attempt), len(around))]
+            if allowed[other]:
+                found[i] = other
+                break
+    return found
+
+
+@kernel
+def _negatives(
+    indptr: np.ndarray,
+    neighbors: np.ndarray,
+    stable_ids: np.ndarray,
+    nodes: np.ndarray,
+    candidates: np.ndarray,
+    streams: np.ndarray,
+) -> np.ndarray:
+    found = np.full(len(nodes), NONE, np.int32)
+    for i, node in enumerate(nodes):
+        around = neighbors[indptr[node] : indptr[node + 1]]
+        stream: Key = streams[i]
+        for attempt in range(TRIES):
+            other = candidates[below(draw(stream, attempt), len(candidates))]
+            if other != node and not _holds(around, other, stable_ids):
+                found[i] = other
+                break
+    return found
+
+
+@kernel
+def _holds(around: np.ndarray, node: int, stable_ids: np.ndarray) -> bool:
+    """Binary search: a neighbour list is in the order of stable ids."""
+    low, high = 0, len(around)
+    while low < high:
+        middle = (low + high) // 2
+        if stable_ids[around[middle]] < stable_ids[node]:
+            low = middle + 1
+        else:
+            high = middle
+    return low < len(around) and around[low] == node

@@ -1,0 +1,46 @@
+"""Numbering the distinct nodes of a batch."""
+
+from __future__ import annotations
+
+import threading
+
+import numpy as np
+
+from graphfill.store.jit import kernel
+
+_scratch = threading.local()
+
+
+def relabel(first: np.ndarray, more: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """`first`, then the other nodes of `more` once each; and the place of each of `more` in that.
+
+    The places overwrite `more`. The graph's node count sizes a table that each thread keeps,
+    which is several times faster than hashing.
+    """
+    if len(getattr(_scratch, "table", ())) < nodes:
+        _scratch.table = np.zeros(nodes, np.int32)
+    return _relabel(first, more, _scratch.table), more
+
+
+@kernel
+def _relabel(first: np.ndarray, more: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """`table` holds each node's place plus one. It is all zero before and after."""
+    nodes = np.empty(len(first) + len(more) + 1, np.int32)
+    for place, node in enumerate(first):
+        nodes[place] = node
+        table[np.uint32(node)] = place + 1
+    count = np.uint64(len(first))
+    # No branches: a wrong guess would discard the loads that are already under way.
+    for i in range(len(more)):
+        node = np.uint32(more[i])
+        seen = np.uint64(table[node])
+        fresh = np.uint64(seen == 0)
+        nodes[count] = node
+        count += fresh
+        seen += fresh * count
+        table[node] = seen
+        more[i] = seen - np.uint64(1)
+    distinct = nodes[: np.int64(count)]
+    for node in distinct:
+        table[np.uint32(node)] = 0
+    return distinct

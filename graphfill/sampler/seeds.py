@@ -1,0 +1,48 @@
+"""Which nodes are held out, and which are the seeds of each step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from graphfill.sampler.random import key, shuffle
+
+
+@dataclass(frozen=True)
+class Split:
+    """Three disjoint groups of nodes, each in a random order that no partitioning changes."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
+    @classmethod
+    def draw(
+        cls, nodes: np.ndarray, stable_ids: np.ndarray, shares: Sequence[float], seed: int
+    ) -> Split:
+        """The test nodes come off the far end, so they stay put when the other shares change."""
+        order = shuffle(nodes, stable_ids, key(seed, "split")).astype(np.int32)
+        validation, test = (round(share * len(order)) for share in shares[1:])
+        end = max(0, len(order) - validation - test)
+        train = end if sum(shares) > 0.9999 else min(end, round(shares[0] * len(order)))
+        return cls(order[:train], order[end : len(order) - test], order[len(order) - test :])
+
+
+class Schedule:
+    """The seeds of any step, from its number alone."""
+
+    def __init__(self, nodes: np.ndarray, stable_ids: np.ndarray, batch_size: int, seed: int):
+        self.batch_size = batch_size
+        self.steps_per_epoch = math.ceil(len(nodes) / batch_size)
+        self._order = lru_cache(2)(
+            lambda epoch: shuffle(nodes, stable_ids, key(seed, "order", epoch))
+        )
+
+    def seeds(self, step: int) -> np.ndarray:
+        """Sorted, and so grouped by partition: a worker's slice is mostly its own nodes."""
+        epoch, batch = divmod(step, self.steps_per_epoch)
+        return np.sort(self._order(epoch)[batch * self.batch_size :][: self.batch_size])

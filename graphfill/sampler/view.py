@@ -1,0 +1,80 @@
+"""The graph as a run sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphfill.errors import InputError
+from graphfill.sampler.codecs import Codec
+from graphfill.store.columns import Cells, Column
+from graphfill.store.rows import Rows
+from graphfill.store.sparse import Sparse
+from graphfill.store.stored import StoredGraph
+
+
+class View:
+    """A graph's columns in a run's encoding, with the cells of held-out nodes hidden.
+
+    Models are fed by `cells`, which cannot return a hidden cell. Only scoring calls `answers`.
+    """
+
+    def __init__(
+        self, graph: StoredGraph, rows: Rows, codecs: Sequence[Codec], shown: np.ndarray | None
+    ) -> None:
+        """`shown` lists the nodes whose cells may be seen. None shows all."""
+        self.graph, self.topology, self.codecs, self._rows = graph, graph.topology, codecs, rows
+        self.places = [_place(graph, codec.column) for codec in codecs]
+        self._mappings = [
+            codec.mapping(graph.vocabulary(place)) for codec, place in zip(codecs, self.places)
+        ]
+        if shown is None:
+            self.visible = any_known(graph, self.places)
+        else:
+            self.visible = np.zeros(graph.manifest.nodes, bool)
+            self.visible[shown] = True
+
+    def cells(self, nodes: np.ndarray) -> list[Cells]:
+        return self._encode(self._rows.fetch(nodes), self.visible[nodes])
+
+    def answers(self, nodes: np.ndarray) -> list[tuple[Cells, np.ndarray]]:
+        """The true cells, and how many values each holds, counting those outside the vocabulary."""
+        raw = self._rows.fetch(nodes)
+        matrices = [raw[place].matrix for place in self.places]
+        sizes = [m.sizes if isinstance(m, Sparse) else np.ones(len(m), np.int64) for m in matrices]
+        return list(zip(self._encode(raw, np.ones(len(nodes), bool)), sizes))
+
+    def _encode(self, raw: list[Cells], shown: np.ndarray) -> list[Cells]:
+        return [
+            codec.encode(raw[place], mapping, shown)
+            for codec, place, mapping in zip(self.codecs, self.places, self._mappings)
+        ]
+
+
+def any_known(graph: StoredGraph, columns: Sequence[int]) -> np.ndarray:
+    """Whether each node has a known cell in any of these columns."""
+    known = np.zeros(graph.manifest.nodes, bool)
+    for column in columns:
+        known |= graph.known(column)
+    return known
+
+
+def _place(graph: StoredGraph, wanted: Column) -> int:
+    """Where a graph, perhaps newer than the run, keeps one of the run's columns."""
+    for place, column in enumerate(graph.manifest.columns):
+        if column.name != wanted.name:
+            continue
+        if _form(column) != _form(wanted):
+            raise InputError(
+                f"Column {column.name!r} of {graph.root} is a {_form(column)}, but the run was "
+                f"trained on a {_form(wanted)}. Import it with --kind, or train again."
+            )
+        return place
+    raise InputError(f"{graph.root} has no column {wanted.name!r}, which the run was trained on.")
+
+
+def _form(column: Column) -> str:
+    if column.kind != "vector":
+        return column.kind
+    return f"{'sparse' if column.sparse else 'dense'} vector of width {column.width}"
