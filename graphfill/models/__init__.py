@@ -1,0 +1,1 @@
+"""The models: tensors in, tensors out. They know nothing of workers or partitions."""

@@ -1,0 +1,75 @@
+"""Fused gather-and-reduce kernels for the CPU. None makes a row for each edge."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphfill.store.jit import kernel, reducing_kernel
+
+Array = np.ndarray
+
+
+@reducing_kernel
+def gather_sum(indptr: Array, indices: Array, weights: Array, table: Array, out: Array) -> None:
+    """out[i] = Σ weights[e] · table[indices[e]], over the entries e of row i."""
+    for i in range(len(out)):
+        target = out[i]
+        target[:] = 0
+        for entry in range(indptr[i], indptr[i + 1]):
+            weight, source = weights[entry], table[indices[entry]]
+            for j in range(len(target)):
+                target[j] += weight * source[j]
+
+
+@reducing_kernel
+def scatter_sum(indptr: Array, indices: Array, weights: Array, rows: Array, out: Array) -> None:
+    """out[indices[e]] += weights[e] · rows[i]: the transpose of `gather_sum`."""
+    for i in range(len(rows)):
+        source = rows[i]
+        for entry in range(indptr[i], indptr[i + 1]):
+            weight, target = weights[entry], out[indices[entry]]
+            for j in range(len(source)):
+                target[j] += weight * source[j]
+
+
+@reducing_kernel
+def gather_dot(indptr: Array, indices: Array, rows: Array, table: Array, out: Array) -> None:
+    """out[e] = rows[i] · table[indices[e]], over the entries e of row i."""
+    for i in range(len(rows)):
+        row = rows[i]
+        for entry in range(indptr[i], indptr[i + 1]):
+            source, total = table[indices[entry]], np.float32(0)
+            for j in range(len(row)):
+                total += row[j] * source[j]
+            out[entry] = total
+
+
+@kernel
+def pool_sparse(
+    indptr: Array, indices: Array, values: Array, index: Array, weights: Array, out: Array
+) -> None:
+    """out[b, h] = Σ_k weights[b, h, k] · X[index[b, k]], for X in CSR form."""
+    for b in range(len(index)):
+        for h in range(weights.shape[1]):
+            target = out[b, h]
+            target[:] = 0
+            for k, row in enumerate(index[b]):
+                weight = weights[b, h, k]
+                if weight != 0:
+                    for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+                        target[np.uint32(indices[entry])] += weight * values[entry]
+
+
+@kernel
+def match_sparse(
+    indptr: Array, indices: Array, values: Array, index: Array, queries: Array, out: Array
+) -> None:
+    """out[b, h, k] = queries[b, h] · X[index[b, k]]: the transpose of `pool_sparse`."""
+    for b in range(len(index)):
+        for h in range(queries.shape[1]):
+            query = queries[b, h]
+            for k, row in enumerate(index[b]):
+                total = np.float32(0)
+                for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+                    total += values[entry] * query[np.uint32(indices[entry])]
+                out[b, h, k] = total

@@ -1,0 +1,104 @@
+"""How a model's output for a column is read, and what it costs to be wrong."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from graphfill.sampler.codecs import Codec
+
+
+class Likelihood(nn.Module):
+    """Outputs and truths are [nodes, width]. Losses are [nodes]."""
+
+    logarithmic = False  # whether an output is the logarithm of an expected value
+    prior: Tensor  # [width]: what to expect of a node about which nothing is known
+
+    def __init__(self, prior: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("prior", prior, persistent=False)
+
+    def baseline(self) -> Tensor:
+        """The output that expects the prior."""
+        return self.prior.log() if self.logarithmic else self.prior
+
+    def expect(self, output: Tensor) -> Tensor:
+        return output
+
+    def loss(self, output: Tensor, truth: Tensor) -> Tensor:
+        return (output - truth).square().mean(1)
+
+    def cost(self, output: Tensor, truth: Tensor) -> Tensor:
+        """What validation minimises."""
+        return self.loss(output, truth)
+
+
+class Gaussian(Likelihood):
+    """Real values: the squared error."""
+
+    def __init__(self, codec: Codec) -> None:
+        super().__init__(torch.tensor(codec.mean))
+
+
+class Poisson(Likelihood):
+    """Counts: half the deviance, over the count that a cell has on average."""
+
+    logarithmic = True
+
+    def __init__(self, codec: Codec) -> None:
+        super().__init__(torch.tensor(codec.mean) + 0.5 / max(codec.cells, 1))
+
+    def expect(self, output: Tensor) -> Tensor:
+        return output.clamp(max=30).exp()
+
+    def loss(self, output: Tensor, truth: Tensor) -> Tensor:
+        deviance = self.expect(output) - truth + truth * (truth.clamp(min=1).log() - output)
+        return deviance.sum(1) / self.prior.sum()
+
+
+class Multinomial(Likelihood):
+    """Sets and categories: one softmax over the values, with equal shares of the true ones as
+    its target. Ranking by it maximises the expected recall."""
+
+    logarithmic = True
+
+    def __init__(self, codec: Codec) -> None:
+        half_a_sighting = 0.5 / max(codec.cells * float(codec.mean.sum()), 1)
+        super().__init__(F.normalize(torch.tensor(codec.shares) + half_a_sighting, p=1, dim=0))
+
+    def expect(self, output: Tensor) -> Tensor:
+        return output.softmax(1)
+
+    def loss(self, output: Tensor, truth: Tensor) -> Tensor:
+        return -torch.linalg.vecdot(output.log_softmax(1), truth) / truth.sum(1).clamp(min=1)
+
+
+class WeightedBernoulli(Likelihood):
+    """The paper's loss for sets: binary cross-entropy, with ones weighted by zeros over ones."""
+
+    def __init__(self, codec: Codec) -> None:
+        super().__init__(torch.zeros(codec.column.width))
+        self.weight = (1 - codec.density) / max(codec.density, 1e-9)
+
+    def expect(self, output: Tensor) -> Tensor:
+        return output.sigmoid()
+
+    def loss(self, output: Tensor, truth: Tensor) -> Tensor:
+        weight = output.new_full((), self.weight)
+        losses = F.binary_cross_entropy_with_logits(
+            output, truth, pos_weight=weight, reduction="none"
+        )
+        return losses.mean(1)
+
+    def cost(self, output: Tensor, truth: Tensor) -> Tensor:
+        """One minus Recall@10, by which the paper chooses its epoch."""
+        best = output.topk(min(10, output.shape[1])).indices
+        return 1 - truth.gather(1, best).sum(1) / truth.sum(1).clamp(min=1)
+
+
+def likelihood_for(codec: Codec, paper: bool = False) -> Likelihood:
+    if codec.column.discrete:
+        several = codec.column.kind != "category"
+        return WeightedBernoulli(codec) if paper and several else Multinomial(codec)
+    return Poisson(codec) if codec.counts and not paper else Gaussian(codec)

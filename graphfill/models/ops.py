@@ -1,0 +1,59 @@
+"""Differentiable sparse operations, on any device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from graphfill.models import kernels
+
+
+def call(kernel: Callable[..., None], *inputs: Tensor, out: Tensor) -> Tensor:
+    """Run a CPU kernel on tensors."""
+    kernel(*(tensor.detach().contiguous().numpy() for tensor in inputs), out.numpy())
+    return out
+
+
+def weighted_sum(indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor) -> Tensor:
+    """Row i is Σ weights[e] · table[indices[e]], over the entries e of CSR row i."""
+    if table.is_cpu:
+        return _WeightedSum.apply(indptr, indices, weights, table)
+    return F.embedding_bag(
+        indices.long(),
+        table,
+        indptr,
+        mode="sum",
+        per_sample_weights=weights,
+        include_last_offset=True,
+    )
+
+
+def entry_rows(indptr: Tensor, entries: int) -> Tensor:
+    """The row of each entry of a CSR matrix."""
+    return torch.repeat_interleave(indptr.diff(), output_size=entries)
+
+
+class _WeightedSum(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor
+    ) -> Tensor:
+        ctx.save_for_backward(indptr, indices, weights, table)
+        out = table.new_empty(len(indptr) - 1, table.shape[1])
+        return call(kernels.gather_sum, indptr, indices, weights, table, out=out)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        (grad,), (indptr, indices, weights, table) = grads, ctx.saved_tensors
+        weights_grad = table_grad = None
+        if ctx.needs_input_grad[2]:
+            out = weights.new_empty(weights.shape)
+            weights_grad = call(kernels.gather_dot, indptr, indices, grad, table, out=out)
+        if ctx.needs_input_grad[3]:
+            out = table.new_zeros(table.shape)
+            table_grad = call(kernels.scatter_sum, indptr, indices, weights, grad, out=out)
+        return None, None, weights_grad, table_grad

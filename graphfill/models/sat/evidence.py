@@ -1,0 +1,133 @@
+"""The direct path from a node's context to one of its columns.
+
+A code of 64 numbers cannot carry which rare values the neighbours have. So this path pools their
+rows at full width, and SAT's decoder adds a correction to it. It has under a thousand weights,
+none of which belongs to a value or to a node.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from graphfill.models.likelihoods import Likelihood
+from graphfill.models.matrix import Matrix
+from graphfill.models.sat.walk import Context, Reach, Summary
+from graphfill.sampler.walks import BANDS
+
+HEADS = 2
+
+
+def _starts_near_zero(width_in: int, hidden: int, width_out: int) -> nn.Sequential:
+    last = nn.Linear(hidden, width_out)
+    last.weight.data *= 0.1
+    last.bias.data.zero_()
+    return nn.Sequential(nn.Linear(width_in, hidden), nn.SiLU(), last)
+
+
+class Evidence(nn.Module):
+    """With g the likelihood's link, p its prior, and x_k the context's rows:
+
+        w_hk   = reach_k ^ s_h · exp(attention_h(entry k))
+        e_h    = (Σ_k w_hk x_k + α_h p) / (Σ_k w_hk + α_h)
+        output = (1 + γ) g(p) + δ + Σ_h (b_h + c_h · commonness) (g(e_h) − g(p))
+
+    A gate reads how much the walks found, and sets α, b, c, γ and δ for each node. Where the
+    neighbours say nothing it falls back on the prior, and b may be negative where they mislead.
+    """
+
+    prior: Tensor  # [width]
+    baseline: Tensor  # [width]: g(p)
+    commonness: Tensor  # [width]: log p, centred
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        super().__init__()
+        self.logarithmic = likelihood.logarithmic
+        self.attention = _starts_near_zero(BANDS + 6, 16, HEADS)
+        self.sharpness = nn.Parameter(torch.linspace(1, 0.5, HEADS))
+        self.gate = _starts_near_zero(BANDS + 4, 32, 3 * HEADS + 2)
+
+        prior = likelihood.prior
+        mass = prior.abs() + 1e-6 * prior.abs().max() + 1e-12
+        commonness = 0.2 * (mass.log() - mass.log() @ mass / mass.sum())
+        self.register_buffer("prior", prior, persistent=False)
+        self.register_buffer("baseline", likelihood.baseline(), persistent=False)
+        self.register_buffer("commonness", commonness, persistent=False)
+
+    def forward(
+        self, context: Context, rows: Matrix, reach: Reach, summary: Summary, count: int
+    ) -> Tensor:
+        """[count, width]: the output for the first `count` nodes of the context."""
+        index = context.index[:count]
+        log_reach = (summary.weights[:count] + 1e-9).log()
+        entries, nodes = self._describe(context, rows, reach, summary, count)
+        scores = self.attention(entries).mT + self.sharpness[:, None] * log_reach[:, None]
+        weights = scores.clamp(max=20).exp() * (summary.weights[:count, None] > 0)
+
+        smoothing, slope, tilt, rest = self.gate(nodes).split(HEADS, dim=1)
+        alpha = smoothing.clamp(-12, 12).exp()[..., None]
+        total = weights.sum(2, keepdim=True) + alpha
+        pooled = rows.pool(index, weights / total * summary.row_scales[index][:, None])
+        if self.logarithmic:
+            gain = torch.addcmul(alpha / total, pooled, 1 / self.prior).log()
+        else:
+            gain = torch.addcmul(pooled, alpha / total - 1, self.prior)
+
+        level, tilted = (torch.stack([slope + 1 / HEADS, tilt], 1) @ gain).unbind(1)
+        shift = rest @ torch.stack([self.baseline, torch.ones_like(self.baseline)])
+        return torch.addcmul(self.baseline + shift + level, tilted, self.commonness)
+
+    @torch.no_grad()
+    def _describe(
+        self, context: Context, rows: Matrix, reach: Reach, summary: Summary, count: int
+    ) -> tuple[Tensor, Tensor]:
+        """What the attention reads of each entry, and what the gate reads of each node."""
+        index, weights = context.index[:count], summary.weights[:count]
+        bands = reach.bands[:count] * (weights > 0)[..., None]
+        mass = weights.sum(1, keepdim=True)
+        log_mass, log_degree = (mass + 0.01).log(), context.degrees[:count, None].log1p() / 2
+        typical = self.prior.square().sum() if self.logarithmic else 1
+        lengths = rows.squares() * summary.row_scales.square()
+        log_size = ((lengths / typical + 1e-3).log() / 2)[index]
+        agreement = self._agreement(rows, index, lengths, summary, count)
+
+        shares = weights / (mass + 0.01)
+        mean_size = (shares * log_size).sum(1, keepdim=True)
+        mean_agreement = (shares * agreement).sum(1, keepdim=True)
+        of_entries = torch.broadcast_tensors(
+            (weights + 1e-4).log() / 3 + 1,
+            context.visited_degrees.log1p()[index] / 2,
+            log_degree,
+            log_mass,
+            log_size - mean_size,
+            agreement,
+        )
+        of_nodes = [
+            (bands.sum(1) + 0.01).log() / 2,
+            log_degree,
+            log_mass,
+            mean_size / 2,
+            mean_agreement,
+        ]
+        return (
+            torch.cat([(30 * bands).log1p(), torch.stack(of_entries, 2)], 2),
+            torch.cat(of_nodes, 1),
+        )
+
+    def _agreement(
+        self, rows: Matrix, index: Tensor, lengths: Tensor, summary: Summary, count: int
+    ) -> Tensor:
+        """[count, K]: the cosine between an entry and the rest of its context, about the prior."""
+        weights, surplus, scales = (
+            summary.weights[:count],
+            summary.surplus[:count],
+            summary.row_scales,
+        )
+        with_prior = rows.times(self.prior[:, None])[:, 0] * scales
+        own = (lengths - 2 * with_prior + self.prior @ self.prior).clamp(min=0)[index]
+        with_all = rows.match(index, surplus[:, None])[:, 0] * scales[index]
+        with_all -= (surplus @ self.prior)[:, None]
+        whole = surplus.square().sum(1, keepdim=True)
+        rest = (whole - 2 * weights * with_all + weights.square() * own).clamp(min=0)
+        # The share of `whole` keeps rounding from counting as agreement when there is no rest.
+        return 4 * (with_all - weights * own) / (own * (rest + 0.01 * whole) + 1e-20).sqrt()

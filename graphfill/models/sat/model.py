@@ -1,0 +1,177 @@
+"""SAT's two encoders, two decoders and discriminator, and its objective (equations 7, 9, 10)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from graphfill.models.layers import mlp
+from graphfill.models.likelihoods import likelihood_for
+from graphfill.models.matrix import Matrix, drop_out
+from graphfill.models.sat.evidence import Evidence
+from graphfill.models.sat.table import Neighborhood, TableEncoder
+from graphfill.models.sat.walk import Context, WalkEncoder
+from graphfill.sampler.codecs import Codec
+
+LATENT = 64
+Structure = Context | Neighborhood
+
+
+@dataclass(frozen=True)
+class SatSettings:
+    encoder: str
+    paper: bool  # the paper's losses
+    depth: int  # of a GNN encoder
+    hidden: int
+    dropout: float
+    self_weight: float
+    cross_weight: float
+    adversary_weight: float
+
+
+@dataclass(frozen=True)
+class SatBatch:
+    """One worker's B seeds and P pairs. A triple is an anchor, a neighbour and a stranger."""
+
+    structure: Structure  # of the seeds, then of P triples from the whole graph: B + 3P nodes
+    attributes: list[Matrix]  # every column of B triples of known nodes, anchored at the seeds
+    truths: list[Matrix]  # the seeds' cells in the columns to fill
+    structure_pairs: Tensor  # [2, P]: 1 over the step's pairs, or 0 where none was found
+    attribute_pairs: Tensor  # [2, B]: 1 over the step's seeds, or 0
+    prior_samples: Tensor  # [B, LATENT]
+    seed_weight: float  # 1 over the step's seeds on all workers
+
+
+class AttributeEncoder(nn.Module):
+    """E_X: an MLP over a node's own cells."""
+
+    def __init__(self, codecs: Sequence[Codec], hidden: int, dropout: float) -> None:
+        super().__init__()
+        bound = sum(codec.column.width for codec in codecs) ** -0.5
+        self.weights = nn.ParameterList(
+            torch.empty(codec.column.width, hidden).uniform_(-bound, bound) for codec in codecs
+        )
+        self.bias = nn.Parameter(torch.zeros(hidden))
+        self.output = nn.Sequential(nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, LATENT))
+        self.dropout = dropout
+
+    def forward(self, columns: list[Matrix]) -> Tensor:
+        inputs = (drop_out(column, self.dropout, self.training) for column in columns)
+        return self.output(sum(map(lambda x, w: x.times(w), inputs, self.weights), self.bias))
+
+
+class AttributeDecoder(nn.Module):
+    """D_X: from a code to an output for each column to fill."""
+
+    def __init__(self, widths: list[int], hidden: int, dropout: float, corrects: bool) -> None:
+        super().__init__()
+        self.widths, self.layers = widths, mlp(LATENT, hidden, sum(widths), dropout)
+        if corrects:  # a correction starts at zero, and is linear like the walk encoder
+            self.layers[1] = nn.Identity()
+            for parameter in self.layers[3].parameters():
+                nn.init.zeros_(parameter)
+
+    def forward(self, codes: Tensor) -> tuple[Tensor, ...]:
+        return self.layers(codes).split(self.widths, dim=1)
+
+
+class SAT(nn.Module):
+    trust: Tensor  # [targets]: how much of the decoder's correction to use; validation sets it
+
+    def __init__(
+        self, codecs: Sequence[Codec], targets: Sequence[int], nodes: int, settings: SatSettings
+    ) -> None:
+        super().__init__()
+        self.settings, self.targets = settings, targets
+        hidden, dropout, walks = settings.hidden, settings.dropout, settings.encoder == "walk"
+        self.likelihoods = [likelihood_for(codecs[target], settings.paper) for target in targets]
+        self._likelihoods = nn.ModuleList(self.likelihoods)
+
+        self.encode_attributes = AttributeEncoder(codecs, hidden, dropout)
+        self.encode_structure = (
+            WalkEncoder(codecs, hidden, LATENT, dropout)
+            if walks
+            else TableEncoder(settings.encoder, settings.depth, nodes, hidden, LATENT, dropout)
+        )
+        widths = [codecs[target].column.width for target in targets]
+        self.decode_attributes = AttributeDecoder(widths, hidden, dropout, corrects=walks)
+        self.decode_structure = mlp(LATENT, LATENT, LATENT, dropout)
+        self.discriminator = mlp(LATENT, LATENT, 1, dropout)
+        self.evidence = nn.ModuleList(map(Evidence, self.likelihoods if walks else []))
+        self.register_buffer("trust", torch.ones(len(targets)))
+
+    def forward(self, batch: SatBatch) -> dict[str, Tensor]:
+        """This worker's part of each weighted term. Their sum over workers is the objective."""
+        seeds, settings = len(batch.prior_samples), self.settings
+        z_x = self.encode_attributes(batch.attributes)
+        z_a, bases = self.read_structure(batch.structure, seeds)
+        truths = [truth.dense() for truth in batch.truths]
+
+        def reconstruction(outputs: Sequence[Tensor]) -> Tensor:
+            losses = (
+                (likelihood.loss(output, truth) * cells.known).sum()
+                for likelihood, output, truth, cells in zip(
+                    self.likelihoods, outputs, truths, batch.truths
+                )
+            )
+            return torch.stack(list(losses)).mean() * batch.seed_weight
+
+        def decoded(codes: Tensor, starts: Sequence[Tensor]) -> list[Tensor]:
+            return [a.detach() + b for a, b in zip(starts, self.decode_attributes(codes[:seeds]))]
+
+        # The decoder corrects the evidence without moving it, so any share of it can be used.
+        from_structure = reconstruction(decoded(z_a, bases))
+        if self.evidence:
+            from_structure = from_structure + reconstruction(bases)
+        from_attributes = reconstruction(decoded(z_x, self._baselines()))
+        codes = torch.cat([z_x[:seeds], z_a[:seeds]])
+        adversary = settings.adversary_weight * batch.seed_weight
+        return {
+            "self_attributes": settings.self_weight * from_attributes,
+            "self_structure": settings.self_weight
+            * self._links(z_a[seeds:], batch.structure_pairs),
+            "cross_attributes": settings.cross_weight * from_structure,
+            "cross_structure": settings.cross_weight * self._links(z_x, batch.attribute_pairs),
+            "generator": adversary * self._fooling(codes),
+            "discriminator": adversary * self._telling(codes.detach(), batch.prior_samples),
+        }
+
+    def read_structure(self, structure: Structure, count: int) -> tuple[Tensor, list[Tensor]]:
+        """z_a of every node, and for the first `count` the outputs that the decoder corrects."""
+        if isinstance(structure, Neighborhood):
+            return self.encode_structure(structure), self._baselines()
+        codes, reach, summaries = self.encode_structure(structure)
+        return codes, [
+            evidence(structure, structure.columns[target], reach, summaries[target], count)
+            for evidence, target in zip(self.evidence, self.targets)
+        ]
+
+    def complete(self, structure: Structure, count: int) -> list[Tensor]:
+        """The expected cells of each column to fill: the stream from structure to attributes."""
+        codes, bases = self.read_structure(structure, count)
+        parts = zip(self.likelihoods, bases, self.trust, self.decode_attributes(codes))
+        return [likelihood.expect(base + trust * more) for likelihood, base, trust, more in parts]
+
+    def _baselines(self) -> list[Tensor]:
+        return [likelihood.baseline() for likelihood in self.likelihoods]
+
+    def _links(self, codes: Tensor, weights: Tensor) -> Tensor:
+        """−log p(a | z) over sampled pairs, where the paper decodes the whole N × N matrix."""
+        anchors, linked, unlinked = self.decode_structure(codes).unflatten(0, (3, weights.shape[1]))
+        errors = torch.stack([-(anchors * linked).sum(1), (anchors * unlinked).sum(1)])
+        return (F.softplus(errors) * weights).sum() / 2
+
+    def _fooling(self, codes: Tensor) -> Tensor:
+        """The encoders' side of equation 9. With the discriminator's weights detached, one
+        backward pass serves both sides, as DDP requires."""
+        frozen = {name: weight.detach() for name, weight in self.discriminator.named_parameters()}
+        return F.softplus(-torch.func.functional_call(self.discriminator, frozen, codes)).sum()
+
+    def _telling(self, codes: Tensor, prior_samples: Tensor) -> Tensor:
+        """The discriminator's side of equation 9."""
+        fake, real = self.discriminator(codes), self.discriminator(prior_samples)
+        return F.softplus(fake).sum() + 2 * F.softplus(-real).sum()

@@ -1,0 +1,39 @@
+"""The paper's structure encoder: a GNN whose input is each node's identity."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from graphfill.models.layers import GRAPH_LAYERS
+from graphfill.sampler.neighbors import Block
+
+
+@dataclass(frozen=True)
+class Neighborhood:
+    stable_ids: Tensor  # [sampled nodes]
+    degrees: Tensor  # [sampled nodes] float
+    blocks: list[Block[Tensor]]
+
+
+class TableEncoder(nn.Module):
+    """E_A of section 3.2.4. The first layer's weight, times a one-hot input, is a row per node."""
+
+    def __init__(
+        self, layer: str, depth: int, nodes: int, hidden: int, latent: int, dropout: float
+    ) -> None:
+        super().__init__()
+        widths = [*[hidden] * (depth - 1), latent]
+        self.table = nn.Parameter(nn.init.xavier_uniform_(torch.empty(nodes, widths[0])))
+        self.layers = nn.ModuleList(map(GRAPH_LAYERS[layer], [None, *widths], widths))
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, around: Neighborhood) -> Tensor:
+        h = self.table.index_select(0, around.stable_ids)
+        h = h * self.dropout(h.new_ones(len(h), 1))  # dropout on a one-hot input drops whole rows
+        for depth, (layer, block) in enumerate(zip(self.layers, around.blocks)):
+            h = F.elu(layer(self.dropout(h) if depth else h, block, around.degrees))
+        return h

@@ -1,0 +1,87 @@
+"""What the training loop asks of a task."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import nn
+
+from graphfill.config import PredictOptions, TrainConfig
+from graphfill.store.rows import Rows
+from graphfill.store.stored import StoredGraph
+from graphfill.tasks.team import Team
+
+
+@dataclass(frozen=True)
+class Step:
+    """One worker's input to one step."""
+
+    batch: Any  # on the device
+    seeds: int
+    edges: int  # that the model aggregates over
+
+
+@dataclass(frozen=True)
+class Learned:
+    """All that prediction needs from training."""
+
+    facts: dict[str, Any]  # JSON
+    arrays: dict[str, np.ndarray]
+
+    def under(self, prefix: str) -> dict[str, np.ndarray]:
+        """The arrays whose names start so, by the rest of their names."""
+        return {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
+
+
+class Objective(ABC):
+    """Something to minimise. `model(batch)` gives this worker's part of each term of the loss."""
+
+    model: nn.Module
+    steps_per_epoch: int
+    average: float  # the decay of the running mean of the weights; 0 keeps the latest
+
+    @abstractmethod
+    def optimizer(self) -> torch.optim.Optimizer: ...
+
+    @abstractmethod
+    def step(self, number: int) -> Step:
+        """A pure function of the number. It is called on loader threads."""
+
+    @abstractmethod
+    def validate(self, model: nn.Module) -> dict[str, float]:
+        """Figures that all workers agree on. The least `cost` wins, or else the last step."""
+
+
+class Task(ABC):
+    """One worker's side of a run."""
+
+    objective: Objective | None  # None for a baseline that takes no steps
+
+    @abstractmethod
+    def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def resolve(graph: StoredGraph, config: TrainConfig) -> TrainConfig:
+        """Check the settings against the graph, and fill in those left out. It starts nothing."""
+
+    @abstractmethod
+    def conclude(self) -> tuple[dict[str, Any], Learned]:
+        """After training: the scores, and what to keep."""
+
+    @staticmethod
+    @abstractmethod
+    def predict(
+        graph: StoredGraph,
+        config: TrainConfig,
+        learned: Learned,
+        options: PredictOptions,
+        team: Team,
+    ) -> Iterator[pa.Table]:
+        """The predictions, in one or more pieces of one schema."""

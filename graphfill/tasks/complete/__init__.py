@@ -1,0 +1,1 @@
+"""Attribute completion: fill the blank cells of some columns."""

@@ -1,0 +1,75 @@
+"""From a model's estimates to probabilities and intervals, fitted on validation nodes."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+from torch import Tensor
+
+from graphfill.sampler.codecs import Codec
+from graphfill.tasks.complete.problem import Completer, Problem
+from graphfill.tasks.complete.scores import Outcome, outcomes
+
+FITTED_RANKS = 16
+COVERAGE = 0.9
+NORMAL_QUANTILE = 1.645
+
+
+def calibrate(completer: Completer, problem: Problem) -> np.ndarray:
+    """[targets, 2]: a discrete column's slope and offset, or a number's two interval ends."""
+    codecs = [problem.view.codecs[target] for target in problem.targets]
+    samples: list[list[np.ndarray]] = [[np.empty((0, 2))] for _ in codecs]
+    for found in outcomes(problem, completer.estimate(problem.view, problem.monitored)):
+        for column, codec, outcome in zip(samples, codecs, found):
+            column.append(_sample(codec, outcome))
+    shares = problem.team.gather([np.concatenate(column) for column in samples])
+    return np.array(
+        [_fit(codec, np.concatenate(parts)) for codec, parts in zip(codecs, zip(*shares))]
+    )
+
+
+def rank(estimate: Tensor, top: int, codec: Codec, fit: np.ndarray) -> tuple[Tensor, Tensor]:
+    """The `top` values of each row of a discrete column, and the chance that each is true."""
+    best, values = estimate.topk(min(top, estimate.shape[1]))
+    slope, offset = fit.tolist()
+    chances = (slope * _log_odds(best, estimate) + offset).sigmoid()
+    if codec.column.kind == "category":  # exactly one is true
+        chances /= (slope * _log_odds(estimate, estimate) + offset).sigmoid().sum(1, keepdim=True)
+    return values, chances
+
+
+def _log_odds(entries: Tensor, estimate: Tensor) -> Tensor:
+    return (entries / estimate.sum(1, keepdim=True).clamp(min=1e-30)).logit(1e-6)
+
+
+def _sample(codec: Codec, outcome: Outcome) -> np.ndarray:
+    """[n, 2]: what was estimated, and what was true."""
+    estimate, truth = outcome.estimate, outcome.truth
+    if codec.column.discrete:
+        best, values = estimate.topk(min(FITTED_RANKS, estimate.shape[1]))
+        return np.stack([_log_odds(best, estimate).flatten(), truth.gather(1, values).flatten()], 1)
+    return np.stack([estimate[:, 0], truth[:, 0]], 1)
+
+
+def _fit(codec: Codec, sample: np.ndarray) -> np.ndarray:
+    estimates, truths = sample.T
+    if codec.column.discrete:
+        return _platt(estimates, truths, np.array([1.0, np.log(max(codec.mean.sum(), 1e-3))]))
+    tail = (1 - COVERAGE) / 2
+    if len(sample) * tail < 1:  # too few to see the tails: take the column's own spread
+        return np.array([-NORMAL_QUANTILE, NORMAL_QUANTILE])
+    low, high = np.quantile(truths - estimates, [tail, 1 - tail], method="weibull")
+    return np.array([min(low, 0), max(high, 0)])
+
+
+def _platt(log_odds: np.ndarray, hits: np.ndarray, guess: np.ndarray) -> np.ndarray:
+    """Logistic regression (Platt 1999), drawn towards `guess` where there are few cases."""
+    inputs = np.stack([log_odds, np.ones_like(log_odds)], 1)
+
+    def loss(fit: np.ndarray) -> tuple[float, np.ndarray]:
+        logits, drift = inputs @ fit, fit - guess
+        value = (np.logaddexp(0, logits) - hits * logits).sum() + drift @ drift / 2
+        return value, (expit(logits) - hits) @ inputs + drift
+
+    return minimize(loss, guess, jac=True, bounds=[(0.01, None), (None, None)]).x

@@ -1,0 +1,50 @@
+"""Estimates as rows under the user's ids, names and units."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from torch import Tensor
+
+from graphfill.config import PredictOptions
+from graphfill.sampler.codecs import Codec
+from graphfill.tasks.complete.calibration import rank
+
+FIELDS = {"id": pa.string(), "column": pa.string(), "value": pa.string(), "score": pa.float32()}
+INTERVAL = {"low": pa.float64(), "high": pa.float64()}
+
+
+def schema(codecs: list[Codec]) -> pa.Schema:
+    numbers = any(codec.column.kind == "number" for codec in codecs)
+    return pa.schema(FIELDS | (INTERVAL if numbers else {}))
+
+
+class ColumnWriter:
+    def __init__(self, codec: Codec, fit: np.ndarray, options: PredictOptions, schema: pa.Schema):
+        self.codec, self.fit, self.options, self.schema = codec, fit, options, schema
+        self.vocabulary = pa.array(codec.vocabulary, pa.string())
+
+    def rows(self, ids: pa.Array, estimate: Tensor) -> tuple[np.ndarray, pa.Table]:
+        """Each row's place among `ids`, and the rows."""
+        codec, places = self.codec, np.arange(len(ids))
+        if codec.column.discrete:
+            values, chances = (t.numpy() for t in rank(estimate, self.options.top, codec, self.fit))
+            kept = chances >= self.options.min_score
+            places = np.nonzero(kept)[0]
+            filled = {"value": self.vocabulary.take(values[kept]), "score": chances[kept]}
+        elif codec.column.kind == "number":
+            numbers = estimate.numpy() * codec.scale + codec.shift
+            low, high = (numbers + self.fit * codec.scale).T
+            filled = {"value": pc.cast(numbers[:, 0], pa.string()), "low": low, "high": high}
+        else:
+            filled = {"value": _as_json(estimate.numpy() * codec.scale + codec.shift)}
+        filled |= {"id": ids.take(places), "column": pa.repeat(codec.column.name, len(places))}
+        blank = {name: pa.nulls(len(places)) for name in self.schema.names}
+        return places, pa.table(blank | filled).cast(self.schema)
+
+
+def _as_json(vectors: np.ndarray) -> pa.Array:
+    items = pc.cast(vectors.astype(np.float32).ravel(), pa.string())
+    lists = pa.ListArray.from_arrays(np.arange(len(vectors) + 1) * vectors.shape[1], items)
+    return pc.binary_join_element_wise("[", pc.binary_join(lists, ","), "]", "")

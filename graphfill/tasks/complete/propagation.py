@@ -1,0 +1,118 @@
+"""The `propagation` baseline: the rule of AttriReBoost (arXiv 2501.00743)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, product
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from graphfill.models.ops import weighted_sum
+from graphfill.sampler.view import View
+from graphfill.tasks.complete.baselines import as_scipy
+from graphfill.tasks.complete.problem import Completer, Estimates, Problem, chunk_size, chunks
+
+SPREADS = (0.95, 0.8, 1.0)  # a
+KEEPS = (0.8, 0.6, 0.9, 0.0)  # b
+STEPS = (2, 3, 5, 10)
+TUNED_VALUES = 384  # the choice is made on a column's commonest values alone
+STRIP_ENTRIES = 1 << 24  # a column is propagated in strips of about this size
+HELD_ENTRIES = 1 << 29
+
+
+@dataclass
+class Propagation(Completer):
+    """Each step takes `a·ÂX + (1 − a)·column means`, then sets the known rows to
+    `b·current + (1 − b)·true`. Validation chooses a, b and the number of steps for each column.
+
+    Blank sets start empty, and blank quantities at the mean. It works on the whole graph at once.
+    """
+
+    def __post_init__(self) -> None:
+        self.choices = torch.tensor([[SPREADS[0], KEEPS[0], 5]] * len(self.targets))
+        self.model.register_buffer("choices", self.choices)
+
+    def prepare(self, problem: Problem) -> None:
+        nodes = problem.split.validation
+        answers = problem.view.answers(nodes)
+        for place, target in enumerate(self.targets):
+            diffusion, codec = _Diffusion(problem.view, target), self.codecs[target]
+            values = np.argsort(-np.abs(codec.mean), kind="stable")[:TUNED_VALUES]
+            cells, sizes = answers[target]
+            if not (scored := cells.known & (sizes > 0)).any():
+                continue
+            truth = _strip(as_scipy(cells, codec.column.width)[scored], values)
+            weights = torch.from_numpy(1 / sizes[scored])
+            top = min(1 if codec.column.kind == "category" else 10, len(values))
+
+            costs = {}
+            for spread, keep in product(SPREADS, KEEPS):
+                states = diffusion.run(values, nodes[scored], spread, keep)
+                for step, estimate in zip(range(1, STEPS[-1] + 1), states):
+                    if step in STEPS and codec.column.discrete:
+                        hits = truth.gather(1, estimate.topk(top).indices).sum(1)
+                        costs[spread, keep, step] = -float((hits * weights).sum())
+                    elif step in STEPS:
+                        costs[spread, keep, step] = float((estimate - truth).square().sum())
+            self.choices[place] = torch.tensor(min(costs, key=costs.__getitem__))
+
+    def estimate(self, view: View, nodes: np.ndarray) -> Estimates:
+        width = sum(self.codecs[target].column.width for target in self.targets)
+        for group in chunks(nodes, max(1, HELD_ENTRIES // width)):
+            columns = [self._column(view, place, group) for place in range(len(self.targets))]
+            size = chunk_size(self.codecs, 4096)
+            for chunk, *estimates in zip(chunks(group, size), *(c.split(size) for c in columns)):
+                yield chunk, estimates
+
+    def _column(self, view: View, place: int, nodes: np.ndarray) -> Tensor:
+        diffusion = _Diffusion(view, self.targets[place])
+        spread, keep, steps = self.choices[place].tolist()
+        values = np.arange(self.codecs[self.targets[place]].column.width)
+        out = torch.empty(len(nodes), len(values))
+        for strip in chunks(values, max(16, STRIP_ENTRIES // view.topology.nodes)):
+            states = diffusion.run(strip, nodes, spread, keep)
+            out[:, strip] = next(islice(states, int(steps) - 1, None))
+        return out
+
+
+class _Diffusion:
+    """One column on one view."""
+
+    def __init__(self, view: View, column: int) -> None:
+        topology, codec = view.topology, view.codecs[column]
+        self.indptr, self.neighbors = (
+            torch.tensor(topology.indptr),
+            torch.tensor(topology.neighbors),
+        )
+        degrees = self.indptr.diff()
+        norm = degrees.clamp(min=1) ** -0.5
+        self.weights = norm.repeat_interleave(degrees) * norm[self.neighbors]
+
+        cells = view.cells(np.arange(topology.nodes))[column]
+        self.known = torch.from_numpy(np.flatnonzero(cells.known))
+        self.true = as_scipy(cells, codec.column.width)[cells.known]
+        self.mean, self.discrete = torch.tensor(codec.mean), codec.column.discrete
+
+    def run(
+        self, values: np.ndarray, nodes: np.ndarray, spread: float, keep: float
+    ) -> Iterator[Tensor]:
+        """[nodes, values] after each step."""
+        mean = self.mean[values]
+        true = _strip(self.true, values) - (0 if self.discrete else mean)
+        state = torch.zeros(len(self.indptr) - 1, len(values)).index_copy_(0, self.known, true)
+        weights = spread * self.weights
+        while True:
+            everywhere = (1 - spread) * state.mean(0)
+            state = weighted_sum(self.indptr, self.neighbors, weights, state).add_(everywhere)
+            state.index_copy_(0, self.known, true.lerp(state[self.known], keep))
+            # A trace of the prior ranks the values where nothing has arrived.
+            yield state[nodes] + (1e-6 if self.discrete else 1) * mean
+
+
+def _strip(matrix: sp.csr_array | np.ndarray, values: np.ndarray) -> Tensor:
+    strip = matrix[:, values]
+    return torch.from_numpy(np.ascontiguousarray(strip.toarray() if sp.issparse(strip) else strip))

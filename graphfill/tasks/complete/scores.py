@@ -1,0 +1,114 @@
+"""Scoring estimates against held-out cells."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphfill.models.matrix import to_matrix
+from graphfill.sampler.codecs import Codec
+from graphfill.tasks.complete.problem import Estimates, Problem
+
+CUTOFFS = (10, 20, 50)
+BINS = 10  # of the calibration error
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Estimates beside the truth, for known cells of one column. All are encoded."""
+
+    estimate: Tensor  # [cells, width]
+    truth: Tensor  # [cells, width]
+    sizes: Tensor  # [cells]: true values in each, counting those outside the vocabulary
+
+
+def outcomes(problem: Problem, estimates: Estimates) -> Iterator[list[Outcome]]:
+    for nodes, columns in estimates:
+        answers, found = problem.view.answers(nodes), []
+        for target, estimate in zip(problem.targets, columns):
+            (cells, sizes), codec = answers[target], problem.view.codecs[target]
+            # Recall means nothing for an empty set.
+            scored = np.flatnonzero(cells.known & ((sizes > 0) | (not codec.column.discrete)))
+            truth = to_matrix(cells[scored], codec).dense()
+            found.append(Outcome(estimate.cpu()[scored], truth, torch.from_numpy(sizes[scored])))
+        yield found
+
+
+def ranking_totals(hits: Tensor, sizes: Tensor) -> dict[str, float]:
+    """Recall and NDCG summed over nodes, from `hits` [nodes, ranks].
+
+    As in the SAT paper, NDCG divides by the ideal score of all the true values, not the top k.
+    """
+    reach = max(hits.shape[1], int(sizes.max()))
+    discounts = 1 / torch.arange(2, reach + 2, dtype=torch.float64).log2()
+    ideal, gains = discounts.cumsum(0)[sizes - 1], hits * discounts[: hits.shape[1]]
+    recalls = {f"recall@{k}": hits[:, :k].double().sum(1) / sizes for k in CUTOFFS}
+    ndcgs = {f"ndcg@{k}": gains[:, :k].sum(1) / ideal for k in CUTOFFS}
+    return {name: float(values.sum()) for name, values in (recalls | ndcgs).items()}
+
+
+class Scoreboard:
+    """One column's running totals. Those of different workers add up."""
+
+    def __init__(self, codec: Codec) -> None:
+        self.kind, self.discrete, self.scale = codec.column.kind, codec.column.discrete, codec.scale
+        self.cells = 0
+        self.totals: Counter[str] = Counter()
+        self.surprise = np.zeros(BINS)  # hits less their stated chances, by the chance's bin
+        self.stated = 0
+
+    def add_ranking(self, outcome: Outcome, values: Tensor, chances: Tensor) -> None:
+        """`values` [cells, ranks] are the best first, with their `chances`."""
+        hits = outcome.truth.gather(1, values)
+        self.cells += len(hits)
+        if self.kind == "category":
+            self.totals.update({"accuracy": float(hits[:, 0].sum())})
+        else:
+            self.totals.update(ranking_totals(hits, outcome.sizes))
+        hits, chances = hits[:, :10].flatten(), chances[:, :10].flatten()
+        self.surprise += np.histogram(chances, BINS, (0, 1), weights=(hits - chances).double())[0]
+        self.stated += len(hits)
+
+    def add_quantities(self, outcome: Outcome) -> None:
+        errors = (outcome.estimate - outcome.truth) * torch.from_numpy(self.scale)
+        squares = errors.square().mean(1)
+        self.cells += len(squares)
+        # A vector's is the mean of each node's RMSE, as in the papers.
+        self.totals.update(
+            {"rmse": float((squares.sqrt() if self.kind == "vector" else squares).sum())}
+        )
+
+    @staticmethod
+    def scores(boards: Sequence[Scoreboard]) -> dict[str, float]:
+        cells, totals = sum(board.cells for board in boards), Counter[str]()
+        for board in boards:
+            totals.update(board.totals)
+        scores = {name: total / cells for name, total in totals.items()}
+        if cells and boards[0].discrete:
+            surprise = np.abs(np.sum([board.surprise for board in boards], axis=0)).sum()
+            scores["ece"] = float(surprise / sum(board.stated for board in boards))
+        if cells and boards[0].kind == "number":
+            scores["rmse"] = math.sqrt(scores["rmse"])
+        return scores
+
+
+def mean_scores(columns: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Each score's mean over the columns that have it."""
+    names = dict.fromkeys(name for scores in columns for name in scores)
+    return {name: float(np.mean([s[name] for s in columns if name in s])) for name in names}
+
+
+def discrepancy(first: Tensor, second: Tensor) -> float:
+    """The maximum mean discrepancy of two samples, under a Gaussian kernel as wide as the prior."""
+
+    def kernel(a: Tensor, b: Tensor) -> Tensor:
+        return (-torch.cdist(a, b).square() / (2 * a.shape[1])).exp().mean()
+
+    squared = kernel(first, first) + kernel(second, second) - 2 * kernel(first, second)
+    return float(squared.clamp(min=0).sqrt())
