@@ -1,0 +1,27 @@
+"""graphfill fills in the missing attributes of a graph's nodes. See docs/python.md."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from graphfill.errors import GraphfillError, InputError
+
+if TYPE_CHECKING:
+    from graphfill.api.graph import Graph
+    from graphfill.api.run import Run, train
+
+__all__ = ["Graph", "GraphfillError", "InputError", "Run", "train"]
+
+# Imported on first use, so that `graphfill --help` does not wait for numba or torch.
+_HOMES = {"Graph": "graph", "Run": "run", "train": "run"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'graphfill' has no attribute {name!r}")
+    return getattr(import_module(f"graphfill.api.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from graphfill.launch.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""What `import graphfill` offers. The command line calls only this."""

@@ -1,0 +1,154 @@
+"""Training, and predicting from a finished run."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from graphfill.api.graph import Graph
+from graphfill.config import BASELINES, PredictOptions, Resources, TrainConfig, divide
+from graphfill.errors import InputError
+from graphfill.store.export import export
+from graphfill.store.location import Location, Url
+from graphfill.store.rows import Shard
+from graphfill.store.stored import StoredGraph
+from graphfill.tasks import TASKS
+from graphfill.training.job import Report, Result, work
+from graphfill.training.machine import choose_device, working
+from graphfill.training.progress import progress_bar
+from graphfill.training.record import FILE_NAME, GraphPin, Record
+
+log = logging.getLogger("graphfill")
+
+
+class Run:
+    """A trained model, with its scores."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+
+    @classmethod
+    def open(cls, url: Url) -> Run:
+        return cls(Record.read(Location.of(url)))
+
+    @property
+    def config(self) -> TrainConfig:
+        return self.record.config
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """What `metrics.json` holds."""
+        return self.record.result.metrics
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """The loss terms and validation figures along the way."""
+        return self.record.result.history
+
+    def predict(
+        self, *, graph: Graph | Url | None = None, device: str = "auto", **options: Any
+    ) -> pa.Table:
+        """Values for every blank cell of the run's graph, or of a newer one with the same columns.
+
+        The options are the fields of `graphfill.config.PredictOptions`.
+        """
+        return pa.concat_tables(self._pieces(graph, device, options))
+
+    def write_predictions(
+        self,
+        out: Url,
+        *,
+        graph: Graph | Url | None = None,
+        device: str = "auto",
+        overwrite: bool = False,
+        **options: Any,
+    ) -> int:
+        """`predict`, piece by piece into a CSV or Parquet file. Returns the number of rows."""
+        return export(self._pieces(graph, device, options), Location.of(out), overwrite)
+
+    def _pieces(
+        self, graph: Graph | Url | None, device: str, settings: dict[str, Any]
+    ) -> Iterator[pa.Table]:
+        options, resources = divide(settings | {"device": device}, PredictOptions, Resources)
+        stored = self.record.graph.open() if graph is None else _stored(graph)
+        with working(choose_device(resources.device), self.config.seed) as team:
+            task, learned = TASKS[self.config.task], self.record.result.learned
+            yield from task.predict(stored, self.config, learned, options, team)
+
+    def __repr__(self) -> str:
+        return f"Run({self.config.model!r}, test={self.metrics['test']})"
+
+
+def train(
+    graph: Graph | Url,
+    *,
+    out: Url | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Train and score a model, and keep the run in `out` if that is given.
+
+    The settings are the fields of `TrainConfig` and `Resources` in `graphfill.config`: the flags
+    of `graphfill train`. If `out` already holds this very run, it is returned.
+    """
+    started = time.perf_counter()
+    config, resources = divide(settings, TrainConfig, Resources)
+    stored = _stored(graph)
+    config = TASKS[config.task].resolve(stored, config)
+    folder = None if out is None else Location.of(out)
+    if folder and (folder / FILE_NAME).exists() and not overwrite:
+        return Run(_same_run(folder, stored, config))
+    if folder:
+        folder.check_writable()
+
+    with progress_bar(config.model, progress) as report:
+        result = _work(stored, config, resources, folder, report)
+    result.metrics["seconds"] = time.perf_counter() - started
+    record = Record(config, GraphPin.of(stored), result)
+    if folder:
+        record.write(folder)
+    return Run(record)
+
+
+def _work(
+    graph: StoredGraph,
+    config: TrainConfig,
+    resources: Resources,
+    out: Location | None,
+    report: Report,
+) -> Result:
+    # A baseline has no steps to share out.
+    if resources.workers == 1 or config.model in BASELINES:
+        with working(choose_device(resources.device), config.seed) as team:
+            return work(graph, Shard(graph), config, team, report)
+
+    from graphfill.cluster.trainer import train_on_cluster
+
+    if resources.workers > graph.manifest.parts:
+        log.info(
+            f"Only {graph.manifest.parts} of the {resources.workers} workers will hold rows. "
+            f"`graphfill partition --parts {resources.workers}` spreads them over all."
+        )
+    return train_on_cluster(graph, config, resources, out, report)
+
+
+def _same_run(folder: Location, graph: StoredGraph, config: TrainConfig) -> Record:
+    record = Record.read(folder)
+    if record.graph.digest != graph.manifest.digest:
+        raise InputError(f"{folder} holds a run on another graph. Use a new --out, or --overwrite.")
+    if flags := record.config.differences(config):
+        raise InputError(
+            f"{folder} holds a run with another {', '.join(flags[:3])}. "
+            "Use a new --out, or --overwrite."
+        )
+    log.info(f"{folder} already holds this run.")
+    return record
+
+
+def _stored(graph: Graph | Url) -> StoredGraph:
+    return graph.stored if isinstance(graph, Graph) else StoredGraph.open(graph)

@@ -1,0 +1,1 @@
+"""All that imports Ray: the private cluster, partition actors and the Ray Train wrapper."""

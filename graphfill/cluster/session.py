@@ -1,0 +1,80 @@
+"""Reaching Ray: the caller's own session, a cluster by address, or a private one."""
+
+from __future__ import annotations
+
+import logging
+import os
+import secrets
+import site
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants
+
+from graphfill.errors import InputError
+
+# Ray reads its token once in a process, so every private cluster that it starts shares one.
+_TOKEN = secrets.token_hex(32)
+# Ray Train polls its workers at this interval, and so notices the end of a run this late.
+TRAIN_ENVIRONMENT = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
+
+
+@contextmanager
+def ray_session(address: str | None, workers: int) -> Iterator[bool]:
+    """Yields whether the cluster is private, and so on this machine alone."""
+    if ray.is_initialized():
+        yield False
+    elif address := address or os.environ.get("RAY_ADDRESS"):
+        try:
+            ray.init(address, logging_level=logging.ERROR)
+        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+            raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
+        try:
+            yield False
+        finally:
+            ray.shutdown()
+    else:
+        with private_ray(workers):
+            yield True
+
+
+@contextmanager
+def private_ray(workers: int) -> Iterator[None]:
+    """A Ray on this machine that sends nothing beyond loopback, and writes nothing to $HOME."""
+    loopback = socket.if_indextoname(1)
+    environment = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+        # Otherwise Ray finds its own address by connecting a socket to a public one.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "GLOO_SOCKET_IFNAME": loopback,
+        "NCCL_SOCKET_IFNAME": loopback,
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+    }
+    real_home = {"HOME": str(Path.home())}
+    with (
+        tempfile.TemporaryDirectory(prefix="graphfill-") as home,
+        patch.dict(os.environ, environment),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # it was read at import
+    ):
+        # Without this file, the dashboard process probes three clouds' metadata addresses.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        try:
+            # Packages in the user's own site folder are found through HOME, so name it outright.
+            with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
+                ray.init(
+                    "local",
+                    num_cpus=workers,
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    runtime_env={"env_vars": real_home},
+                )
+            yield
+        finally:
+            ray.shutdown()

@@ -1,0 +1,200 @@
+"""The commands. Each imports what it needs only when it runs, so that help comes at once."""
+
+import json as json_text
+import logging
+import sys
+from dataclasses import asdict
+from typing import Annotated
+
+from cyclopts import App, CycloptsError, Parameter
+
+import graphfill
+from graphfill.config import PredictOptions, Resources, TableOptions, TrainConfig
+from graphfill.errors import GraphfillError, InputError
+from graphfill.launch.display import describe_graph, describe_run, describe_scores
+
+app = App(
+    name="graphfill",
+    help="Fill in the missing attributes of a graph's nodes.",
+    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+    result_action="return_value",
+)
+
+Switch = Annotated[bool, Parameter(negative=())]
+Overwrite = Annotated[Switch, Parameter(help="Replace what other inputs left there.")]
+Parts = Annotated[int, Parameter(help="How many partitions: at least one for each worker.")]
+GraphUrl = Annotated[str, Parameter(help="The stored graph's folder or URL.")]
+
+
+def flat(group: str) -> Parameter:
+    """Give each field of a dataclass a flag of its own."""
+    return Parameter(name="*", group=group)
+
+
+@app.command(sort_key=0)
+def demo(*, out: str = "graphfill-demo", overwrite: Overwrite = False) -> None:
+    """Generate a graph, train SAT on two workers, and fill its blanks.
+
+    Args:
+        out: The folder for the graph, the run and the predictions.
+    """
+    from graphfill.api.demo import demo
+
+    runs, predictions = demo(out, overwrite)
+    print(describe_scores(["model"], {(name,): run.metrics["test"] for name, run in runs.items()}))
+    print(f"\nSAT's values for the nodes without attributes are in {predictions}")
+
+
+@app.command(name="import", sort_key=1)
+def import_(
+    graph: GraphUrl,
+    /,
+    *,
+    edges: str | None = None,
+    nodes: list[str] | None = None,
+    from_: Annotated[str | None, Parameter(name="--from")] = None,
+    parts: Parts = 1,
+    overwrite: Overwrite = False,
+    tables: Annotated[TableOptions | None, flat("Tables")] = None,
+) -> None:
+    """Build a stored graph from tables or from an .npz file.
+
+    Args:
+        edges: The table of edges: CSV, TSV or Parquet, as a file, a glob or a folder of parts.
+        nodes: A table of the nodes' attributes. Several are joined by id.
+        from_: An .npz file in the layout of gnn-benchmark.
+    """
+    if edges is not None and from_ is None:
+        options = asdict(tables or TableOptions())
+        built = graphfill.Graph.from_tables(
+            edges, nodes, out=graph, parts=parts, overwrite=overwrite, **options
+        )
+    elif from_ is not None and not (edges or nodes or tables):
+        built = graphfill.Graph.from_npz(from_, out=graph, parts=parts, overwrite=overwrite)
+    else:
+        raise InputError("Give either --edges FILE with the flags for tables, or --from FILE.npz.")
+    print(describe_graph(built.info()))
+
+
+@app.command(sort_key=2)
+def generate(
+    graph: GraphUrl,
+    /,
+    *,
+    nodes: int,
+    edges: int,
+    attributes: int,
+    sparse: Switch = False,
+    missing: float = 0.0,
+    seed: int = 0,
+    parts: Parts = 1,
+    overwrite: Overwrite = False,
+) -> None:
+    """Make a graph with heavy-tailed degrees, and attributes that follow its communities.
+
+    Args:
+        nodes: How many nodes.
+        edges: How many undirected edges.
+        attributes: The width of its one column.
+        sparse: Make that column a set, and not a dense vector.
+        missing: The share of nodes that have no attributes.
+        seed: The same seed gives the same graph.
+    """
+    built = graphfill.Graph.generate(
+        nodes,
+        edges,
+        attributes,
+        sparse=sparse,
+        missing=missing,
+        seed=seed,
+        out=graph,
+        parts=parts,
+        overwrite=overwrite,
+    )
+    print(describe_graph(built.info()))
+
+
+@app.command(sort_key=3)
+def partition(graph: GraphUrl, /, *, parts: Parts) -> None:
+    """Partition a stored graph anew. Runs on the old partitions go on working."""
+    print(describe_graph(graphfill.Graph.open(graph).partition(parts).info()))
+
+
+@app.command(sort_key=4)
+def info(graph: GraphUrl, /, *, json: Switch = False, verify: bool = True) -> None:
+    """Show a graph's counts, columns and partitions.
+
+    Args:
+        json: Print JSON.
+        verify: Check every stored byte, which reads the whole graph.
+    """
+    opened = graphfill.Graph.open(graph)
+    if verify:
+        opened.verify()
+    print(json_text.dumps(opened.info(), indent=2) if json else describe_graph(opened.info()))
+
+
+@app.command(sort_key=5)
+def train(
+    graph: GraphUrl,
+    /,
+    *,
+    out: str,
+    overwrite: Overwrite = False,
+    config: Annotated[TrainConfig | None, flat("Training")] = None,
+    resources: Annotated[Resources | None, flat("Resources")] = None,
+) -> None:
+    """Train a model, and score it on held-out nodes.
+
+    Args:
+        out: The folder for the run.
+    """
+    settings = asdict(config or TrainConfig()) | asdict(resources or Resources())
+    opened = graphfill.Graph.open(graph)  # before torch loads, so that a wrong path fails at once
+    run = graphfill.train(opened, out=out, overwrite=overwrite, **settings)
+    print(describe_run(run.config.model, run.metrics))
+
+
+@app.command(sort_key=6)
+def predict(
+    run: str,
+    /,
+    *,
+    out: str,
+    graph: str | None = None,
+    device: str = "auto",
+    overwrite: Overwrite = False,
+    options: Annotated[PredictOptions | None, flat("Predictions")] = None,
+) -> None:
+    """Write the likeliest values of every blank cell, under your own ids.
+
+    Args:
+        run: The folder of a finished run.
+        out: A .csv or .parquet file.
+        graph: A newer graph with the same columns. Default: the one trained on.
+        device: cpu, cuda, cuda:N, or auto for a GPU if there is one.
+    """
+    rows = graphfill.Run.open(run).write_predictions(
+        out, graph=graph, device=device, overwrite=overwrite, **asdict(options or PredictOptions())
+    )
+    print(
+        f"{rows:,} rows in {out}"
+        + ("" if rows else ": no cell is blank, or no value is likely enough")
+    )
+
+
+def run_command(arguments: list[str]) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+    except (CycloptsError, GraphfillError, OSError, MemoryError) as error:
+        print(f"graphfill: {str(error) or 'Out of memory.'}", file=sys.stderr)
+        return 2 if isinstance(error, CycloptsError | InputError) else 1
+    return 0
+
+
+def main() -> None:
+    notices = logging.getLogger("graphfill")
+    notices.addHandler(logging.StreamHandler())
+    notices.setLevel(logging.INFO)
+    sys.exit(run_command(sys.argv[1:]))

@@ -1,0 +1,62 @@
+"""Results as text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+SHOWN_SCORES = ("recall@10", "recall@20", "recall@50", "ndcg@10", "accuracy", "rmse")
+
+
+def describe_graph(info: Mapping[str, Any]) -> str:
+    lines = [f"{info['nodes']:,} nodes, {info['edges']:,} edges"]
+    notes = {
+        "isolated_nodes": "Nodes without edges",
+        "edge_only_nodes": "Nodes seen only in the edges",
+        "duplicate_edges": "Repeated edges merged",
+        "self_loops": "Self loops left out",
+    }
+    lines += [f"{note}: {info[name]:,}" for name, note in notes.items() if info[name]]
+    lines.append(
+        "Partitions: {parts}, edge cut {edge_cut:.1%}, balance {balance:.2f}".format(**info)
+    )
+    if label := info["label"]:
+        lines.append(f"Label: {label['name']}, a {label['kind']} of {label['width']:,} values")
+    if columns := info["columns"]:
+        rows = [[c["name"], c["kind"], f"{c['width']:,}", f"{c['missing']:,}"] for c in columns]
+        lines += ["", _table(["column", "kind", "width", "missing"], rows, words=2)]
+    return "\n".join(lines)
+
+
+def describe_run(model: str, metrics: Mapping[str, Any]) -> str:
+    scores = {}
+    for name, column in metrics["columns"].items():
+        scores[name, model] = column["test"]
+        scores[name, column["baseline"]["model"]] = column["baseline"]["test"]
+    summary = f"{metrics['steps']:,} steps in {metrics['seconds']:.1f} s"
+    if metrics["steps"]:
+        summary += f", at {metrics['throughput']['seeds_per_s']:,.0f} seeds/s"
+    return f"{describe_scores(['column', 'model'], scores)}\n\n{summary}"
+
+
+def describe_scores(titles: list[str], scores: Mapping[Any, Mapping[str, float]]) -> str:
+    """Test scores, in a row for each key. A key has one word for each title."""
+    names = [name for name in SHOWN_SCORES if any(name in row for row in scores.values())]
+    if not names:
+        return "There are no test nodes to score."
+    rows = [
+        [*key, *(f"{row[n]:.4g}" if n in row else "" for n in names)] for key, row in scores.items()
+    ]
+    return "Test scores\n" + _table([*titles, *names], rows, words=len(titles))
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]], words: int) -> str:
+    """The first `words` columns are set left, and the rest right."""
+    widths = [max(map(len, column)) for column in zip(header, *rows)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if place < words else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(row, widths))
+        ).rstrip()
+        for row in (header, *rows)
+    )

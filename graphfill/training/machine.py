@@ -1,0 +1,57 @@
+"""Setting up a worker's device, threads and memory."""
+
+from __future__ import annotations
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from graphfill.errors import GraphfillError, InputError
+from graphfill.tasks.team import Team
+
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
+CPU_THREADS = 8  # a step's tensors are too small to keep more of them busy
+GPU_LOADER_THREADS = 8
+
+
+def choose_device(name: str) -> torch.device:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    device = torch.device(("cuda" if gpus else "cpu") if name == "auto" else name)
+    if device.type == "cuda" and (device.index or 0) >= gpus:
+        raise InputError(f"--device {name}: torch finds {gpus} GPUs here. Use --device cpu.")
+    return device
+
+
+@contextmanager
+def working(device: torch.device, seed: int, rank: int = 0, size: int = 1) -> Iterator[Team]:
+    """Seed torch and share the cores between it and the loader. Both are put back afterwards."""
+    _keep_freed_memory()
+    cores = torch.get_num_threads()
+    if device.type == "cuda":
+        loaders, computers = max(1, min(cores - 1, GPU_LOADER_THREADS)), 1
+    else:
+        # With one core, a loader thread still hides the wait for other workers' rows.
+        loaders = max(1, cores // 3) if cores > 1 or size > 1 else 0
+        computers = max(1, min(cores - loaders, CPU_THREADS))
+    torch.set_num_threads(computers)
+    try:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            # DDP starts all workers from the first one's weights; the rank varies the dropout.
+            torch.manual_seed(seed + rank)
+            yield Team(device, rank, size, loaders)
+    except torch.OutOfMemoryError:
+        raise GraphfillError(f"{device} ran out of memory. Lower --batch-size.") from None
+    finally:
+        torch.set_num_threads(cores)
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns large blocks to the system, and every step then pays to fault them in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 512 << 20)
+        mallopt(M_TOP_PAD, 64 << 20)

@@ -1,0 +1,48 @@
+"""The progress bar."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import rich.progress
+from rich.console import Console
+
+from graphfill.training.job import Report
+from graphfill.training.loop import Progress
+
+LOG_SECONDS = 10
+
+
+@contextmanager
+def progress_bar(title: str, shown: bool) -> Iterator[Report]:
+    """A bar on a terminal's stderr. In a log, a line every few seconds."""
+    console = Console(stderr=True, quiet=not shown, markup=False, highlight=False)
+    logged = time.monotonic()
+    bar = rich.progress.Progress(
+        title,
+        rich.progress.BarColumn(),
+        rich.progress.MofNCompleteColumn(),
+        rich.progress.TimeElapsedColumn(),
+        "{task.description}",
+        console=console,
+        transient=True,
+        disable=not (shown and console.is_terminal),
+        refresh_per_second=4,
+    )
+    task = bar.add_task("starting", total=None)
+
+    def report(progress: Progress) -> None:
+        nonlocal logged
+        bar.update(
+            task, completed=progress.step, total=progress.last_step, description=progress.note
+        )
+        if bar.disable and time.monotonic() - logged > LOG_SECONDS:
+            logged = time.monotonic()
+            console.print(
+                f"{title}: step {progress.step} of at most {progress.last_step}; {progress.note}"
+            )
+
+    with bar:
+        yield report
