@@ -61,8 +61,8 @@ def train_on_cluster(
         stack.callback((storage / name).remove)
         backend = "nccl" if use_gpu else "gloo"
         threads = max(1, torch.get_num_threads() // workers) if private else None
-        trainer = TorchTrainer(
-            lambda: _work(graph, config, queue, threads),
+        trainer: Any = TorchTrainer(
+            lambda: _work(graph, config, queue, threads),  # type: ignore[arg-type]
             torch_config=(
                 _FileRendezvous(backend, path=str(Path(scratch, "rendezvous")))
                 if private
@@ -89,7 +89,7 @@ def _work(graph: StoredGraph, config: TrainConfig, queue: Queue, threads: int | 
         nonlocal sent
         if rank == 0 and time.monotonic() - sent > REPORT_SECONDS:
             sent = time.monotonic()
-            queue.actor.put_nowait.remote(progress)
+            queue.actor.put_nowait.remote(progress)  # type: ignore[attr-defined]
 
     if threads:
         torch.set_num_threads(threads)

@@ -1,9 +1,10 @@
-"""Fused gather-and-reduce kernels for the CPU. None makes a row for each edge."""
+"""Fused kernels for the CPU. None makes a row for each edge."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from graphfill.sampler.random import HALF, Key, draw
 from graphfill.store.jit import kernel, reducing_kernel
 
 Array = np.ndarray
@@ -42,6 +43,14 @@ def gather_dot(indptr: Array, indices: Array, rows: Array, table: Array, out: Ar
             for j in range(len(row)):
                 total += row[j] * source[j]
             out[entry] = total
+
+
+@kernel
+def thin(values: Array, stream: Key, share: float, out: Array) -> None:
+    """Zero `share` of the values and scale up the rest. The same stream zeroes the same places."""
+    threshold, scale = np.uint64(share * 2.0**32), np.float32(1 / (1 - share))
+    for i in range(len(values)):
+        out[i] = values[i] * scale if draw(stream, i) >> HALF >= threshold else 0
 
 
 @kernel

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,7 +11,7 @@ from torch import Tensor, nn
 from graphfill.sampler.codecs import Codec
 
 
-class Likelihood(nn.Module):
+class Likelihood(nn.Module, ABC):
     """Outputs and truths are [nodes, width]. Losses are [nodes]."""
 
     logarithmic = False  # whether an output is the logarithm of an expected value
@@ -23,11 +25,11 @@ class Likelihood(nn.Module):
         """The output that expects the prior."""
         return self.prior.log() if self.logarithmic else self.prior
 
-    def expect(self, output: Tensor) -> Tensor:
-        return output
+    @abstractmethod
+    def expect(self, output: Tensor) -> Tensor: ...
 
-    def loss(self, output: Tensor, truth: Tensor) -> Tensor:
-        return (output - truth).square().mean(1)
+    @abstractmethod
+    def loss(self, output: Tensor, truth: Tensor) -> Tensor: ...
 
     def cost(self, output: Tensor, truth: Tensor) -> Tensor:
         """What validation minimises."""
@@ -37,12 +39,22 @@ class Likelihood(nn.Module):
 class Gaussian(Likelihood):
     """Real values: the squared error."""
 
+    bounds: Tensor
+
     def __init__(self, codec: Codec) -> None:
         super().__init__(torch.tensor(codec.mean))
+        self.register_buffer("bounds", torch.tensor(codec.bounds), persistent=False)
+
+    def expect(self, output: Tensor) -> Tensor:
+        """Within what training saw: no negative price, and a constant stays constant."""
+        return output.clamp(*self.bounds)
+
+    def loss(self, output: Tensor, truth: Tensor) -> Tensor:
+        return (output - truth).square().mean(1)
 
 
 class Poisson(Likelihood):
-    """Counts: half the deviance, over the count that a cell has on average."""
+    """Counts: the negative log-likelihood less a constant, over a cell's mean total."""
 
     logarithmic = True
 
@@ -53,8 +65,7 @@ class Poisson(Likelihood):
         return output.clamp(max=30).exp()
 
     def loss(self, output: Tensor, truth: Tensor) -> Tensor:
-        deviance = self.expect(output) - truth + truth * (truth.clamp(min=1).log() - output)
-        return deviance.sum(1) / self.prior.sum()
+        return (self.expect(output).sum(1) - torch.linalg.vecdot(truth, output)) / self.prior.sum()
 
 
 class Multinomial(Likelihood):

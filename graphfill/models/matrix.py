@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from graphfill.models import kernels
-from graphfill.models.ops import call, entry_rows, weighted_sum
+from graphfill.models.ops import call, dropout, entry_rows, weighted_sum
 from graphfill.sampler.codecs import Codec
 from graphfill.store.columns import Cells
 from graphfill.store.sparse import Sparse
@@ -100,7 +99,7 @@ def to_matrix(cells: Cells, codec: Codec) -> Matrix:
 
 
 def drop_out(matrix: Matrix, share: float, training: bool) -> Matrix:
-    return replace(matrix, values=F.dropout(matrix.values, share, training))
+    return replace(matrix, values=dropout(matrix.values, share, training))
 
 
 def match_by_product(matrix: SparseMatrix, index: Tensor, queries: Tensor) -> Tensor:

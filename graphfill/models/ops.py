@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,9 +13,10 @@ from torch import Tensor
 from graphfill.models import kernels
 
 
-def call(kernel: Callable[..., None], *inputs: Tensor, out: Tensor) -> Tensor:
+def call(kernel: Callable[..., None], *inputs: Any, out: Tensor) -> Tensor:
     """Run a CPU kernel on tensors."""
-    kernel(*(tensor.detach().contiguous().numpy() for tensor in inputs), out.numpy())
+    arrays = (x.detach().contiguous().numpy() if isinstance(x, Tensor) else x for x in inputs)
+    kernel(*arrays, out.numpy())
     return out
 
 
@@ -32,9 +34,29 @@ def weighted_sum(indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor
     )
 
 
+def dropout(values: Tensor, share: float, training: bool) -> Tensor:
+    """torch's dropout, which on the CPU spends most of its time drawing random numbers."""
+    if not (values.is_cpu and share and training):
+        return F.dropout(values, share, training)
+    return _Thin.apply(values, np.uint64(int(torch.randint(2**62, ()))), share)
+
+
 def entry_rows(indptr: Tensor, entries: int) -> Tensor:
     """The row of each entry of a CSR matrix."""
     return torch.repeat_interleave(indptr.diff(), output_size=entries)
+
+
+class _Thin(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, stream: np.uint64, share: float) -> Tensor:
+        ctx.arguments = stream, share
+        out = values.new_empty(values.shape)
+        call(kernels.thin, values.flatten(), stream, share, out=out.view(-1))
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        return _Thin.apply(grads[0], *ctx.arguments), None, None
 
 
 class _WeightedSum(torch.autograd.Function):

@@ -30,6 +30,7 @@ class Codec:
     counts: bool  # whether it is a sparse vector of whole, positive numbers
     mean: np.ndarray  # [width] float32, encoded
     shares: np.ndarray  # [width] float32: the mean of each row over its sum, if discrete
+    bounds: np.ndarray  # [2, width] float32, encoded: the least and greatest values seen
     shift: np.ndarray  # [width] float64
     scale: np.ndarray  # [width] float64
 
@@ -62,9 +63,18 @@ class _Moments:
     entries: int
     fractions: int  # entries that are not whole and positive
     totals: np.ndarray  # [3, width]: of the values, their squares, and their shares of the row
+    least: np.ndarray  # [width], or [1] for all; never above the origin
+    greatest: np.ndarray
 
     def __add__(self, other: _Moments) -> _Moments:
-        return _Moments(*map(add, vars(self).values(), vars(other).values()))
+        return _Moments(
+            self.cells + other.cells,
+            self.entries + other.entries,
+            self.fractions + other.fractions,
+            self.totals + other.totals,
+            np.minimum(self.least, other.least),
+            np.maximum(self.greatest, other.greatest),
+        )
 
 
 def fit_codecs(graph: StoredGraph, rows: Rows, nodes: np.ndarray) -> list[Codec]:
@@ -87,7 +97,10 @@ def _survey(
     columns: list[Column], origins: list[np.ndarray], chosen: np.ndarray, shard: Shard, span: range
 ) -> list[_Moments]:
     nodes = span.start + np.flatnonzero(chosen[span.start : span.stop])
-    totals = [_Moments(0, 0, 0, np.zeros((3, column.width))) for column in columns]
+    totals = [
+        _Moments(0, 0, 0, np.zeros((3, column.width)), np.zeros(1), np.zeros(1))
+        for column in columns
+    ]
     for start in range(0, len(nodes), CHUNK):
         for index, cells in enumerate(shard.fetch(nodes[start : start + CHUNK])):
             totals[index] += _moments(cells, columns[index].width, origins[index])
@@ -99,11 +112,13 @@ def _moments(cells: Cells, width: int, origin: np.ndarray) -> _Moments:
     if not isinstance(matrix, Sparse):
         values = matrix[cells.known].astype(np.float64) - origin
         totals = np.stack([values.sum(0), np.einsum("ij,ij->j", values, values), np.zeros(width)])
-        return _Moments(count, values.size, values.size, totals)
+        extremes = values.min(0, initial=0), values.max(0, initial=0)
+        return _Moments(count, values.size, values.size, totals, *extremes)
     values, shares = matrix.values.astype(np.float64), 1 / np.repeat(matrix.sizes, matrix.sizes)
     sums = [np.bincount(matrix.indices, terms, width) for terms in (values, values**2, shares)]
     fractions = int(np.count_nonzero((values < 0) | (values != np.rint(values))))
-    return _Moments(count, len(values), fractions, np.stack(sums))
+    extremes = values.min(initial=0, keepdims=True), values.max(initial=0, keepdims=True)
+    return _Moments(count, len(values), fractions, np.stack(sums), *extremes)
 
 
 def _codec(column: Column, vocabulary: list[str], origin: np.ndarray, moments: _Moments) -> Codec:
@@ -133,6 +148,9 @@ def _codec(column: Column, vocabulary: list[str], origin: np.ndarray, moments: _
         counts=counts,
         mean=(mean / scale).astype(np.float32),
         shares=shares.astype(np.float32),
+        bounds=((origin + np.stack([moments.least, moments.greatest]) - shift) / scale).astype(
+            np.float32
+        ),
         shift=shift,
         scale=scale,
     )

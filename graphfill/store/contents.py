@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphfill.store.arrays import table_to_bytes
 from graphfill.store.columns import Attribute
@@ -43,18 +45,12 @@ class Contents:
     tally: Tally = Tally()
 
     def arrays(self, order: np.ndarray | None = None) -> Iterator[tuple[str, np.ndarray]]:
-        """The files of the stored graph by name, with the nodes put in `order`."""
+        """The raw files of the stored graph by name, with the nodes put in `order`."""
         topology = self.topology if order is None else self.topology.reorder(order)
         yield "indptr", topology.indptr
         yield "neighbors", topology.neighbors
         yield "stable_ids", topology.stable_ids
-        if self.ids is not None:
-            yield "ids.parquet", table_to_bytes(pa.table({"id": self.ids}))
-        if self.table is not None:
-            yield "table.parquet", table_to_bytes(self.table)
-
-        named = {f"column{index}": attribute for index, attribute in enumerate(self.attributes)}
-        for stem, attribute in (named | ({"label": self.label} if self.label else {})).items():
+        for stem, attribute in self._stems().items():
             cells = attribute.cells if order is None else attribute.cells[order]
             yield f"{stem}.known", cells.known
             if isinstance(cells.matrix, Sparse):
@@ -63,14 +59,31 @@ class Contents:
                 yield f"{stem}.values", cells.matrix.values
             else:
                 yield f"{stem}.values", cells.matrix
+
+    def tables(self) -> Iterator[tuple[str, np.ndarray]]:
+        """The Parquet files of the stored graph by name."""
+        if self.ids is not None:
+            yield "ids.parquet", table_to_bytes(pa.table({"id": self.ids}))
+        if self.table is not None:
+            yield "table.parquet", table_to_bytes(self.table)
+        for stem, attribute in self._stems().items():
             if attribute.column.discrete:
                 names = pa.table({"value": pa.array(attribute.vocabulary, pa.large_string())})
                 yield f"{stem}.vocabulary.parquet", table_to_bytes(names)
 
+    def _stems(self) -> dict[str, Attribute]:
+        stems = {f"column{index}": attribute for index, attribute in enumerate(self.attributes)}
+        return stems | ({"label": self.label} if self.label else {})
+
     def digest(self) -> str:
-        """Equal for equal graphs, however they are partitioned."""
-        columns = [attribute.column for attribute in self.attributes]
-        digest = hashlib.sha256(repr((columns, self.tally)).encode())
+        """Equal for equal graphs, whatever their partitions and their files' format."""
+        digest = hashlib.sha256()
+        for attribute in self._stems().values():
+            digest.update(json.dumps([asdict(attribute.column), attribute.vocabulary]).encode())
+        if self.ids is not None:
+            digest.update(pc.binary_length(self.ids).to_numpy().data)
+            whole = pa.LargeListArray.from_arrays([0, len(self.ids)], self.ids)
+            digest.update(pc.binary_join(whole, pa.scalar("", self.ids.type))[0].as_buffer())
         for name, array in self.arrays():
             digest.update(f"{name}{array.shape}".encode())
             digest.update(np.ascontiguousarray(array).reshape(-1).data)

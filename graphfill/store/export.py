@@ -50,4 +50,4 @@ def _flush(writer: pyarrow.parquet.ParquetWriter, pieces: list[pa.Table]) -> int
 
 def _digest(file: Location) -> bytes:
     with file.open() as stream:
-        return hashlib.file_digest(stream, "sha256").digest()  # type: ignore[arg-type]
+        return hashlib.file_digest(stream, "sha256").digest()  # type: ignore[call-overload]

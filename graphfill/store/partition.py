@@ -99,6 +99,6 @@ def _relieve(
             if part != home and gain > best_gain:
                 best, best_gain = part, gain
         owners[node] = best
-        for part, sign in ((np.int64(home), -1.0), (np.int64(best), 1.0)):
-            loads[part, 0] += sign * size
-            loads[part, 1] += sign * reach
+        for dimension, load in enumerate((size, reach)):
+            loads[home, dimension] -= load
+            loads[best, dimension] += load

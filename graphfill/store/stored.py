@@ -46,6 +46,11 @@ class StoredGraph:
             return self._table("ids.parquet")["id"].combine_chunks()
         return pc.cast(pa.array(np.arange(self.manifest.nodes)), pa.large_string())
 
+    @property
+    def table(self) -> pa.Table | None:
+        """The user's node table, as it came."""
+        return self._table("table.parquet") if "table.parquet" in self.manifest.arrays else None
+
     def known(self, column: int) -> np.ndarray:
         return self._array(f"column{column}.known")
 
@@ -68,7 +73,7 @@ class StoredGraph:
             [attribute(f"column{index}", column) for index, column in enumerate(manifest.columns)],
             label=attribute("label", manifest.label) if manifest.label else None,
             ids=self.ids if "ids.parquet" in manifest.arrays else None,
-            table=self._table("table.parquet") if "table.parquet" in manifest.arrays else None,
+            table=self.table,
             tally=manifest.tally,
         )
 

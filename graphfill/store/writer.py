@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 import uuid
+from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 
 from graphfill.errors import InputError
-from graphfill.store.arrays import write_array
+from graphfill.store.arrays import table_from_bytes, table_to_bytes, write_array
 from graphfill.store.contents import Contents
 from graphfill.store.location import Location, Url
 from graphfill.store.manifest import FILE_NAME, Manifest
@@ -24,7 +26,7 @@ def store(url: Url, contents: Contents, parts: int, overwrite: bool = False) -> 
     root, digest = Location.of(url), contents.digest()
     if (root / FILE_NAME).exists() and not overwrite:
         graph = StoredGraph.open(url)
-        if graph.manifest.digest != digest:
+        if graph.manifest.digest != digest or not _same_table(graph.table, contents.table):
             raise InputError(f"{root} holds another graph. Use a new folder, or --overwrite.")
         if parts not in (graph.manifest.imported_parts, graph.manifest.parts):
             raise InputError(
@@ -49,6 +51,15 @@ def repartition(graph: StoredGraph, parts: int) -> StoredGraph:
     return _write_generation(
         graph.root, graph.contents(), manifest.digest, parts, manifest.imported_parts
     )
+
+
+def _same_table(stored: pa.Table | None, fresh: pa.Table | None) -> bool:
+    """The digest leaves out what only the user's table holds, such as ignored columns."""
+    if stored is None or fresh is None:
+        return stored is fresh
+    # As bytes, where NaN equals NaN; and after the same trip, which renames the items of lists.
+    fresh = table_from_bytes(table_to_bytes(fresh))
+    return np.array_equal(table_to_bytes(stored), table_to_bytes(fresh))
 
 
 def _write_generation(
@@ -76,7 +87,8 @@ def _write_generation(
             missing=[int((~attribute.cells.known).sum()) for attribute in contents.attributes],
             label=contents.label.column if contents.label else None,
             arrays={
-                name: write_array(folder / name, array) for name, array in contents.arrays(order)
+                name: write_array(folder / name, array)
+                for name, array in chain(contents.arrays(order), contents.tables())
             },
         )
         manifest.write(folder)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphfill.models.layers import mlp
+from graphfill.models.layers import Dropout, mlp
 from graphfill.models.likelihoods import likelihood_for
 from graphfill.models.matrix import Matrix, drop_out
 from graphfill.models.sat.evidence import Evidence
@@ -56,7 +56,7 @@ class AttributeEncoder(nn.Module):
             torch.empty(codec.column.width, hidden).uniform_(-bound, bound) for codec in codecs
         )
         self.bias = nn.Parameter(torch.zeros(hidden))
-        self.output = nn.Sequential(nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, LATENT))
+        self.output = nn.Sequential(nn.ReLU(), Dropout(dropout), nn.Linear(hidden, LATENT))
         self.dropout = dropout
 
     def forward(self, columns: list[Matrix]) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphfill.models.layers import GRAPH_LAYERS
+from graphfill.models.layers import GRAPH_LAYERS, Dropout
 from graphfill.sampler.neighbors import Block
 
 
@@ -29,7 +29,7 @@ class TableEncoder(nn.Module):
         widths = [*[hidden] * (depth - 1), latent]
         self.table = nn.Parameter(nn.init.xavier_uniform_(torch.empty(nodes, widths[0])))
         self.layers = nn.ModuleList(map(GRAPH_LAYERS[layer], [None, *widths], widths))
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, around: Neighborhood) -> Tensor:
         h = self.table.index_select(0, around.stable_ids)

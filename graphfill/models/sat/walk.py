@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from graphfill.models.layers import Dropout
 from graphfill.models.likelihoods import likelihood_for
 from graphfill.models.matrix import Matrix
 from graphfill.sampler.codecs import Codec
@@ -92,7 +93,7 @@ class WalkEncoder(nn.Module):
         self.read_traits = nn.Linear(TRAITS, hidden, bias=False)
         nn.init.normal_(self.read_traits.weight, std=0.02)
         self.output = nn.Linear(hidden, latent)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, context: Context) -> tuple[Tensor, Reach, list[Summary]]:
         reach = measure_reach(context)

@@ -145,7 +145,9 @@ def _read_text(file: Location) -> pa.Table | None:
         with file.open("infer") as stream:
             return pyarrow.csv.read_csv(
                 stream,
-                pyarrow.csv.ReadOptions(threads, 16 << 20, skipped, column_names=names),
+                pyarrow.csv.ReadOptions(
+                    use_threads=threads, block_size=16 << 20, skip_rows=skipped, column_names=names
+                ),
                 pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
             )

@@ -96,7 +96,10 @@ def _attribute(name: str, matrix: np.ndarray | sp.csr_array, names: np.ndarray) 
         raise ValueError(f"{name} holds NaN or infinite values")
     binary = bool(((values == 0) | (values == 1)).all())
     if dense and not binary:
-        return Attribute(Column(name, "vector", len(names), False), Cells(values.any(1), values))
+        return Attribute(
+            Column(name, "vector", len(names), False),
+            Cells(np.count_nonzero(values, axis=1) > 0, values),
+        )
 
     csr = sp.csr_array(matrix)
     csr.sort_indices()

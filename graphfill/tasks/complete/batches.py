@@ -65,9 +65,10 @@ class Surroundings:
             return Neighborhood(stable_ids, degrees(sample.nodes), blocks), view.cells(also), edges
 
         visited, visits = self.walker.contexts(nodes)
-        edges = int(np.count_nonzero(visited != nodes[:, None]))
+        unused = visited == nodes[:, None]
+        edges = unused.size - int(np.count_nonzero(unused))
         # Unused places point at one node, and not at each one's own, so as to add a single row.
-        np.copyto(visited, nodes[:1], where=visited == nodes[:, None])
+        visited = np.where(unused, nodes[:1, None], visited)
         distinct, index = relabel(also.astype(np.int32), visited.ravel(), topology.nodes)
         cells = view.cells(distinct)
         context = Context(

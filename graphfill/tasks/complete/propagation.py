@@ -115,4 +115,6 @@ class _Diffusion:
 
 def _strip(matrix: sp.csr_array | np.ndarray, values: np.ndarray) -> Tensor:
     strip = matrix[:, values]
-    return torch.from_numpy(np.ascontiguousarray(strip.toarray() if sp.issparse(strip) else strip))
+    return torch.from_numpy(
+        np.ascontiguousarray(strip if isinstance(strip, np.ndarray) else strip.toarray())
+    )

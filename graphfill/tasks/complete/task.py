@@ -128,7 +128,7 @@ class Completion(Task):
 
         yield schema.empty_table()
         in_order = graph.topology.by_stable_id
-        for nodes, estimates in completer.estimate(view, in_order[blanks.any(0)[in_order]]):
+        for nodes, estimates in completer.estimate(view, in_order[blanks[:, in_order].any(0)]):
             ids, pieces = graph.ids.take(graph.topology.stable_ids[nodes]), []
             for writer, blank, estimate in zip(writers, blanks[:, nodes], estimates):
                 places, rows = writer.rows(ids.filter(blank), estimate.cpu()[blank])

@@ -1,0 +1,1 @@
+"""Benchmarks. docs/speed.md and docs/quality.md give their commands and results."""

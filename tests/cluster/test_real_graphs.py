@@ -1,0 +1,34 @@
+import json
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import scipy.sparse as sp
+
+pytestmark = pytest.mark.usefixtures("shared", "cluster")
+
+
+@pytest.mark.parametrize(
+    ("name", "floor", "flags"),
+    [
+        ("cora", 0.170, []),
+        ("citeseer", 0.095, []),
+        ("amazon_photo", 0.044, []),
+        ("twitter", 0.2, ["--max-steps", 60]),
+    ],
+)
+def test_two_workers_reach_the_recall_and_fill_the_blanks(
+    shared, tmp_path, cli, name, floor, flags
+):
+    source, graph, run = shared / "data" / f"{name}.npz", tmp_path / "graph", tmp_path / "run"
+    cli("import", graph, "--from", source, "--parts", 4)
+    cli("train", graph, "--out", run, "--workers", 2, "--split", "0.4,0.1,0.5", *flags)
+    assert json.loads((run / "metrics.json").read_text())["test"]["recall@10"] >= floor
+
+    cli("predict", run, "--out", tmp_path / "out.parquet")
+    arrays = np.load(source)
+    x = sp.csr_array((arrays["attr_data"], arrays["attr_indices"], arrays["attr_indptr"]))
+    groups = arrays.get("attr_groups", np.zeros(x.shape[1]))
+    blanks = [np.flatnonzero(x @ (groups == group) == 0) for group in np.unique(groups)]
+    ids = pq.read_table(tmp_path / "out.parquet")["id"].cast("int64").to_numpy()
+    assert np.array_equal(ids, np.sort(np.concatenate(blanks)).repeat(10))

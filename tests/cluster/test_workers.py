@@ -1,0 +1,80 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import ray
+
+import graphfill
+from graphfill import Graph, InputError
+from graphfill.cluster.actors import ClusterRows, owned_partitions
+from graphfill.store.rows import Shard
+from tests.graphs import shop
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+@pytest.mark.parametrize(
+    ("workers", "parts", "settings"),
+    [
+        (2, 4, {}),
+        (3, 2, {"batch_size": 2}),  # more workers than partitions, and than seeds
+        (3, 4, {"preset": "paper", "encoder": "gat"}),
+    ],
+    ids=str,
+)
+def test_several_workers_take_one_workers_steps(workers, parts, settings):
+    graph = Graph.from_tables(*shop(), parts=parts)
+    alone, team = (
+        graphfill.train(graph, workers=count, dropout=0, max_steps=20, device="cpu", **settings)
+        for count in (1, workers)
+    )
+    assert team.metrics["final_loss"] == pytest.approx(alone.metrics["final_loss"], rel=1e-3)
+    assert team.metrics["test"]["rmse"] == pytest.approx(alone.metrics["test"]["rmse"], rel=1e-2)
+    assert (team.metrics["workers"], team.metrics["steps"]) == (workers, 20)
+    assert team.metrics["remote_rows"] > 0
+
+
+@pytest.mark.parametrize(("workers", "parts"), [(1, 4), (3, 4), (5, 2), (4, 4)])
+def test_each_partition_has_one_owner(workers, parts):
+    owned = [owned_partitions(rank, workers, parts) for rank in range(workers)]
+    assert [part for own in owned for part in own] == list(range(parts))
+    assert max(map(len, owned)) - min(map(len, owned)) <= 1
+
+
+def test_rows_arrive_from_the_other_workers_actor():
+    graph = Graph.generate(200, 600, 8, parts=4).stored
+    names, everyone_is_here = {}, threading.Barrier(2, timeout=60)
+
+    def join(rank):
+        def gather(name):
+            names[rank] = name
+            everyone_is_here.wait()
+            return [names[0], names[1]]
+
+        return ClusterRows(graph, rank, 2, gather)
+
+    with ThreadPoolExecutor(2) as pool:
+        first, _second = pool.map(join, [0, 1])
+    nodes, border = np.random.default_rng(0).permutation(200), graph.manifest.bounds[2]
+    assert np.array_equal(first.fetch(nodes)[0].matrix, Shard(graph).fetch(nodes)[0].matrix)
+    assert first.remote_rows == 200 - border
+
+    ray.kill(ray.get_actor(names[1]))
+    assert len(first.fetch(np.arange(border))[0]) == border
+    with pytest.raises(ray.exceptions.RayActorError):
+        for _ in range(1000):  # the actor takes a moment to die
+            first.fetch(nodes)
+
+
+def test_a_workers_own_message_reaches_the_caller(tmp_path):
+    graph = Graph.generate(200, 600, 8, parts=2, out=tmp_path)
+    file = tmp_path / graph.stored.manifest.generation / "column0.values"
+    file.write_bytes(file.read_bytes()[::-1])
+    with pytest.raises(InputError, match=r"column0\.values is damaged"):
+        graphfill.train(graph, workers=2, device="cpu")
+
+
+def test_more_gpu_workers_than_gpus_are_refused(sets):
+    with pytest.raises(InputError, match="a GPU for each"):
+        graphfill.train(sets, workers=100, device="cuda")

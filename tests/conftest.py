@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import graphfill
+from graphfill.launch.cli import run_command
+from tests.network import enter_namespace
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_configure():
+    # Where it is allowed, nothing that the tests start can reach beyond this machine.
+    enter_namespace()
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        (pytest.fail if os.environ.get("REQUIRE_SHARED") else pytest.skip)(f"needs {SHARED}")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def sets():
+    """A small graph with one set column, a fifth of it blank."""
+    return graphfill.Graph.generate(600, 2400, 120, sparse=True, missing=0.2)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, checks its status, and returns what it said."""
+
+    def run(*arguments, status=0):
+        found = run_command([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert found == status, err
+        return err if status else out
+
+    return run

@@ -1,0 +1,68 @@
+"""Graphs and tables that several tests use."""
+
+import numpy as np
+import pyarrow as pa
+from hypothesis import strategies as st
+
+from graphfill.store.topology import Topology
+
+
+def topology_of(edges, nodes):
+    sources, targets = np.array(edges, np.int32).reshape(-1, 2).T
+    return Topology.from_edges(sources, targets, nodes)
+
+
+@st.composite
+def topologies(draw):
+    """Small graphs with isolated nodes, renumbered as by partitioning."""
+    nodes = draw(st.integers(2, 30))
+    node = st.integers(0, nodes - 1)
+    edges = draw(st.lists(st.tuples(node, node), max_size=120))
+    return topology_of(edges, nodes).reorder(np.array(draw(st.permutations(range(nodes)))))
+
+
+def random_topology(nodes, edges, seed=0):
+    return topology_of(np.random.default_rng(seed).integers(nodes, size=(edges, 2)), nodes)
+
+
+def neighbors_of(topology, node):
+    return topology.neighbors[topology.indptr[node] : topology.indptr[node + 1]].tolist()
+
+
+def adjacency_of(topology):
+    matrix = np.zeros((topology.nodes, topology.nodes), np.float32)
+    for node in range(topology.nodes):
+        matrix[node, neighbors_of(topology, node)] = 1
+    return matrix
+
+
+def shop(nodes=500, seed=0, shift=0):
+    """Edge and node tables with a column of each kind, all following five groups.
+
+    Edges join a group to the one `shift` further on. A fifth of the cells are blank.
+    """
+    rng = np.random.default_rng(seed)
+    group = np.arange(nodes) % 5
+    ids = np.array([f"p{node:04}" for node in range(nodes)])
+    sources = rng.integers(nodes, size=4 * nodes)
+    targets = 5 * rng.integers(nodes // 5, size=len(sources)) + (group[sources] + shift) % 5
+    columns = {
+        "brand": [f"brand{g}" for g in group],
+        "price": (1000 + 10 * group + rng.normal(size=nodes)).tolist(),
+        "tags": [[f"t{8 * g + t}" for t in rng.choice(8, 1 + g % 3, replace=False)] for g in group],
+        "title": [f"Item {node} of line{g}" for node, g in enumerate(group)],
+        "look": (np.eye(5)[group] + 0.1 * rng.normal(size=(nodes, 5))).tolist(),
+    }
+    blanked = {k: [None if rng.random() < 0.2 else x for x in v] for k, v in columns.items()}
+    edges = pa.table({"source": ids[sources], "target": ids[targets]})
+    return edges, pa.table({"id": ids} | blanked)
+
+
+def save_npz(file, adjacency, attributes, **more):
+    arrays = {
+        f"{stem}_{name}": getattr(matrix, name)
+        for stem, matrix in (("adj", adjacency), ("attr", attributes))
+        for name in ("data", "indices", "indptr", "shape")
+    }
+    np.savez(file, **arrays, **more)
+    return file

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+from torch_geometric.nn import GATConv, GCNConv, SAGEConv
+
+from graphfill.models import matrix as matrices
+from graphfill.models.layers import GRAPH_LAYERS
+from graphfill.models.matrix import DenseMatrix, SparseMatrix
+from graphfill.models.ops import dropout, weighted_sum
+from graphfill.sampler.neighbors import sample_neighbors
+from graphfill.sampler.random import key
+from graphfill.tasks.team import Team
+from tests.devices import on_each_device
+from tests.graphs import adjacency_of, random_topology
+
+
+def assert_same_with_gradients(found, expected, inputs):
+    assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    direction = torch.randn_like(found)
+    grads = [torch.autograd.grad(out, inputs, direction) for out in (found, expected)]
+    assert_close(*grads, atol=1e-4, rtol=1e-4)
+
+
+def random_matrix(sparse, device):
+    torch.manual_seed(0)
+    dense = (torch.randn(20, 37) * (torch.rand(20, 37) < 0.2)).index_fill(0, torch.tensor(3), 0)
+    rows, columns = dense.nonzero().T
+    known, indptr = (
+        torch.ones(20, dtype=bool),
+        torch.searchsorted(rows.contiguous(), torch.arange(21)),
+    )
+    packed = SparseMatrix(known, dense[rows, columns], indptr, columns.int(), 37)
+    return Team(device).move([packed if sparse else DenseMatrix(known, dense), dense])
+
+
+@on_each_device
+def test_weighted_sum_is_a_matrix_product(device):
+    matrix, _ = random_matrix(True, device)
+    inputs = matrix.values.requires_grad_(), torch.randn(37, 19, device=device, requires_grad=True)
+    found = weighted_sum(matrix.indptr, matrix.indices, *inputs)
+    assert_same_with_gradients(found, matrix.dense() @ inputs[1], inputs)
+
+
+@on_each_device
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("nodes", [0, 6])
+def test_matrices_pool_and_match_as_dense_products_do(device, sparse, nodes):
+    matrix, dense = random_matrix(sparse, device)
+    index = torch.randint(20, (nodes, 9), dtype=torch.int32, device=device)
+    weights = torch.randn(nodes, 2, 9, device=device, requires_grad=True)
+    queries = torch.randn(nodes, 2, 37, device=device)
+    assert_close(matrix.dense(), dense)
+    assert_close(matrix.squares(), dense.square().sum(1))
+    assert_close(matrix.match(index, queries), queries @ dense[index].mT)
+    assert_same_with_gradients(matrix.pool(index, weights), weights @ dense[index], [weights])
+
+
+def test_dropout_keeps_the_mean_and_its_gradient_drops_the_same_places():
+    ones = torch.ones(300, 200, requires_grad=True)
+    first, second = dropout(ones.T, 0.3, True), dropout(ones.T, 0.3, True)
+    assert (first == 0).float().mean() == pytest.approx(0.3, abs=0.01)
+    assert first.mean().item() == pytest.approx(1, abs=0.02)
+    assert_close(torch.autograd.grad(first.sum(), ones)[0].T, first)
+    assert not first.equal(second) and dropout(ones, 0.3, False).equal(ones)
+
+
+def test_the_forms_for_a_gpu_equal_the_kernels():
+    matrix, _ = random_matrix(True, "cpu")
+    index, weights, queries = torch.randint(20, (6, 9)), torch.randn(6, 2, 9), torch.randn(6, 2, 37)
+    assert_close(matrices.pool_by_product(matrix, index, weights), matrix.pool(index, weights))
+    assert_close(matrices.match_by_product(matrix, index, queries), matrix.match(index, queries))
+
+
+@on_each_device
+@pytest.mark.parametrize("name", GRAPH_LAYERS)
+def test_graph_layers_equal_pygs_at_full_fanout(device, name):
+    torch.manual_seed(0)
+    topology, ours = random_topology(40, 70), GRAPH_LAYERS[name](5, 3)
+    theirs = {"gcn": GCNConv, "sage": SAGEConv, "gat": GATConv}[name](5, 3)
+    if name == "sage":
+        theirs.lin_l.weight, theirs.lin_r.weight = ours.project.weight, ours.project_own.weight
+        theirs.lin_l.bias = ours.bias
+    else:
+        theirs.lin.weight, theirs.bias = ours.project.weight, ours.bias
+    if name == "gat":
+        theirs.att_dst.data, theirs.att_src.data = ours.attention.data.T[:, None, None]
+    ours.to(device), theirs.to(device)
+
+    x, move = torch.randn(40, 5, device=device, requires_grad=True), Team(device).move
+    sample = sample_neighbors(topology, np.arange(12), [-1], key())
+    degrees = move(topology.degrees(sample.nodes)).float()
+    found = ours(x[move(sample.nodes)], move(sample.blocks[0]), degrees)
+    expected = theirs(x, move(np.stack(adjacency_of(topology).nonzero())))[:12]
+    assert_same_with_gradients(found, expected, [x, ours.project.weight, ours.bias])
+
+
+def test_a_sampled_gcn_is_right_on_average():
+    topology, layer = random_topology(30, 150), GRAPH_LAYERS["gcn"](None, 30)
+
+    def row(fanout, draw):
+        sample = sample_neighbors(topology, np.array([0]), [fanout], key(draw))
+        nodes, (block,) = Team("cpu").move([sample.nodes, sample.blocks])
+        return layer(
+            torch.eye(30)[nodes], block, torch.tensor(topology.degrees(sample.nodes)).float()
+        )
+
+    assert_close(sum(row(3, draw) for draw in range(2000)) / 2000, row(-1, 0), atol=0.01, rtol=0)

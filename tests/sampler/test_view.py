@@ -1,0 +1,40 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from graphfill import Graph
+from graphfill.sampler.codecs import fit_codecs
+from graphfill.sampler.view import View
+from graphfill.store.rows import Shard
+
+
+@pytest.fixture
+def view():
+    """Nodes 0 and 1 are shown."""
+    nodes = {
+        "id": [0, 1, 2],
+        "tags": [["a"], ["a", "c"], ["b", "c"]],
+        "time": [1.7e12, 1.7e12 + 2, 1.7e12 + 9],
+    }
+    graph = Graph.from_tables(pa.table({"a": [0, 1], "b": [1, 2]}), pa.table(nodes)).stored
+    shown = np.array([0, 1])
+    return View(graph, Shard(graph), fit_codecs(graph, Shard(graph), shown), shown)
+
+
+def test_hidden_cells_are_blank(view):
+    tags, time = view.cells(np.array([2, 1]))
+    assert tags.known.tolist() == time.known.tolist() == [False, True]
+    assert tags.matrix.dense(2).tolist() == [[0, 0], [1, 1]]
+    assert time.matrix.tolist() == [[0], [1]]
+
+
+def test_vocabulary_and_scaling_come_from_the_shown_cells(view):
+    tags, time = view.codecs
+    assert (tags.vocabulary, tags.mean.tolist()) == (["a", "c"], [1, 0.5])
+    assert (time.shift.tolist(), time.scale.tolist()) == ([1.7e12 + 1], [1])
+
+
+def test_answers_count_values_outside_the_vocabulary(view):
+    (tags, sizes), (time, _) = view.answers(np.array([2]))
+    assert (tags.matrix.dense(2).tolist(), sizes.tolist()) == ([[0, 1]], [2])
+    assert time.matrix.tolist() == [[8]]

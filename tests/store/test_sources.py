@@ -1,0 +1,187 @@
+import gzip
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+
+from graphfill import Graph, InputError
+from tests.graphs import save_npz, shop
+
+EDGES = "source,target\na1,a2\na2,a3\na3,a1\na2,a1\na3,a3\na3,a9\n"
+NODES = "id,colour,price\na1,red,1.5\na2,,2\na3,NA,\na4,red,0\n"
+
+
+def load(tmp_path, edges=EDGES, nodes=NODES, **options):
+    for name, text in (("edges.csv", edges), ("nodes.csv", nodes)):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return Graph.from_tables(tmp_path / "edges.csv", tmp_path / "nodes.csv", **options)
+
+
+def columns(graph):
+    return {c["name"]: (c["kind"], c["width"], c["missing"]) for c in graph.info()["columns"]}
+
+
+def test_counts_and_blanks(tmp_path):
+    graph = load(tmp_path)
+    counts = {"nodes": 5, "edges": 4, "self_loops": 1, "duplicate_edges": 1}
+    assert graph.info().items() >= (counts | {"isolated_nodes": 1, "edge_only_nodes": 1}).items()
+    assert columns(graph) == {"colour": ("category", 2, 2), "price": ("number", 1, 2)}
+    assert graph.stored.ids.to_pylist() == ["a1", "a2", "a3", "a4", "a9"]
+
+
+@pytest.mark.parametrize(
+    "respell",
+    [
+        lambda text: text.replace(",", "\t"),
+        lambda text: text.replace(",", ";"),
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("\n", "\n\n"),
+        lambda text: "\ufeff" + text,
+        lambda text: "# exported on Monday\n" + text,
+        lambda text: text.replace("a1", '"a1"').rstrip(),
+    ],
+)
+def test_spellings_of_a_file_give_one_graph(tmp_path, respell):
+    clean = load(tmp_path).stored.manifest.digest
+    assert load(tmp_path, respell(EDGES), respell(NODES)).stored.manifest.digest == clean
+
+
+def test_gzip_and_parquet_give_the_same_graph(tmp_path):
+    plain = load(tmp_path)
+    (tmp_path / "edges.csv.gz").write_bytes(gzip.compress(EDGES.encode()))
+    nodes = {"id": ["a1", "a2", "a3", "a4"], "colour": ["red", None, "NA", "red"]}
+    pq.write_table(pa.table(nodes | {"price": [1.5, 2, None, 0]}), tmp_path / "nodes.parquet")
+    assert Graph.from_tables(tmp_path / "*.gz", tmp_path / "nodes.parquet").info() == plain.info()
+
+
+def test_a_first_row_of_data_is_not_taken_for_a_header(tmp_path):
+    graph = load(tmp_path, EDGES.partition("\n")[2], NODES.partition("\n")[2])
+    assert (graph.info()["nodes"], graph.info()["edges"], list(columns(graph))) == (
+        5,
+        4,
+        ["1", "2"],
+    )
+
+
+def test_a_first_row_that_could_be_either_is_asked_about(tmp_path):
+    (file := tmp_path / "edges.csv").write_text("ann,bob\ncy,di\n")
+    with pytest.raises(InputError, match="--no-header"):
+        Graph.from_tables(file)
+    assert [Graph.from_tables(file, header=h).info()["edges"] for h in (True, False)] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"edges": "source,target\n"}, "edges.csv has no edges"),
+        ({"edges": ""}, "edges.csv is empty"),
+        ({"edges": "source\na1\n"}, "edges.csv has one column"),
+        ({"edges": "source,target\na1,a2\na2,\n"}, "edges.csv, row 3: column 'target' is blank"),
+        ({"edges": "source,target\na1,a2\na2\n"}, "edges.csv.*#3"),
+        ({"nodes": NODES + "a2,red,1\n"}, "nodes.csv, row 6: id 'a2' is repeated"),
+        ({"nodes": "row,key\n1,a1\n2,a2\n"}, "Column 'key' does: add --id"),
+        ({"nodes": "id,p\na1,1\na2,2\na3,3\na4,?\n"}, "nodes.csv: Column 'p'.*--na"),
+        ({"nodes": NODES.encode("utf-16")}, "nodes.csv is not UTF-8"),
+        ({"kind": "colour=number"}, "Column 'colour' cannot be read as a number"),
+        ({"label": "size"}, "--label: .* has no column 'size'"),
+    ],
+)
+def test_bad_tables_are_refused_by_name_and_nothing_is_written(tmp_path, files, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, out=tmp_path / "graph", **files)
+    assert not (tmp_path / "graph").exists()
+
+
+@given(
+    st.lists(
+        st.text(min_size=1).filter(lambda s: s.isprintable() and s.strip()), min_size=2, unique=True
+    )
+)
+def test_ids_are_kept_exactly(ids):
+    graph = Graph.from_tables(pa.table({"a": ids[:-1], "b": ids[1:]}), pa.table({"id": ids}))
+    assert graph.stored.ids.to_pylist() == ids
+
+
+def test_each_kind_is_recognised_and_the_label_is_no_input():
+    graph = Graph.from_tables(*shop(), label="brand")
+    kinds = {name: kind for name, (kind, _, _) in columns(graph).items()}
+    assert kinds == {"price": "number", "tags": "set", "title": "text", "look": "vector"}
+    assert graph.info()["label"] == {"name": "brand", "kind": "category", "width": 5}
+
+
+def test_an_empty_list_is_a_value_and_ragged_vectors_are_refused():
+    edges = pa.table({"a": [1], "b": [2]})
+    graph = Graph.from_tables(edges, pa.table({"id": [1, 2, 3], "tags": [[], None, ["x", "x"]]}))
+    assert columns(graph) == {"tags": ("set", 1, 1)}
+    with pytest.raises(InputError, match="1 and 2 entries"):
+        Graph.from_tables(edges, pa.table({"id": [1, 2], "v": [[0.5], [0.5, 1.5]]}))
+
+
+def test_node_tables_are_joined_by_id():
+    tables = [pa.table({"id": [1, 2], "x": [10, 20]}), pa.table({"key": [3, 2], "y": [3.5, 2.5]})]
+    graph = Graph.from_tables(pa.table({"a": [1, 2], "b": [2, 3]}), tables).stored
+    assert graph.ids.to_pylist() == ["1", "2", "3"]
+    assert [graph.cells(c, range(3)).matrix[:, 0].tolist() for c in (0, 1)] == [
+        [10, 20, 0],
+        [0, 2.5, 3.5],
+    ]
+
+
+def test_npz_groups_become_columns(tmp_path):
+    adjacency = sp.csr_array(np.array([[1, 1, 0], [0, 0, 1], [0, 0, 0]]))
+    attributes = sp.csr_array(np.array([[1, 0, 2.5], [0, 1, 0], [0, 0, 1]]))
+    names = {"attr_groups": [0, 0, 1], "attr_group_names": ["tags", "size"], "attr_names": [*"abc"]}
+    graph = Graph.from_npz(save_npz(tmp_path / "g.npz", adjacency, attributes, **names))
+    assert (graph.info()["edges"], graph.info()["self_loops"]) == (2, 1)
+    assert columns(graph) == {"tags": ("set", 2, 1), "size": ("vector", 1, 1)}
+    assert graph.stored.vocabulary(0) == ["a", "b"]
+
+
+def test_an_npz_is_never_unpickled_or_trusted(tmp_path):
+    eye = sp.csr_array(np.eye(2)[::-1])
+    pickled = save_npz(tmp_path / "a.npz", eye, eye, labels=np.array([{}, {}], object))
+    outside = sp.csr_array(([1.0], [7], [0, 1, 1]), shape=(2, 2))
+    for file in (pickled, save_npz(tmp_path / "b.npz", eye, outside)):
+        with pytest.raises(InputError, match=file.name):
+            Graph.from_npz(file)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "all_blank_column",
+        "header_in_every_part",
+        "long_ids",
+        "more_parts_than_nodes",
+        "numeric_category",
+        "repeated_edges_partition",
+        "short_edge_row",
+        "spark_folder",
+    ],
+)
+def test_inputs_that_broke_other_tools(shared, tmp_path, cli, case):
+    folder = shared / "cases" / case
+    expect = json.loads((folder / "expect.json").read_text())
+    files = ["--edges", *folder.glob("edges.*"), "--nodes", *folder.glob("nodes.*")]
+    said = cli("import", tmp_path, *files, *expect["flags"], status=expect["exit"])
+    if expect["exit"]:
+        assert all(name in said for name in expect["message_names"])
+        return
+    info = json.loads(cli("info", tmp_path, "--json"))
+    for column in expect["info"].pop("columns", []):
+        assert any(found.items() >= column.items() for found in info["columns"])
+    assert info.items() >= expect["info"].items()
+    assert set(Graph.open(tmp_path).stored.ids.to_pylist()) >= set(expect.get("ids", ()))
+
+
+def test_cora_as_its_publishers_saved_it(shared):
+    folder = shared / "data/raw/cora_linqs"
+    graph = Graph.from_tables(folder / "cora.cites", folder / "cora.content.gz", label="-1")
+    assert (graph.info()["nodes"], graph.info()["edges"]) == (2708, 5278)
+    assert list(columns(graph).values()) == [("set", 1433, 0)]
