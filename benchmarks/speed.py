@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import combinations
+from itertools import chain, combinations
 from pathlib import Path
 
 import cyclopts
@@ -24,11 +24,11 @@ ROUNDS = 3
 
 def actors(data: Path) -> Topology:
     """Each line lists one film's actors, and all of them are linked."""
-    with gzip.open(data / "raw/actors/actor.dat.gz", "rt") as films:
-        pairs = (pair for film in films for pair in combinations(map(int, film.split()), 2))
-        ends = np.fromiter(pairs, (np.int32, 2))
-    names, ends = np.unique(ends, return_inverse=True)
-    return Topology.from_edges(ends[:, 0], ends[:, 1], len(names))
+    with gzip.open(data / "raw/actors/actor.dat.gz", "rt") as lines:
+        films = [[int(actor) for actor in line.split()] for line in lines]
+    names = np.unique(np.fromiter(chain(*films), np.int32))
+    pairs = np.fromiter(chain(*(combinations(film, 2) for film in films)), (np.int32, 2))
+    return Topology.from_edges(*names.searchsorted(pairs).T, len(names))
 
 
 def sampling(topology: Topology, pythons: dict[str, Path], seconds: float) -> dict[str, np.ndarray]:

@@ -11,11 +11,13 @@ import numpy as np
 from graphfill.errors import InputError
 from graphfill.sampler.random import Key, below, draw, key
 from graphfill.sampler.relabel import relabel
-from graphfill.store.jit import kernel
+from graphfill.store.jit import kernel, warm
 from graphfill.store.topology import MAX_NODES, Topology
 
 Array = TypeVar("Array")  # numpy's as sampled, torch's once on the device
 Other = TypeVar("Other")
+ONE = np.uint64(1)
+GROUP = 512  # nodes whose neighbours load into the cache while the next ones are drawn
 
 
 @dataclass(frozen=True)
@@ -71,36 +73,43 @@ def _sample_hop(
     fanout: int,
     stream: Key,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each pass is a tight loop of independent loads, so that their cache misses overlap."""
-    starts, degrees = np.empty(len(nodes), np.uint64), np.empty(len(nodes), np.int64)
-    ids = np.empty(len(nodes), np.int32)
-    out_indptr = np.zeros(len(nodes) + 1, np.int64)
-    edges = widest = 0
+    """The passes are tight loops of independent loads, so that their cache misses overlap."""
+    out_indptr = np.empty(len(nodes) + 1, np.int64)
+    out_indptr[0] = edges = widest = 0
     for i in range(len(nodes)):
         node = np.uint64(nodes[i])
-        degree = indptr[node + np.uint64(1)] - indptr[node]
-        starts[i], degrees[i], ids[i] = indptr[node], degree, stable_ids[node]
+        degree = indptr[node + ONE] - indptr[node]
         widest = max(widest, degree)
         edges += min(degree, fanout)
         out_indptr[i + 1] = edges
 
-    positions = np.empty(edges, np.uint64)
-    taken_by = np.zeros(widest, np.int32)
-    for i in range(len(nodes)):
-        out, start, degree = np.uint64(out_indptr[i]), starts[i], degrees[i]
-        if degree <= fanout:
-            for k in range(np.uint64(degree)):
-                positions[out + k] = start + k
-            continue
-        own = draw(stream, ids[i])
-        for k in range(np.uint64(fanout)):  # Floyd's method: every subset is equally likely
-            last = np.uint64(degree - fanout) + k
-            pick = below(draw(own, k), last + np.uint64(1))
-            pick = last if taken_by[pick] == i + 1 else pick
-            taken_by[pick] = i + 1
-            positions[out + k] = start + pick
-
-    picked = np.empty(edges, np.int32)
-    for edge in range(edges):
-        picked[edge] = neighbors[positions[edge]]
+    picked, taken_by = np.empty(edges, np.int32), np.zeros(widest, np.int32)
+    starts, degrees = np.empty(GROUP, np.uint64), np.empty(GROUP, np.uint64)
+    streams = np.empty(GROUP, np.uint64)
+    positions = np.empty(min(edges, GROUP * min(widest, fanout)), np.uint64)
+    for first in range(0, len(nodes), GROUP):
+        count, out = min(GROUP, len(nodes) - first), np.uint64(0)
+        for i in range(count):
+            node = np.uint64(nodes[first + i])
+            starts[i], degrees[i] = indptr[node], indptr[node + ONE] - indptr[node]
+            streams[i] = draw(stream, stable_ids[node])
+        for i in range(count):
+            start, degree, own, mark = starts[i], degrees[i], streams[i], first + i + 1
+            if degree <= np.uint64(fanout):
+                warm(neighbors, start)
+                for k in range(degree):
+                    positions[out + k] = start + k
+                out += degree
+                continue
+            for last in range(degree - np.uint64(fanout), degree):
+                # Floyd's method: every subset is equally likely.
+                pick = below(draw(own, last), last + ONE)
+                pick = last if taken_by[pick] == mark else pick
+                taken_by[pick] = mark
+                positions[out] = start + pick
+                warm(neighbors, start + pick)
+                out += ONE
+        group = picked[out_indptr[first] :]
+        for k in range(out):
+            group[k] = neighbors[positions[k]]
     return out_indptr, picked

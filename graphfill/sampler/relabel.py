@@ -6,8 +6,9 @@ import threading
 
 import numpy as np
 
-from graphfill.store.jit import kernel
+from graphfill.store.jit import kernel, warm
 
+AHEAD = 24
 _scratch = threading.local()
 
 
@@ -32,6 +33,7 @@ def _relabel(first: np.ndarray, more: np.ndarray, table: np.ndarray) -> np.ndarr
     count = np.uint64(len(first))
     # No branches: a wrong guess would discard the loads that are already under way.
     for i in range(len(more)):
+        warm(table, np.uint32(more[min(i + AHEAD, len(more) - 1)]))
         node = np.uint32(more[i])
         seen = np.uint64(table[node])
         fresh = np.uint64(seen == 0)

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,3 +20,18 @@ def reducing_kernel(function: Function) -> Function:
     """A kernel whose floating-point sums may be reordered, which lets them vectorise."""
     flags = {"reassoc", "contract", "nsz"}
     return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=flags)(function)
+
+
+@intrinsic
+def warm(typing_context: Any, array: Any, index: Any) -> Any:
+    """In a kernel, `warm(array, index)` starts loading that item into the cache, and goes on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, every_level, as_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        builder.call(prefetch, [address, for_reading, every_level, as_data])
+
+    return numba.void(array, numba.uint64), generate
