@@ -1,5 +1,6 @@
 """Neighbour sampling beside pyg-lib and GraphBolt, and Cora from start to finish, on one core."""
 
+import argparse
 import gzip
 import json
 import os
@@ -10,7 +11,6 @@ import time
 from itertools import chain, combinations
 from pathlib import Path
 
-import cyclopts
 import numpy as np
 
 import graphfill
@@ -60,14 +60,7 @@ def cora(data: Path) -> list[str]:
     return [f"{elapsed:.1f}", metrics["steps"], f"{metrics['test']['recall@10']:.4f}"]
 
 
-def main(data: Path, *, peers: Path = Path(".peers"), seconds: float = 2) -> None:
-    """Print the tables of docs/speed.md.
-
-    Args:
-        data: The folder of real graphs.
-        peers: Where benchmarks/install-peers put the peers.
-        seconds: How long each sampler runs in each round.
-    """
+def main(data: Path, peers: Path, seconds: float) -> None:
     pythons = {
         "graphfill": Path(sys.executable),
         "pyg-lib": peers / "pyg/bin/python",
@@ -95,4 +88,8 @@ def main(data: Path, *, peers: Path = Path(".peers"), seconds: float = 2) -> Non
 
 
 if __name__ == "__main__":
-    cyclopts.run(main)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of real graphs")
+    parser.add_argument("--peers", type=Path, default=".peers", help="see install-peers")
+    parser.add_argument("--seconds", type=float, default=2, help="for each sampler and round")
+    main(**vars(parser.parse_args()))

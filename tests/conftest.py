@@ -5,7 +5,6 @@ import pytest
 from hypothesis import settings
 
 import graphfill
-from graphfill.launch.cli import run_command
 from tests.network import enter_namespace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -35,6 +34,7 @@ def sets():
 @pytest.fixture
 def cli(capsys):
     """Runs a command in this process, checks its status, and returns what it said."""
+    from graphfill.launch.cli import run_command
 
     def run(*arguments, status=0):
         found = run_command([str(argument) for argument in arguments])

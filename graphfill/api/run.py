@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 
 from graphfill.api.graph import Graph
@@ -17,6 +18,7 @@ from graphfill.store.location import Location, Url
 from graphfill.store.rows import Shard
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
+from graphfill.tasks.complete.task import restore
 from graphfill.training.job import Report, Result, work
 from graphfill.training.machine import choose_device, working
 from graphfill.training.progress import progress_bar
@@ -69,6 +71,18 @@ class Run:
     ) -> int:
         """`predict`, piece by piece into a CSV or Parquet file. Returns the number of rows."""
         return export(self._pieces(graph, device, options), Location.of(out), overwrite)
+
+    def restore(
+        self, stage: Literal["validation", "test"] = "test", device: str = "auto"
+    ) -> tuple[pa.Array, dict[str, np.ndarray]]:
+        """The ids of the held-out nodes, and for each column the matrix that they are scored on.
+
+        A row holds the node's estimated quantities, or a weight for each value that training saw.
+        """
+        graph, learned = self.record.graph.open(), self.record.result.learned
+        with working(choose_device(device), self.config.seed) as team:
+            stable_ids, columns = restore(graph, self.config, learned, stage, team)
+        return graph.ids.take(stable_ids), columns
 
     def _pieces(
         self, graph: Graph | Url | None, device: str, settings: dict[str, Any]

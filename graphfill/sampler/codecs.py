@@ -54,6 +54,9 @@ class Codec:
         dense[~known] = 0
         return Cells(known, dense.astype(np.float32, copy=False))
 
+    def decode(self, matrix: np.ndarray) -> np.ndarray:
+        return matrix * self.scale + self.shift
+
 
 @dataclass(frozen=True)
 class _Moments:

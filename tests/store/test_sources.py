@@ -60,6 +60,15 @@ def test_gzip_and_parquet_give_the_same_graph(tmp_path):
     assert Graph.from_tables(tmp_path / "*.gz", tmp_path / "nodes.parquet").info() == plain.info()
 
 
+def test_a_json_map_is_a_column_named_after_its_file(tmp_path):
+    edges, file = pa.table({"a": [1], "b": [2]}), tmp_path / "genres.json"
+    file.write_text('{"1": ["Pop", "Rock"], "2": null}')
+    assert columns(Graph.from_tables(edges, file)) == {"genres": ("set", 2, 1)}
+    file.write_text('{"1": ["Pop"], "1": ["Rock"]}')
+    with pytest.raises(InputError, match="'1' is repeated"):
+        Graph.from_tables(edges, file)
+
+
 def test_a_first_row_of_data_is_not_taken_for_a_header(tmp_path):
     graph = load(tmp_path, EDGES.partition("\n")[2], NODES.partition("\n")[2])
     assert (graph.info()["nodes"], graph.info()["edges"], list(columns(graph))) == (

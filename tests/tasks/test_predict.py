@@ -47,6 +47,13 @@ def test_each_blank_cell_gets_its_values_under_its_own_id(run):
     assert np.mean(right) > 0.97
 
 
+def test_restored_cells_are_those_that_were_scored(run):
+    ids, columns = run.restore("test", device="cpu")
+    prices = shop()[1]["price"].to_numpy()[[int(name[1:]) for name in ids.to_pylist()]]
+    error = np.nanmean((columns["price"][:, 0] - prices) ** 2) ** 0.5
+    assert error == pytest.approx(run.metrics["columns"]["price"]["test"]["rmse"], rel=1e-3)
+
+
 def test_min_score_drops_unlikely_values(run):
     everything = run.predict()
     likely = everything.filter(pc.fill_null(pc.greater_equal(everything["score"], 0.5), True))

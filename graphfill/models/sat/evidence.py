@@ -7,7 +7,10 @@ none of which belongs to a value or to a node.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from graphfill.models.likelihoods import Likelihood
@@ -18,11 +21,35 @@ from graphfill.sampler.walks import BANDS
 HEADS = 2
 
 
-def _starts_near_zero(width_in: int, hidden: int, width_out: int) -> nn.Sequential:
-    last = nn.Linear(hidden, width_out)
-    last.weight.data *= 0.1
-    last.bias.data.zero_()
-    return nn.Sequential(nn.Linear(width_in, hidden), nn.SiLU(), last)
+class _Judge(nn.Module):
+    """A small MLP that starts near zero. Columns share it, and each has only its own biases, so
+    that a column with few known cells learns from the others."""
+
+    def __init__(self, width_in: int, hidden: int, width_out: int, columns: int) -> None:
+        super().__init__()
+        self.first, self.last = nn.Linear(width_in, hidden), nn.Linear(hidden, width_out)
+        self.last.weight.data *= 0.1
+        self.last.bias.data.zero_()
+        self.biases = nn.Parameter(torch.zeros(columns, hidden))
+
+    def forward(self, inputs: Tensor, column: int) -> Tensor:
+        hidden = F.linear(inputs, self.first.weight, self.first.bias + self.biases[column])
+        return self.last(F.silu(hidden))
+
+
+def evidence_for(likelihoods: Sequence[Likelihood]) -> nn.ModuleList:
+    """One for each column. Those with the same kind of likelihood share their judges."""
+    judges = {
+        kind: (
+            _Judge(BANDS + 6, 16, HEADS, len(likelihoods)),
+            _Judge(BANDS + 4, 32, 3 * HEADS + 2, len(likelihoods)),
+        )
+        for kind in dict.fromkeys(map(type, likelihoods))
+    }
+    return nn.ModuleList(
+        Evidence(likelihood, *judges[type(likelihood)], column)
+        for column, likelihood in enumerate(likelihoods)
+    )
 
 
 class Evidence(nn.Module):
@@ -40,12 +67,13 @@ class Evidence(nn.Module):
     baseline: Tensor  # [width]: g(p)
     commonness: Tensor  # [width]: log p, centred
 
-    def __init__(self, likelihood: Likelihood) -> None:
+    def __init__(
+        self, likelihood: Likelihood, attention: _Judge, gate: _Judge, column: int
+    ) -> None:
         super().__init__()
         self.logarithmic = likelihood.logarithmic
-        self.attention = _starts_near_zero(BANDS + 6, 16, HEADS)
+        self.attention, self.gate, self.column = attention, gate, column
         self.sharpness = nn.Parameter(torch.linspace(1, 0.5, HEADS))
-        self.gate = _starts_near_zero(BANDS + 4, 32, 3 * HEADS + 2)
 
         prior = likelihood.prior
         mass = prior.abs() + 1e-6 * prior.abs().max() + 1e-12
@@ -61,10 +89,12 @@ class Evidence(nn.Module):
         index = context.index[:count]
         log_reach = (summary.weights[:count] + 1e-9).log()
         entries, nodes = self._describe(context, rows, reach, summary, count)
-        scores = self.attention(entries).mT + self.sharpness[:, None] * log_reach[:, None]
+        scores = (
+            self.attention(entries, self.column).mT + self.sharpness[:, None] * log_reach[:, None]
+        )
         weights = scores.clamp(max=20).exp() * (summary.weights[:count, None] > 0)
 
-        smoothing, slope, tilt, rest = self.gate(nodes).split(HEADS, dim=1)
+        smoothing, slope, tilt, rest = self.gate(nodes, self.column).split(HEADS, dim=1)
         alpha = smoothing.clamp(-12, 12).exp()[..., None]
         total = weights.sum(2, keepdim=True) + alpha
         pooled = rows.pool(index, weights / total * summary.row_scales[index][:, None])

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from graphfill.models.layers import Dropout, mlp
 from graphfill.models.likelihoods import likelihood_for
 from graphfill.models.matrix import Matrix, drop_out
-from graphfill.models.sat.evidence import Evidence
+from graphfill.models.sat.evidence import evidence_for
 from graphfill.models.sat.table import Neighborhood, TableEncoder
 from graphfill.models.sat.walk import Context, WalkEncoder
 from graphfill.sampler.codecs import Codec
@@ -101,7 +101,7 @@ class SAT(nn.Module):
         self.decode_attributes = AttributeDecoder(widths, hidden, dropout, corrects=walks)
         self.decode_structure = mlp(LATENT, LATENT, LATENT, dropout)
         self.discriminator = mlp(LATENT, LATENT, 1, dropout)
-        self.evidence = nn.ModuleList(map(Evidence, self.likelihoods if walks else []))
+        self.evidence = evidence_for(self.likelihoods if walks else [])
         self.register_buffer("trust", torch.ones(len(targets)))
 
     def forward(self, batch: SatBatch) -> dict[str, Tensor]:

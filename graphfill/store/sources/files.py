@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import csv
 import io
+import json
 import re
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -16,6 +18,8 @@ import pyarrow.parquet as pq
 
 from graphfill.errors import InputError
 from graphfill.store.location import Location, Url
+
+Reader = Callable[[Location], pa.Table | None]
 
 SEPARATORS = "\t,;| "
 ID_WORDS = re.compile(
@@ -96,14 +100,14 @@ def read_sheet(source: Url | pa.Table, role: str) -> Sheet:
         return Sheet(f"the {role} table", [source], typed=True)
     location = Location.of(source)
     files = _list_parts(location)
-    formats = {".parquet" in PurePosixPath(file.name).suffixes for file in files}
-    if len(formats) > 1:
-        raise InputError(f"{location} mixes Parquet and other files. Name one kind with a glob.")
-    typed = formats.pop()
-    parts = [part for file in files if (part := _read_part(file, typed)) is not None]
+    readers = {_reader(file) for file in files}
+    if len(readers) > 1:
+        raise InputError(f"{location} mixes files of several formats. Name one with a glob.")
+    reader = readers.pop()
+    parts = [part for file in files if (part := _read_part(file, reader)) is not None]
     if not parts:
         raise InputError(f"{location} is empty: it has no {role}s.")
-    return Sheet(str(location), parts, typed)
+    return Sheet(str(location), parts, typed=reader is not _read_text)
 
 
 def _list_parts(location: Location) -> list[Location]:
@@ -118,16 +122,35 @@ def _list_parts(location: Location) -> list[Location]:
     raise InputError(f"{location} does not exist, or holds no files. Check the path.")
 
 
-def _read_part(file: Location, typed: bool) -> pa.Table | None:
+def _reader(file: Location) -> Reader:
+    suffixes = PurePosixPath(file.name.lower()).suffixes
+    if ".parquet" in suffixes or ".pq" in suffixes:
+        return _read_parquet
+    return _read_json_map if ".json" in suffixes else _read_text
+
+
+def _read_part(file: Location, reader: Reader) -> pa.Table | None:
     try:
-        if not typed:
-            return _read_text(file)
-        with file.open() as stream:
-            return pq.ParquetFile(stream).read()
+        return reader(file)
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8, or as Parquet.") from None
-    except (pa.ArrowException, OSError, EOFError, zlib.error, csv.Error) as error:
+    except (pa.ArrowException, OSError, EOFError, ValueError, zlib.error, csv.Error) as error:
         raise InputError(f"Cannot read {file}: {error}") from None
+
+
+def _read_parquet(file: Location) -> pa.Table:
+    with file.open() as stream:
+        return pq.ParquetFile(stream).read()
+
+
+def _read_json_map(file: Location) -> pa.Table:
+    """`{id: value}` is one column, named after the file."""
+    with file.open("infer") as stream:
+        pairs = json.load(stream, object_pairs_hook=tuple)  # a dict would hide a repeated id
+    if not isinstance(pairs, tuple) or any(isinstance(value, tuple) for _, value in pairs):
+        raise ValueError("JSON must be one map from each id to a value or a list.")
+    ids, values = ([pair[side] for pair in pairs] for side in (0, 1))
+    return pa.table([pa.array(ids, pa.string()), values], ["id", file.name.partition(".")[0]])
 
 
 def _read_text(file: Location) -> pa.Table | None:

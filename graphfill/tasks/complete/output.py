@@ -34,11 +34,11 @@ class ColumnWriter:
             places = np.nonzero(kept)[0]
             filled = {"value": self.vocabulary.take(values[kept]), "score": chances[kept]}
         elif codec.column.kind == "number":
-            numbers = estimate.numpy() * codec.scale + codec.shift
+            numbers = codec.decode(estimate.numpy())
             low, high = (numbers + self.fit * codec.scale).T
             filled = {"value": pc.cast(numbers[:, 0], pa.string()), "low": low, "high": high}
         else:
-            filled = {"value": _as_json(estimate.numpy() * codec.scale + codec.shift)}
+            filled = {"value": _as_json(codec.decode(estimate.numpy()))}
         filled |= {"id": ids.take(places), "column": pa.repeat(codec.column.name, len(places))}
         blank = {name: pa.nulls(len(places)) for name in self.schema.names}
         return places, pa.table(blank | filled).cast(self.schema)

@@ -101,3 +101,10 @@ def draw_split(graph: StoredGraph, config: TrainConfig, targets: Sequence[int]) 
             f"--split {config.split} leaves none of the {len(known)} known nodes for training."
         )
     return split
+
+
+def shown_nodes(graph: StoredGraph, split: Split, targets: Sequence[int]) -> np.ndarray:
+    """The training nodes, and those that have only input columns and so nothing to hide."""
+    inputs_only = any_known(graph, range(len(graph.manifest.columns))) & ~any_known(graph, targets)
+    in_order = graph.topology.by_stable_id
+    return np.concatenate([split.train, in_order[inputs_only[in_order]]])

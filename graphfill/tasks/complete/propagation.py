@@ -15,6 +15,7 @@ from graphfill.models.ops import weighted_sum
 from graphfill.sampler.view import View
 from graphfill.tasks.complete.baselines import as_scipy
 from graphfill.tasks.complete.problem import Completer, Estimates, Problem, chunk_size, chunks
+from graphfill.tasks.team import Team
 
 SPREADS = (0.95, 0.8, 1.0)  # a
 KEEPS = (0.8, 0.6, 0.9, 0.0)  # b
@@ -40,7 +41,7 @@ class Propagation(Completer):
         nodes = problem.split.validation
         answers = problem.view.answers(nodes)
         for place, target in enumerate(self.targets):
-            diffusion, codec = _Diffusion(problem.view, target), self.codecs[target]
+            diffusion, codec = _Diffusion(problem.view, target, self.team), self.codecs[target]
             values = np.argsort(-np.abs(codec.mean), kind="stable")[:TUNED_VALUES]
             cells, sizes = answers[target]
             if not (scored := cells.known & (sizes > 0)).any():
@@ -69,7 +70,7 @@ class Propagation(Completer):
                 yield chunk, estimates
 
     def _column(self, view: View, place: int, nodes: np.ndarray) -> Tensor:
-        diffusion = _Diffusion(view, self.targets[place])
+        diffusion = _Diffusion(view, self.targets[place], self.team)
         spread, keep, steps = self.choices[place].tolist()
         values = np.arange(self.codecs[self.targets[place]].column.width)
         out = torch.empty(len(nodes), len(values))
@@ -82,35 +83,33 @@ class Propagation(Completer):
 class _Diffusion:
     """One column on one view."""
 
-    def __init__(self, view: View, column: int) -> None:
+    def __init__(self, view: View, column: int, team: Team) -> None:
         topology, codec = view.topology, view.codecs[column]
-        self.indptr, self.neighbors = (
-            torch.tensor(topology.indptr),
-            torch.tensor(topology.neighbors),
-        )
+        self.move = team.move
+        self.indptr, self.neighbors = self.move([topology.indptr.copy(), topology.neighbors.copy()])
         degrees = self.indptr.diff()
         norm = degrees.clamp(min=1) ** -0.5
         self.weights = norm.repeat_interleave(degrees) * norm[self.neighbors]
 
         cells = view.cells(np.arange(topology.nodes))[column]
-        self.known = torch.from_numpy(np.flatnonzero(cells.known))
+        self.known = self.move(np.flatnonzero(cells.known))
         self.true = as_scipy(cells, codec.column.width)[cells.known]
-        self.mean, self.discrete = torch.tensor(codec.mean), codec.column.discrete
+        self.mean, self.discrete = self.move(codec.mean.copy()), codec.column.discrete
 
     def run(
         self, values: np.ndarray, nodes: np.ndarray, spread: float, keep: float
     ) -> Iterator[Tensor]:
         """[nodes, values] after each step."""
         mean = self.mean[values]
-        true = _strip(self.true, values) - (0 if self.discrete else mean)
-        state = torch.zeros(len(self.indptr) - 1, len(values)).index_copy_(0, self.known, true)
+        true = self.move(_strip(self.true, values)) - (0 if self.discrete else mean)
+        state = true.new_zeros(len(self.indptr) - 1, len(values)).index_copy_(0, self.known, true)
         weights = spread * self.weights
         while True:
             everywhere = (1 - spread) * state.mean(0)
             state = weighted_sum(self.indptr, self.neighbors, weights, state).add_(everywhere)
             state.index_copy_(0, self.known, true.lerp(state[self.known], keep))
             # A trace of the prior ranks the values where nothing has arrived.
-            yield state[nodes] + (1e-6 if self.discrete else 1) * mean
+            yield (state[nodes] + (1e-6 if self.discrete else 1) * mean).cpu()
 
 
 def _strip(matrix: sp.csr_array | np.ndarray, values: np.ndarray) -> Tensor:

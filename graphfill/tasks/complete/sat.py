@@ -27,12 +27,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "encoder": "walk",
         "hidden": 128,
         "dropout": 0.5,
-        "learning_rate": 0.002,
-        "self_weight": 0.1,
+        "learning_rate": 0.003,
+        "self_weight": 0.03,
         "cross_weight": 1.0,
         "adversary_weight": 0.001,
         "epochs": 300,
-        "patience": 4,
+        "patience": 5,
     },
     "paper": {
         "encoder": "gcn",
@@ -47,7 +47,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "patience": 40,
     },
 }
-WALK_DEFAULTS = {"walks": 1024, "context": 160}
+SMALL_GRAPH = 30_000  # nodes; up to here, longer contexts cost seconds at most
 TABLE_DEFAULTS = {"fanout": "10,10", "patience": 40}
 TABLE_BYTES = 4 << 30  # for the row per node, its gradient and Adam's two moments
 TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -74,12 +74,13 @@ class SatCompleter(Completer):
 
     @staticmethod
     def defaults(config: TrainConfig, nodes: int, training_nodes: int) -> dict[str, Any]:
-        batch_size = 2 ** int(np.clip(np.log2(training_nodes / 16), 7, 10))
+        batch_size = 2 ** int(np.clip(np.log2(training_nodes / 32), 7, 10))
         defaults = {"batch_size": batch_size} | PRESETS[config.preset]
         if (config.encoder or defaults["encoder"]) == "walk":
             if config.preset == "paper":
                 raise InputError("--preset paper takes --encoder gcn, sage or gat, not walk.")
-            return defaults | WALK_DEFAULTS
+            effort = 2 if nodes <= SMALL_GRAPH else 1
+            return defaults | {"walks": 1024 * effort, "context": 128 * effort}
         if (size := 16 * nodes * (config.hidden or defaults["hidden"])) > TABLE_BYTES:
             raise InputError(
                 f"A learned row for each of {nodes:,} nodes needs {size / 2**30:.1f} GiB on every "
@@ -165,13 +166,13 @@ class SatObjective(Objective):
         costs, counts = (torch.stack([share[part] for share in shares]).sum(0) for part in (0, 1))
         if not counts.any():
             return {}
-        best, options = (costs / counts.clamp(min=1)[:, None]).min(1)
+        best, options = costs.min(1)
         model.trust.copy_(torch.tensor(trusts)[options])
 
         z_a, z_x = torch.cat([share[2] for share in shares], 1)[:, :COMPARED_CODES]
         prior = torch.from_numpy(normal(key("prior"), np.arange(len(z_a)), LATENT))
         return {
-            "cost": float(best[counts > 0].mean()),
+            "cost": float(best.sum() / counts.sum()),
             "trust": float(model.trust.mean()),
             "mmd_structure_prior": discrepancy(z_a, prior),
             "mmd_attributes_prior": discrepancy(z_x, prior),

@@ -13,7 +13,7 @@ import torch
 from graphfill.config import PredictOptions, TrainConfig
 from graphfill.errors import InputError
 from graphfill.sampler.codecs import Codec, fit_codecs
-from graphfill.sampler.view import View, any_known
+from graphfill.sampler.view import View
 from graphfill.store.columns import Column
 from graphfill.store.rows import Rows, Shard
 from graphfill.store.stored import StoredGraph
@@ -21,7 +21,13 @@ from graphfill.tasks.base import Learned, Task
 from graphfill.tasks.complete import output
 from graphfill.tasks.complete.baselines import NeighborMean, Popular
 from graphfill.tasks.complete.calibration import calibrate, rank
-from graphfill.tasks.complete.problem import Completer, Problem, choose_targets, draw_split
+from graphfill.tasks.complete.problem import (
+    Completer,
+    Problem,
+    choose_targets,
+    draw_split,
+    shown_nodes,
+)
 from graphfill.tasks.complete.propagation import Propagation
 from graphfill.tasks.complete.sat import SatCompleter
 from graphfill.tasks.complete.scores import CUTOFFS, Scoreboard, mean_scores, outcomes
@@ -40,12 +46,7 @@ class Completion(Task):
     def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None:
         wanted = choose_targets(graph, config.fill)
         split = draw_split(graph, config, wanted)
-        # Nodes that have only input columns are in no part of the split, and hide nothing.
-        inputs_only = any_known(graph, range(len(graph.manifest.columns))) & ~any_known(
-            graph, wanted
-        )
-        in_order = graph.topology.by_stable_id
-        shown = np.concatenate([split.train, in_order[inputs_only[in_order]]])
+        shown = shown_nodes(graph, split, wanted)
 
         # A column that no training node has is neither an input nor a target.
         fitted = dict(enumerate(fit_codecs(graph, rows, shown)))
@@ -135,6 +136,23 @@ class Completion(Task):
                 pieces.append((np.flatnonzero(blank)[places], rows))
             by_node = np.argsort(np.concatenate([places for places, _ in pieces]), kind="stable")
             yield pa.concat_tables(rows for _, rows in pieces).take(by_node)
+
+
+def restore(
+    graph: StoredGraph, config: TrainConfig, learned: Learned, stage: str, team: Team
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """A stage's stable ids, and their cells as the model estimates them from the training view."""
+    completer, _ = _unpack(config, learned, team)
+    wanted = choose_targets(graph, config.fill)
+    split = draw_split(graph, config, wanted)
+    view = View(graph, Shard(graph), completer.codecs, shown_nodes(graph, split, wanted))
+    nodes = getattr(split, stage)
+    columns = zip(*(estimates for _, estimates in completer.estimate(view, nodes)))
+    codecs = [completer.codecs[target] for target in completer.targets]
+    return graph.topology.stable_ids[nodes], {
+        codec.column.name: codec.decode(torch.cat(pieces).cpu().numpy())
+        for codec, pieces in zip(codecs, columns)
+    }
 
 
 def _pack(completer: Completer, fits: np.ndarray, graph: StoredGraph) -> Learned:
