@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import multiprocessing
 import sys
+import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -12,12 +13,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 
 import graphfill
 from benchmarks.reporting import processor
 
 PAPER_SPLIT = "0.4,0.1,0.5"
+BLANKED = "-60"  # ends the name of a graph in which 60% of the nodes have lost their attributes
+CSR = ("data", "indices", "indptr")
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,20 @@ class Lab:
         if name == "deezer":
             tables = deezer / "RO_edges.csv.gz", deezer / "RO_genres.json.gz"
             return graphfill.Graph.from_tables(*tables, out=folder)
+        if name.endswith(BLANKED):
+            adjacency, attributes, _ = self.arrays(name.removesuffix(BLANKED))
+            order = np.random.default_rng(0).permutation(attributes.shape[0])
+            return graph_of(adjacency, attributes, known=order < 0.4 * len(order), out=folder)
         return graphfill.Graph.from_npz(self.data / f"{name}.npz", out=folder)
+
+    def arrays(self, name: str) -> tuple[sp.csr_array, sp.csr_array, np.ndarray]:
+        """The edges, attributes and labels."""
+        arrays = np.load(self.data / f"{name}.npz")
+        adjacency, attributes = (
+            sp.csr_array(tuple(arrays[f"{stem}_{part}"] for part in CSR), arrays[f"{stem}_shape"])
+            for stem in ("adj", "attr")
+        )
+        return adjacency, attributes, arrays["labels"]
 
     def run(self, trial: Trial, seed: int) -> graphfill.Run:
         label = "_".join(f"{name}={value}" for name, value in trial.settings.items()) or "default"
@@ -86,9 +103,27 @@ class Lab:
             return results
 
 
+def graph_of(
+    adjacency: sp.csr_array, attributes: sp.csr_array, known: np.ndarray, **where: Any
+) -> graphfill.Graph:
+    """A graph in which only the `known` nodes have their attributes."""
+    matrices = {"adj": adjacency, "attr": sp.csr_array(attributes * known[:, None])}
+    arrays = {
+        f"{k}_{part}": getattr(m, part) for k, m in matrices.items() for part in (*CSR, "shape")
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(file := Path(folder, "graph.npz"), **arrays)
+        return graphfill.Graph.from_npz(file, **where)
+
+
 def test_scores(lab: Lab, trial: Trial, seed: int) -> dict[str, float]:
     metrics = lab.run(trial, seed).metrics
-    return metrics["test"] | {"seconds": metrics["seconds"]}
+    (column, *_), extra = (
+        metrics["columns"].values(),
+        {k: metrics.get(k) for k in ("seconds", "smv")},
+    )
+    baseline = {f"baseline {name}": score for name, score in column["baseline"]["test"].items()}
+    return metrics["test"] | baseline | extra
 
 
 def mean(seeds: list[dict[str, float]], name: str, digits: int = 4) -> str:

@@ -1,17 +1,13 @@
 """The SAT paper's other evaluations, and recall on nodes that training never saw."""
 
-import tempfile
-from pathlib import Path
-
 import numpy as np
-import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
 
 import graphfill
 from benchmarks.quality import PAPER_FORMS
 from benchmarks.reporting import markdown
-from benchmarks.runs import Lab, Trial, mean, spread, test_scores
+from benchmarks.runs import Lab, Trial, graph_of, mean, spread, test_scores
 
 PAPER = PAPER_FORMS["paper's form, GCN"]
 FORMS = {"paper's form, GCN": PAPER, "default": {}}
@@ -49,18 +45,6 @@ def discrepancies(lab: Lab) -> str:
     return markdown(["step", *(entry["step"] for entry in entries)], rows)
 
 
-def load(lab: Lab, name: str) -> tuple[sp.csr_array, sp.csr_array, np.ndarray]:
-    arrays = np.load(lab.data / f"{name}.npz")
-    adjacency, attributes = (
-        sp.csr_array(
-            tuple(arrays[f"{stem}_{part}"] for part in ("data", "indices", "indptr")),
-            arrays[f"{stem}_shape"],
-        )
-        for stem in ("adj", "attr")
-    )
-    return adjacency, attributes, arrays["labels"]
-
-
 def accuracy(x: torch.Tensor, labels: torch.Tensor, smooth: torch.Tensor | None) -> float:
     """Five-fold accuracy of a two-layer MLP, or GCN. An eighth of the rest picks the epoch."""
     torch.manual_seed(0)
@@ -91,7 +75,7 @@ def accuracy(x: torch.Tensor, labels: torch.Tensor, smooth: torch.Tensor | None)
 
 def restored_accuracy(lab: Lab, trial: Trial, seed: int) -> dict[str, float]:
     """As in the paper: on the test nodes, and for the GCN on the edges among them."""
-    adjacency, attributes, labels = load(lab, trial.graph)
+    adjacency, attributes, labels = lab.arrays(trial.graph)
     ids, columns = lab.run(trial, seed).restore("test", lab.device)
     nodes = ids.cast("int64").to_numpy()
     links = adjacency[nodes][:, nodes].toarray() + np.eye(len(nodes))
@@ -127,21 +111,13 @@ def classification(lab: Lab) -> str:
 
 def newcomer_recall(lab: Lab, trial: Trial, seed: int) -> dict[str, float]:
     """Half the nodes are blank. A tenth of all are also absent while training."""
-    adjacency, attributes, _ = load(lab, trial.graph)
+    adjacency, attributes, _ = lab.arrays(trial.graph)
     order = np.random.default_rng(seed).permutation(attributes.shape[0])
     adjacency, attributes = adjacency[order][:, order], attributes[order]
     blank, new = len(order) // 2, len(order) * 9 // 10  # where each group starts
-    shown = sp.diags_array((np.arange(len(order)) < blank).astype(np.float32)) @ attributes
 
     def graph(nodes: int) -> graphfill.Graph:
-        matrices = {"adj": adjacency[:nodes, :nodes], "attr": shown[:nodes].tocsr()}
-        parts = ("data", "indices", "indptr", "shape")
-        with tempfile.TemporaryDirectory() as folder:
-            file = Path(folder, "graph.npz")
-            np.savez(
-                file, **{f"{k}_{p}": getattr(m, p) for k, m in matrices.items() for p in parts}
-            )
-            return graphfill.Graph.from_npz(file)
+        return graph_of(adjacency[:nodes, :nodes], attributes[:nodes], np.arange(nodes) < blank)
 
     def recalls(trained_on: graphfill.Graph) -> np.ndarray:
         run = graphfill.train(

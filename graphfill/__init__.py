@@ -9,12 +9,13 @@ from graphfill.errors import GraphfillError, InputError
 
 if TYPE_CHECKING:
     from graphfill.api.graph import Graph
+    from graphfill.api.loader import NeighborLoader
     from graphfill.api.run import Run, train
 
-__all__ = ["Graph", "GraphfillError", "InputError", "Run", "train"]
+__all__ = ["Graph", "GraphfillError", "InputError", "NeighborLoader", "Run", "train"]
 
 # Imported on first use, so that `graphfill --help` does not wait for numba or torch.
-_HOMES = {"Graph": "graph", "Run": "run", "train": "run"}
+_HOMES = {"Graph": "graph", "NeighborLoader": "loader", "Run": "run", "train": "run"}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
+from numbers import Real
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from graphfill.errors import InputError
@@ -13,16 +14,19 @@ from graphfill.errors import InputError
 Kind = Literal["number", "category", "set", "vector", "text"]
 Number = TypeVar("Number", int, float)
 BASELINES = ("popular", "neighbor-mean", "propagation")  # they take no training steps
+COMPLETERS = ("sat", *BASELINES)
+EMBEDDERS = ("api-gnn", "sat", "mlp", "gcn", "sage", "gat")
+DEFAULT_SPLIT = "0.8,0.1,0.1"
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions:
     """How to read tables. A column is named, or given by its position from 0."""
 
-    source: str = "0"
-    """The edge table's column of sources."""
-    target: str = "1"
-    """The edge table's column of targets."""
+    source: str | None = None
+    """The edge table's column of sources. Default: the first."""
+    target: str | None = None
+    """The edge table's column of targets. Default: the second."""
     id: str | None = None
     """The node tables' column of ids. Default: the first."""
     label: str | None = None
@@ -55,22 +59,28 @@ class TableOptions:
 class TrainConfig:
     """What to train. These settings decide the result. Those left out come from the preset."""
 
-    task: Literal["complete"] = "complete"
-    """What to learn."""
-    model: Literal["sat", "popular", "neighbor-mean", "propagation"] = "sat"
-    """SAT, or a baseline."""
+    task: Literal["complete", "classify", "link"] = "complete"
+    """Fill blank cells, predict labels, or predict edges."""
+    model: str = ""
+    """To complete: sat (default), popular, neighbor-mean or propagation. To classify or link:
+    api-gnn (default), sat, mlp, gcn, sage, gat, or package.module:Class for a PyG module."""
+    variant: Literal["a-gnn", "t-gnn", "ap-gnn"] | None = None
+    """API-GNN without its topology module, its attribute attention, or its early interaction."""
     encoder: Literal["walk", "gcn", "sage", "gat"] | None = None
     """SAT's structure encoder. Default: walk, or gcn with --preset paper."""
     preset: Literal["tuned", "paper"] = "tuned"
     """The tuned losses and settings, or the paper's."""
     fill: list[str] = field(default_factory=list)
     """A column to complete. May be repeated. Default: every number, category and set."""
-    split: str = "0.8,0.1,0.1"
-    """Shares of the known nodes for training, validation and test."""
+    split: str | None = None
+    """Shares of the known nodes, labels or edges for training, validation and test.
+    Default: a data set's official split, or else 0.8,0.1,0.1."""
+    split_column: str | None = None
+    """A column that says train, validation or test for each node. It is not an input."""
     seed: int = 0
     """Decides the split, the first weights and every sample."""
     epochs: int | None = None
-    """Stop after this many passes over the training nodes."""
+    """Stop after this many passes over the training nodes or edges."""
     max_steps: int | None = None
     """Stop after this many steps."""
     patience: int | None = None
@@ -79,6 +89,8 @@ class TrainConfig:
     """Seeds per step, over all workers."""
     fanout: str | None = None
     """Neighbours sampled per layer from the seeds outward, as in 15,10,5. -1 takes all."""
+    sampler: Literal["native", "pyg"] = "native"
+    """Who samples neighbours in training: graphfill, or pyg-lib or torch-sparse."""
     walks: int | None = None
     """Random walks from each node."""
     context: int | None = None
@@ -95,10 +107,17 @@ class TrainConfig:
     """Weight of SAT's cross-reconstruction terms, the paper's lambda_c. 0 is 'no cross'."""
     adversary_weight: float | None = None
     """Weight of SAT's adversarial terms. 0 is 'no adver'."""
+    supervised_weight: float | None = None
+    """Weight of the loss on labels or links."""
+    auto_weight: float | None = None
+    """Weight of API-GNN's auto-encoder term."""
+    reg_weight: float | None = None
+    """Weight of API-GNN's term on the size of its weights."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fill", _listed(self.fill))
-        object.__setattr__(self, "split", _commas("split", self.split, float))
+        if self.split is not None:
+            object.__setattr__(self, "split", _commas("split", self.split, float))
         if self.fanout is not None:
             object.__setattr__(self, "fanout", _commas("fanout", self.fanout, int))
             if not all(count == -1 or 0 < count < 2**31 for count in self.fanouts):
@@ -110,10 +129,26 @@ class TrainConfig:
                 f"such as 0.8,0.1,0.1. It was {self.split}."
             )
         _check_fields(self)
+        self._check_model()
+
+    def _check_model(self) -> None:
+        models = COMPLETERS if self.task == "complete" else EMBEDDERS
+        object.__setattr__(self, "model", self.model or models[0])
+        if self.model not in models and not (self.task != "complete" and ":" in self.model):
+            raise InputError(
+                f"With --task {self.task}, --model takes {', '.join(models)}, not {self.model!r}."
+            )
+        if self.split and self.split_column:
+            raise InputError("Give either --split or --split-column.")
+        for name, (setting, values) in APPLIES_TO.items():
+            if getattr(self, name) not in (None, []) and getattr(self, setting) not in values:
+                raise InputError(
+                    f"{flag(name)} applies only to {flag(setting)} {' or '.join(values)}."
+                )
 
     @property
     def shares(self) -> list[float]:
-        return [float(share) for share in self.split.split(",")]
+        return [float(share) for share in (self.split or DEFAULT_SPLIT).split(",")]
 
     @property
     def fanouts(self) -> list[int]:
@@ -151,14 +186,30 @@ class PredictOptions:
     """What to predict."""
 
     top: int = 10
-    """How many values to give for each blank cell."""
+    """How many values to give for each blank cell, or new neighbours for each node."""
     min_score: float = 0.0
     """Leave out values that are less likely than this."""
+    ids: str | None = None
+    """A table whose first column lists the nodes to predict for. Default: all."""
+    pairs: str | None = None
+    """For a link run: a table whose first two columns are the pairs to score."""
+    embeddings: bool = False
+    """Write each node's embedding instead."""
 
     def __post_init__(self) -> None:
         _check_fields(self)
+        if self.pairs is not None and (self.ids is not None or self.embeddings):
+            raise InputError("--pairs goes with neither --ids nor --embeddings.")
 
 
+APPLIES_TO = {
+    "fill": ("task", ["complete"]),
+    "split_column": ("task", ["complete", "classify"]),
+    "supervised_weight": ("task", ["classify", "link"]),
+    **dict.fromkeys(["variant", "auto_weight", "reg_weight"], ("model", ["api-gnn"])),
+    **dict.fromkeys(["encoder", "walks", "context"], ("model", ["sat"])),
+    **dict.fromkeys(["self_weight", "cross_weight", "adversary_weight"], ("model", ["sat"])),
+}
 LIMITS = {
     "seed": (0, 2**63 - 1),
     "epochs": (1, math.inf),
@@ -170,9 +221,7 @@ LIMITS = {
     "hidden": (1, 16384),
     "dropout": (0, 0.99),
     "learning_rate": (0, 10),
-    "self_weight": (0, 10**6),
-    "cross_weight": (0, 10**6),
-    "adversary_weight": (0, 10**6),
+    **{item.name: (0, 10**6) for item in fields(TrainConfig) if item.name.endswith("_weight")},
     "workers": (1, 4096),
     "top": (1, math.inf),
     "min_score": (0, 1),
@@ -197,14 +246,18 @@ def divide(settings: Mapping[str, Any], *groups: type) -> list[Any]:
 
 def _check_fields(settings: Any) -> None:
     for name, hint in get_type_hints(type(settings)).items():
-        if (value := getattr(settings, name)) is None:
+        if (value := getattr(settings, name)) is None and type(None) in get_args(hint):
             continue
         base = get_args(hint)[0] if type(None) in get_args(hint) else hint
         if get_origin(base) is Literal and value not in get_args(base):
             raise InputError(f"{flag(name)} takes {', '.join(get_args(base))}, not {value!r}.")
         if name in LIMITS:
             low, high = LIMITS[name]
-            if isinstance(value, str) or not low <= value <= high or (base is int and value % 1):
+            if (
+                not isinstance(value, Real)
+                or not low <= float(value) <= high
+                or (base is int and value % 1)
+            ):
                 noun = "a whole number" if base is int else "a number"
                 reach = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
                 raise InputError(f"{flag(name)} takes {noun} {reach}, not {value!r}.")

@@ -7,11 +7,13 @@ import shutil
 import tempfile
 from dataclasses import asdict
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from graphfill.config import TableOptions, divide
+from graphfill.errors import InputError
 from graphfill.store import writer
 from graphfill.store.contents import Contents
 from graphfill.store.location import Url
@@ -54,7 +56,9 @@ class Graph:
         check_parts(parts)
         (table_options,) = divide(options, TableOptions)
         nodes = nodes if isinstance(nodes, list | tuple) else [] if nodes is None else [nodes]
-        contents = read_tables(_source(edges), [_source(table) for table in nodes], table_options)
+        contents = read_tables(
+            as_source(edges), [as_source(table) for table in nodes], table_options
+        )
         return cls._store(contents, out, parts, overwrite)
 
     @classmethod
@@ -66,6 +70,38 @@ class Graph:
 
         check_parts(parts)
         return cls._store(read_npz(file), out, parts, overwrite)
+
+    @classmethod
+    def from_pyg(
+        cls, data: Any, *, out: Url | None = None, parts: int = 1, overwrite: bool = False
+    ) -> Graph:
+        """From a PyG `Data` with `edge_index` or `adj_t`, and perhaps `x`, `y` and masks."""
+        from graphfill.store.sources.pyg import read_data
+
+        check_parts(parts)
+        return cls._store(read_data(data), out, parts, overwrite)
+
+    @classmethod
+    def from_dataset(
+        cls,
+        name: str,
+        *,
+        cache: Url | None = None,
+        out: Url | None = None,
+        parts: int = 1,
+        overwrite: bool = False,
+    ) -> Graph:
+        """From `pyg:NAME` or `ogb:NAME`, downloaded into `cache`, with its official split."""
+        from graphfill.store.sources.pyg import read_ogb, read_pyg
+
+        check_parts(parts)
+        library, _, member = name.partition(":")
+        if library not in ("pyg", "ogb"):
+            raise InputError(f"A data set is named pyg:NAME or ogb:NAME, not {name!r}.")
+        folder = Path(cache or "~/.cache/graphfill").expanduser() / library
+        return cls._store(
+            (read_pyg if library == "pyg" else read_ogb)(member, folder), out, parts, overwrite
+        )
 
     @classmethod
     def generate(
@@ -137,5 +173,8 @@ class Graph:
         return cls(writer.store(out, contents, parts, overwrite))
 
 
-def _source(table: Any) -> Url | pa.Table:
-    return table if isinstance(table, str | PathLike) else pa.table(table)
+def as_source(table: Any) -> Url | pa.Table:
+    try:
+        return table if isinstance(table, str | PathLike) else pa.table(table)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(f"Expected a path, or an Arrow, pandas or polars table: {error}") from None

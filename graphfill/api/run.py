@@ -5,20 +5,25 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Iterator
+from os import PathLike
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from graphfill.api.graph import Graph
+from graphfill.api.graph import Graph, as_source
 from graphfill.config import BASELINES, PredictOptions, Resources, TrainConfig, divide
 from graphfill.errors import InputError
+from graphfill.sampler.backends import hop_sampler
 from graphfill.store.export import export
 from graphfill.store.location import Location, Url
 from graphfill.store.rows import Shard
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
 from graphfill.tasks.complete.task import restore
+from graphfill.tasks.explain import attention_table
+from graphfill.tasks.requests import requested_nodes
+from graphfill.tasks.supervised import Supervised
 from graphfill.training.job import Report, Result, work
 from graphfill.training.machine import choose_device, working
 from graphfill.training.progress import progress_bar
@@ -54,7 +59,7 @@ class Run:
     def predict(
         self, *, graph: Graph | Url | None = None, device: str = "auto", **options: Any
     ) -> pa.Table:
-        """Values for every blank cell of the run's graph, or of a newer one with the same columns.
+        """Predictions for the run's graph, or for a newer one with the same columns.
 
         The options are the fields of `graphfill.config.PredictOptions`.
         """
@@ -72,23 +77,50 @@ class Run:
         """`predict`, piece by piece into a CSV or Parquet file. Returns the number of rows."""
         return export(self._pieces(graph, device, options), Location.of(out), overwrite)
 
+    def vocabulary(self, column: str) -> list[str]:
+        """The values that the run knows in a column, in the order of `restore`'s matrix."""
+        return {c.column.name: c.vocabulary for c in self.record.result.learned.codecs()}[column]
+
     def restore(
         self, stage: Literal["validation", "test"] = "test", device: str = "auto"
     ) -> tuple[pa.Array, dict[str, np.ndarray]]:
         """The ids of the held-out nodes, and for each column the matrix that they are scored on.
 
-        A row holds the node's estimated quantities, or a weight for each value that training saw.
+        A row holds the node's estimated quantities, or a weight for each value in `vocabulary`.
         """
+        if self.config.task != "complete" or not self.metrics.get(stage):
+            raise InputError(f"This run completed no cells of {stage} nodes.")
         graph, learned = self.record.graph.open(), self.record.result.learned
         with working(choose_device(device), self.config.seed) as team:
             stable_ids, columns = restore(graph, self.config, learned, stage, team)
         return graph.ids.take(stable_ids), columns
 
+    def attention(self, node: str | int, device: str = "auto") -> pa.Table:
+        """For an API-GNN run: how much the node with this id attends to each of its neighbours."""
+        task, graph = TASKS[self.config.task], self.record.graph.open()
+        if self.config.model != "api-gnn" or not issubclass(task, Supervised):
+            raise InputError("Only a run with --model api-gnn has attention to show.")
+        (place,) = requested_nodes(graph, PredictOptions(ids=_id_table([node])))
+        with working(choose_device(device), self.config.seed) as team:
+            return attention_table(
+                task.load(graph, self.config, self.record.result.learned, team), place
+            )
+
     def _pieces(
         self, graph: Graph | Url | None, device: str, settings: dict[str, Any]
     ) -> Iterator[pa.Table]:
-        options, resources = divide(settings | {"device": device}, PredictOptions, Resources)
+        tables = {
+            name: _id_table(settings[name])
+            for name in ("ids", "pairs")
+            if settings.get(name) is not None
+        }
+        options, resources = divide(
+            settings | tables | {"device": device}, PredictOptions, Resources
+        )
+        if options.pairs is not None and self.config.task != "link":
+            raise InputError("--pairs needs a run with --task link.")
         stored = self.record.graph.open() if graph is None else _stored(graph)
+        self.record.result.learned.check_serves(stored, self.config)
         with working(choose_device(resources.device), self.config.seed) as team:
             task, learned = TASKS[self.config.task], self.record.result.learned
             yield from task.predict(stored, self.config, learned, options, team)
@@ -114,6 +146,7 @@ def train(
     config, resources = divide(settings, TrainConfig, Resources)
     stored = _stored(graph)
     config = TASKS[config.task].resolve(stored, config)
+    hop_sampler(config.sampler)  # fails now if it is not installed
     folder = None if out is None else Location.of(out)
     if folder and (folder / FILE_NAME).exists() and not overwrite:
         return Run(_same_run(folder, stored, config))
@@ -123,6 +156,10 @@ def train(
     with progress_bar(config.model, progress) as report:
         result = _work(stored, config, resources, folder, report)
     result.metrics["seconds"] = time.perf_counter() - started
+    if not result.metrics["validation"]:
+        log.warning(
+            "Without validation data, training cannot stop early and scores are not calibrated."
+        )
     record = Record(config, GraphPin.of(stored), result)
     if folder:
         record.write(folder)
@@ -164,5 +201,15 @@ def _same_run(folder: Location, graph: StoredGraph, config: TrainConfig) -> Reco
     return record
 
 
+def _id_table(ids: Any) -> Any:
+    """A path or a table as it is, and a list of ids or of pairs as a table."""
+    if not isinstance(ids, list | tuple | np.ndarray):
+        return as_source(ids)
+    rows = np.array(ids, dtype=str).reshape(len(ids), -1 if len(ids) else 1)
+    return pa.table({str(place): column for place, column in enumerate(rows.T)})
+
+
 def _stored(graph: Graph | Url) -> StoredGraph:
+    if not isinstance(graph, Graph | str | PathLike):
+        raise InputError(f"Expected a Graph or its path, not a {type(graph).__name__}.")
     return graph.stored if isinstance(graph, Graph) else StoredGraph.open(graph)

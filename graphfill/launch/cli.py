@@ -51,28 +51,34 @@ def import_(
     /,
     *,
     edges: str | None = None,
-    nodes: list[str] | None = None,
+    nodes: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     from_: Annotated[str | None, Parameter(name="--from")] = None,
+    cache_dir: str | None = None,
     parts: Parts = 1,
     overwrite: Overwrite = False,
     tables: Annotated[TableOptions | None, flat("Tables")] = None,
 ) -> None:
-    """Build a stored graph from tables or from an .npz file.
+    """Build a stored graph from tables, an .npz file or a public data set.
 
     Args:
         edges: The table of edges: CSV, TSV or Parquet, as a file, a glob or a folder of parts.
         nodes: A table of the nodes' attributes. Several are joined by id.
-        from_: An .npz file in the layout of gnn-benchmark.
+        from_: An .npz file in the layout of gnn-benchmark, pyg:NAME or ogb:NAME.
+        cache_dir: Where data sets are downloaded to. Default: ~/.cache/graphfill.
     """
     if edges is not None and from_ is None:
         options = asdict(tables or TableOptions())
         built = graphfill.Graph.from_tables(
             edges, nodes, out=graph, parts=parts, overwrite=overwrite, **options
         )
-    elif from_ is not None and not (edges or nodes or tables):
-        built = graphfill.Graph.from_npz(from_, out=graph, parts=parts, overwrite=overwrite)
+    elif from_ is None or edges or nodes or tables:
+        raise InputError("Give either --edges FILE with the flags for tables, or --from SOURCE.")
+    elif from_.startswith(("pyg:", "ogb:")):
+        built = graphfill.Graph.from_dataset(
+            from_, cache=cache_dir, out=graph, parts=parts, overwrite=overwrite
+        )
     else:
-        raise InputError("Give either --edges FILE with the flags for tables, or --from FILE.npz.")
+        built = graphfill.Graph.from_npz(from_, out=graph, parts=parts, overwrite=overwrite)
     print(describe_graph(built.info()))
 
 
@@ -144,7 +150,7 @@ def train(
     config: Annotated[TrainConfig | None, flat("Training")] = None,
     resources: Annotated[Resources | None, flat("Resources")] = None,
 ) -> None:
-    """Train a model, and score it on held-out nodes.
+    """Train a model, and score it on held-out data.
 
     Args:
         out: The folder for the run.
@@ -166,7 +172,7 @@ def predict(
     overwrite: Overwrite = False,
     options: Annotated[PredictOptions | None, flat("Predictions")] = None,
 ) -> None:
-    """Write the likeliest values of every blank cell, under your own ids.
+    """Write values for blank cells, labels, links or embeddings, under your own ids.
 
     Args:
         run: The folder of a finished run.
@@ -179,7 +185,7 @@ def predict(
     )
     print(
         f"{rows:,} rows in {out}"
-        + ("" if rows else ": no cell is blank, or no value is likely enough")
+        + ("" if rows else ": nothing is blank, or nothing is likely enough")
     )
 
 

@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-SHOWN_SCORES = ("recall@10", "recall@20", "recall@50", "ndcg@10", "accuracy", "rmse")
+SHOWN_SCORES: tuple[str, ...] = (
+    "recall@10",
+    "recall@20",
+    "recall@50",
+    "ndcg@10",
+    "accuracy",
+    "rmse",
+)
+SHOWN_SCORES += ("f1", "auc", "ap", "mrr", "hits@10")
 
 
 def describe_graph(info: Mapping[str, Any]) -> str:
@@ -33,9 +41,9 @@ def describe_run(model: str, metrics: Mapping[str, Any]) -> str:
     for name, column in metrics["columns"].items():
         scores[name, model] = column["test"]
         scores[name, column["baseline"]["model"]] = column["baseline"]["test"]
-    summary = f"{metrics['steps']:,} steps in {metrics['seconds']:.1f} s"
+    summary = f"{metrics['seconds']:.1f} s in all"
     if metrics["steps"]:
-        summary += f", at {metrics['throughput']['seeds_per_s']:,.0f} seeds/s"
+        summary += "; {steps:,} steps at {throughput[seeds_per_s]:,.0f} seeds/s".format(**metrics)
     return f"{describe_scores(['column', 'model'], scores)}\n\n{summary}"
 
 
@@ -43,7 +51,7 @@ def describe_scores(titles: list[str], scores: Mapping[Any, Mapping[str, float]]
     """Test scores, in a row for each key. A key has one word for each title."""
     names = [name for name in SHOWN_SCORES if any(name in row for row in scores.values())]
     if not names:
-        return "There are no test nodes to score."
+        return "There is no test data to score."
     rows = [
         [*key, *(f"{row[n]:.4g}" if n in row else "" for n in names)] for key, row in scores.items()
     ]

@@ -39,10 +39,21 @@ def gather_dot(indptr: Array, indices: Array, rows: Array, table: Array, out: Ar
     for i in range(len(rows)):
         row = rows[i]
         for entry in range(indptr[i], indptr[i + 1]):
-            source, total = table[indices[entry]], np.float32(0)
-            for j in range(len(row)):
-                total += row[j] * source[j]
-            out[entry] = total
+            out[entry] = _dot(row, table[indices[entry]])
+
+
+@reducing_kernel
+def paired_dots(table: Array, first: Array, second: Array, out: Array) -> None:
+    for i in range(len(out)):
+        out[i] = _dot(table[first[i]], table[second[i]])
+
+
+@reducing_kernel
+def _dot(first: Array, second: Array) -> np.float32:
+    total = np.float32(0)
+    for j in range(len(first)):
+        total += first[j] * second[j]
+    return total
 
 
 @kernel

@@ -1,16 +1,19 @@
 """Layers. The graph layers work on sampled blocks, and equal PyG's at full fan-out.
 
-A graph layer maps `h` [sources, width_in] to [destinations, width_out]. With `width_in=None` the
-input is already projected, as when it is a learned row per node.
+A graph layer maps `h` [sources, width_in], or the sources' columns, to [destinations, width_out].
+With `width_in=None` the input is already projected, as when it is a learned row per node.
 """
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphfill.models.ops import dropout, entry_rows, weighted_sum
+from graphfill.models.matrix import DenseMatrix, Matrix, side_by_side
+from graphfill.models.ops import dropout, edge_softmax, entry_rows, weighted_sum
 from graphfill.sampler.neighbors import Block
 
 
@@ -25,19 +28,41 @@ def mlp(width_in: int, hidden: int, width_out: int, dropout: float = 0.0) -> nn.
     )
 
 
-def projection(width_in: int | None, width_out: int) -> nn.Module:
-    if width_in is None:
-        return nn.Identity()
-    linear = nn.Linear(width_in, width_out, bias=False)
-    nn.init.xavier_uniform_(linear.weight)
-    return linear
+Inputs = Tensor | list[Matrix]
+
+
+class Projection(nn.Module):
+    def __init__(self, width_in: int | None, width_out: int) -> None:
+        super().__init__()
+        shape = width_in or 0, width_out
+        self.weight = (
+            nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape))) if width_in else None
+        )
+
+    def forward(self, h: Inputs, aggregate: Callable[[Tensor], Tensor] = lambda h: h) -> Tensor:
+        """Project, and apply a linear aggregation, in whichever order is cheaper."""
+        if self.weight is None:
+            assert isinstance(h, Tensor)
+            return aggregate(h)
+        if isinstance(h, Tensor):
+            return aggregate(h) @ self.weight
+        if len(h) == 1 and isinstance(h[0], DenseMatrix):
+            return aggregate(h[0].values) @ self.weight
+        return aggregate(side_by_side(h, self.weight))
 
 
 class GraphLayer(nn.Module):
     def __init__(self, width_in: int | None, width_out: int) -> None:
         super().__init__()
-        self.project = projection(width_in, width_out)
+        self.project = Projection(width_in, width_out)
         self.bias = nn.Parameter(torch.zeros(width_out))
+
+
+class Own(GraphLayer):
+    """h'_i = W h_i: a layer of an MLP, which ignores the edges."""
+
+    def forward(self, h: Inputs, block: Block[Tensor], degrees: Tensor) -> Tensor:
+        return self.project(h) + self.bias
 
 
 class GCN(GraphLayer):
@@ -46,14 +71,16 @@ class GCN(GraphLayer):
     The degrees are the whole graph's, and the sampled neighbours stand in for those left out.
     """
 
-    def forward(self, h: Tensor, block: Block[Tensor], degrees: Tensor) -> Tensor:
+    def forward(self, h: Inputs, block: Block[Tensor], degrees: Tensor) -> Tensor:
         sampled = block.indptr.diff()
         count, norm = len(sampled), (degrees[:, None] + 1).rsqrt()
-        around = weighted_sum(block.indptr, block.sources, norm[block.sources, 0], h)
         stand_in = (degrees[:count] / sampled.clamp(min=1))[:, None]
-        return (
-            self.project(norm[:count] * (stand_in * around + norm[:count] * h[:count])) + self.bias
-        )
+
+        def smooth(h: Tensor) -> Tensor:
+            around = weighted_sum(block.indptr, block.sources, norm[block.sources, 0], h)
+            return norm[:count] * (stand_in * around + norm[:count] * h[:count])
+
+        return self.project(h, smooth) + self.bias
 
 
 class SAGE(GraphLayer):
@@ -61,34 +88,44 @@ class SAGE(GraphLayer):
 
     def __init__(self, width_in: int | None, width_out: int) -> None:
         super().__init__(width_in, width_out)
-        self.project_own = projection(width_in, width_out)
+        self.project_own = Projection(width_in, width_out)
 
-    def forward(self, h: Tensor, block: Block[Tensor], degrees: Tensor) -> Tensor:
-        sampled = block.indptr.diff()
-        total = weighted_sum(block.indptr, block.sources, h.new_ones(len(block.sources)), h)
-        mean = total / sampled.clamp(min=1)[:, None]
-        return self.project(mean) + self.project_own(h[: len(sampled)]) + self.bias
+    def forward(self, h: Inputs, block: Block[Tensor], degrees: Tensor) -> Tensor:
+        sampled, ones = block.indptr.diff(), degrees.new_ones(len(block.sources))
+
+        def mean(h: Tensor) -> Tensor:
+            return (
+                weighted_sum(block.indptr, block.sources, ones, h) / sampled.clamp(min=1)[:, None]
+            )
+
+        own = h[: len(sampled)] if isinstance(h, Tensor) else [x.head(len(sampled)) for x in h]
+        return self.project(h, mean) + self.project_own(own) + self.bias
 
 
 class GAT(GraphLayer):
-    """h'_i = Σ_{j ∈ N(i) ∪ {i}} softmax_j(LeakyReLU(aᵀ[W h_i ‖ W h_j])) W h_j, with one head
-    (Veličković et al. 2018)."""
+    """h'_i = Σ_{j ∈ N(i) ∪ {i}} softmax_j(LeakyReLU(aᵀ[W h_i ‖ W h_j])) W h_j, for each head side
+    by side (Veličković et al. 2018)."""
 
-    def __init__(self, width_in: int | None, width_out: int) -> None:
+    def __init__(self, width_in: int | None, width_out: int, heads: int = 1) -> None:
         super().__init__(width_in, width_out)
-        self.attention = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width_out, 2)))
+        bound = (6 / (width_out // heads + 2)) ** 0.5
+        self.attention = nn.Parameter(
+            torch.empty(heads, width_out // heads, 2).uniform_(-bound, bound)
+        )
 
-    def forward(self, h: Tensor, block: Block[Tensor], degrees: Tensor) -> Tensor:
-        h, count = self.project(h), len(block.indptr) - 1
-        as_target, as_source = (h @ self.attention).unbind(1)
-        targets = entry_rows(block.indptr, len(block.sources))
-        edges = F.leaky_relu(as_target[targets] + as_source[block.sources], 0.2)
-        own = F.leaky_relu(as_target[:count] + as_source[:count], 0.2)
-
-        peak = own.detach().scatter_reduce(0, targets, edges.detach(), "amax")
-        edges, own = (edges - peak[targets]).exp(), (own - peak).exp()
-        total = weighted_sum(block.indptr, block.sources, edges, h) + own[:, None] * h[:count]
-        return total / own.index_add(0, targets, edges)[:, None] + self.bias
+    def forward(self, h: Inputs, block: Block[Tensor], degrees: Tensor) -> Tensor:
+        count, edges = len(block.indptr) - 1, len(block.sources)
+        own = torch.arange(count, device=degrees.device)
+        targets = torch.cat([entry_rows(block.indptr, edges), own])
+        sources = torch.cat([block.sources, own])
+        heads = []
+        for x, attention in zip(self.project(h).chunk(len(self.attention), 1), self.attention):
+            as_target, as_source = (x @ attention).unbind(1)
+            scores = as_target.index_select(0, targets) + as_source.index_select(0, sources)
+            weights = edge_softmax(F.leaky_relu(scores, 0.2), targets, count)
+            around = weighted_sum(block.indptr, block.sources, weights[:edges], x)
+            heads.append(around + weights[edges:, None] * x[:count])
+        return torch.cat(heads, 1) + self.bias
 
 
 GRAPH_LAYERS: dict[str, type[GraphLayer]] = {"gcn": GCN, "sage": SAGE, "gat": GAT}

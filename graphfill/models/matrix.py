@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,13 @@ DENSE_ABOVE = 0.15  # past this share of entries, vector instructions beat skipp
 class DenseMatrix:
     known: Tensor  # [rows] bool
     values: Tensor  # [rows, width]
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]
+
+    def head(self, rows: int) -> DenseMatrix:
+        return DenseMatrix(self.known[:rows], self.values[:rows])
 
     def dense(self) -> Tensor:
         return self.values
@@ -58,6 +67,16 @@ class SparseMatrix:
     indptr: Tensor  # [rows + 1] int64
     indices: Tensor  # [entries] int32
     width: int
+
+    def head(self, rows: int) -> SparseMatrix:
+        end = int(self.indptr[rows])
+        return SparseMatrix(
+            self.known[:rows],
+            self.values[:end],
+            self.indptr[: rows + 1],
+            self.indices[:end],
+            self.width,
+        )
 
     def dense(self) -> Tensor:
         out = self.values.new_zeros(len(self.known), self.width)
@@ -96,6 +115,12 @@ def to_matrix(cells: Cells, codec: Codec) -> Matrix:
         return SparseMatrix(known, values, indptr, indices, codec.column.width)
     dense = matrix.dense(codec.column.width) if isinstance(matrix, Sparse) else np.asarray(matrix)
     return DenseMatrix(known, torch.from_numpy(dense))
+
+
+def side_by_side(columns: Sequence[Matrix], weight: Tensor) -> Tensor:
+    """The columns, as one wide matrix, times `weight` [their widths, out]."""
+    pieces = weight.split([column.width for column in columns])
+    return reduce(torch.add, (column.times(piece) for column, piece in zip(columns, pieces)))
 
 
 def drop_out(matrix: Matrix, share: float, training: bool) -> Matrix:

@@ -46,6 +46,24 @@ def entry_rows(indptr: Tensor, entries: int) -> Tensor:
     return torch.repeat_interleave(indptr.diff(), output_size=entries)
 
 
+def paired_dots(table: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """table[first[e]] · table[second[e]] for each e. It has no gradient."""
+    if table.is_cpu:
+        return call(kernels.paired_dots, table, first, second, out=table.new_empty(len(first)))
+    return torch.linalg.vecdot(table[first], table[second])
+
+
+def edge_softmax(scores: Tensor, targets: Tensor, count: int) -> Tensor:
+    """The softmax of `scores` [edges] among the edges of each of `count` targets."""
+    peak = scores.new_zeros(count).scatter_reduce(
+        0, targets, scores.detach(), "amax", include_self=False
+    )
+    weights = (scores - peak[targets]).exp()
+    return weights / weights.new_zeros(count).index_add(0, targets, weights).index_select(
+        0, targets
+    )
+
+
 class _Thin(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, stream: np.uint64, share: float) -> Tensor:

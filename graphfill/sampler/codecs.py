@@ -16,6 +16,7 @@ from graphfill.store.stored import StoredGraph
 
 MAX_VALUES = 100_000  # a run keeps this many of a column's commonest values
 MAX_WORDS = 4096  # and this many of a text column's commonest words
+SPELLINGS = (str.lower, str.title, str.upper)
 CHUNK = 1 << 15
 
 
@@ -39,6 +40,14 @@ class Codec:
         if not self.column.discrete:
             return np.arange(self.column.width, dtype=np.int32)
         places = {value: place for place, value in enumerate(self.vocabulary)}
+        if self.column.kind == "category" and {v.lower() for v in places} <= {"true", "false"}:
+            # A file's format decides whether it is True, true or TRUE.
+            places |= {
+                spell(v): p
+                for v, p in places.items()
+                for spell in SPELLINGS
+                if spell(v) not in places
+            }
         return np.array([places.get(value, -1) for value in stored_vocabulary], np.int32)
 
     def encode(self, cells: Cells, mapping: np.ndarray, shown: np.ndarray) -> Cells:
@@ -80,8 +89,11 @@ class _Moments:
         )
 
 
-def fit_codecs(graph: StoredGraph, rows: Rows, nodes: np.ndarray) -> list[Codec]:
-    """The codec of each column, from the cells of `nodes`. Each partition's owner sums its own."""
+def fit_codecs(
+    graph: StoredGraph, rows: Rows, nodes: np.ndarray, wanted: Sequence[int]
+) -> list[Codec]:
+    """The codecs of the wanted columns, less those in which `nodes` have nothing. Each
+    partition's owner sums its own nodes' cells."""
     columns, origins = graph.manifest.columns, []
     for index, column in enumerate(columns):
         first = nodes[graph.known(index)[nodes]][:1]
@@ -90,10 +102,9 @@ def fit_codecs(graph: StoredGraph, rows: Rows, nodes: np.ndarray) -> list[Codec]
     chosen = np.zeros(graph.manifest.nodes, bool)
     chosen[nodes] = True
     parts = rows.map_partitions(partial(_survey, columns, origins, chosen))
-    return [
-        _codec(column, graph.vocabulary(index), origins[index], reduce(add, moments))
-        for index, (column, moments) in enumerate(zip(columns, zip(*parts)))
-    ]
+    moments = [reduce(add, column) for column in zip(*parts)]
+    codecs = [_codec(columns[i], graph.vocabulary(i), origins[i], moments[i]) for i in wanted]
+    return [codec for codec in codecs if codec.cells and codec.column.width]
 
 
 def _survey(

@@ -39,26 +39,36 @@ class Sample(Generic[Array]):
     blocks: list[Block[Array]]  # in the order of the layers: the outermost first
 
 
+def sample_hop(
+    topology: Topology, nodes: np.ndarray, fanout: int, stream: Key
+) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `fanout` of each node's neighbours, as CSR. A fan-out of -1 takes all."""
+    fanout = MAX_NODES if fanout < 0 else fanout
+    return _sample_hop(
+        topology.indptr, topology.neighbors, topology.stable_ids, nodes, fanout, stream
+    )
+
+
+HopSampler = Callable[[Topology, np.ndarray, int, Key], tuple[np.ndarray, np.ndarray]]
+
+
 def sample_neighbors(
-    topology: Topology, seeds: np.ndarray, fanouts: Sequence[int], stream: Key
+    topology: Topology,
+    seeds: np.ndarray,
+    fanouts: Sequence[int],
+    stream: Key,
+    hop_sampler: HopSampler = sample_hop,
 ) -> Sample[np.ndarray]:
     """For each layer, up to its fan-out of each destination's neighbours, without repeats.
 
     Every destination is sampled anew at every layer, so a seed's tree does not depend on which
-    other seeds share its batch. A fan-out of -1 takes all neighbours.
+    other seeds share its batch.
     """
     if len(seeds) and not 0 <= seeds.min() <= seeds.max() < topology.nodes:
         raise InputError(f"Seeds must be nodes from 0 to {topology.nodes - 1}.")
     nodes, blocks = seeds.astype(np.int32), []
     for hop, fanout in enumerate(fanouts):
-        indptr, picked = _sample_hop(
-            topology.indptr,
-            topology.neighbors,
-            topology.stable_ids,
-            nodes,
-            MAX_NODES if fanout < 0 else fanout,
-            key(stream, hop),
-        )
+        indptr, picked = hop_sampler(topology, nodes, fanout, key(stream, hop))
         nodes, sources = relabel(nodes, picked, topology.nodes)
         blocks.append(Block(indptr, sources))
     return Sample(nodes, blocks[::-1])
@@ -104,7 +114,7 @@ def _sample_hop(
             for last in range(degree - np.uint64(fanout), degree):
                 # Floyd's method: every subset is equally likely.
                 pick = below(draw(own, last), last + ONE)
-                pick = last if taken_by[pick] == mark else pick
+                pick = np.uint64(last) if taken_by[pick] == mark else pick
                 taken_by[pick] = mark
                 positions[out] = start + pick
                 warm(neighbors, start + pick)

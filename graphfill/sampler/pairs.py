@@ -31,6 +31,24 @@ def sample_negatives(
     )
 
 
+def are_linked(topology: Topology, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return _are_linked(topology.indptr, topology.neighbors, topology.stable_ids, first, second)
+
+
+@kernel
+def _are_linked(
+    indptr: np.ndarray,
+    neighbors: np.ndarray,
+    stable_ids: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+) -> np.ndarray:
+    linked = np.empty(len(first), np.bool_)
+    for i, node in enumerate(first):
+        linked[i] = holds(neighbors[indptr[node] : indptr[node + 1]], second[i], stable_ids)
+    return linked
+
+
 @kernel
 def _positives(
     indptr: np.ndarray,
@@ -65,14 +83,14 @@ def _negatives(
         stream: Key = streams[i]
         for attempt in range(TRIES):
             other = candidates[below(draw(stream, attempt), len(candidates))]
-            if other != node and not _holds(around, other, stable_ids):
+            if other != node and not holds(around, other, stable_ids):
                 found[i] = other
                 break
     return found
 
 
 @kernel
-def _holds(around: np.ndarray, node: int, stable_ids: np.ndarray) -> bool:
+def holds(around: np.ndarray, node: int, stable_ids: np.ndarray) -> bool:
     """Binary search: a neighbour list is in the order of stable ids."""
     low, high = 0, len(around)
     while low < high:

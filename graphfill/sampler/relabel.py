@@ -18,9 +18,14 @@ def relabel(first: np.ndarray, more: np.ndarray, nodes: int) -> tuple[np.ndarray
     The places overwrite `more`. The graph's node count sizes a table that each thread keeps,
     which is several times faster than hashing.
     """
+    return _relabel(first, more, scratch_table(nodes)), more
+
+
+def scratch_table(nodes: int) -> np.ndarray:
+    """This thread's table of an int32 for each node. Whoever uses it leaves it all zero."""
     if len(getattr(_scratch, "table", ())) < nodes:
         _scratch.table = np.zeros(nodes, np.int32)
-    return _relabel(first, more, _scratch.table), more
+    return _scratch.table
 
 
 @kernel

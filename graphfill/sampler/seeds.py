@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from graphfill.config import TrainConfig
 from graphfill.sampler.random import key, shuffle
 
 
@@ -32,12 +33,17 @@ class Split:
         return cls(order[:train], order[end : len(order) - test], order[len(order) - test :])
 
 
+def default_batch_size(training_nodes: int) -> int:
+    return 2 ** int(np.clip(np.log2(training_nodes / 32), 7, 10))
+
+
 class Schedule:
     """The seeds of any step, from its number alone."""
 
-    def __init__(self, nodes: np.ndarray, stable_ids: np.ndarray, batch_size: int, seed: int):
-        self.batch_size = batch_size
-        self.steps_per_epoch = math.ceil(len(nodes) / batch_size)
+    def __init__(self, nodes: np.ndarray, stable_ids: np.ndarray, config: TrainConfig) -> None:
+        assert config.batch_size
+        self.batch_size, seed = config.batch_size, config.seed
+        self.steps_per_epoch = math.ceil(len(nodes) / self.batch_size)
         self._order = lru_cache(2)(
             lambda epoch: shuffle(nodes, stable_ids, key(seed, "order", epoch))
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from graphfill.store.columns import Cells, Column
 from graphfill.store.rows import Rows
 from graphfill.store.sparse import Sparse
 from graphfill.store.stored import StoredGraph
+from graphfill.store.topology import Topology
 
 
 class View:
@@ -29,11 +31,23 @@ class View:
         self._mappings = [
             codec.mapping(graph.vocabulary(place)) for codec, place in zip(codecs, self.places)
         ]
+        for codec, mapping in zip(codecs, self._mappings):
+            if len(mapping) and mapping.max() < 0:
+                raise InputError(
+                    f"Column {codec.column.name!r} of {graph.root} has none of the values that the "
+                    f"run knows, such as {codec.vocabulary[0]!r}. Spell them alike, or train again."
+                )
         if shown is None:
             self.visible = any_known(graph, self.places)
         else:
             self.visible = np.zeros(graph.manifest.nodes, bool)
             self.visible[shown] = True
+
+    def on(self, topology: Topology) -> View:
+        """The same cells with other edges: those that a link run may see."""
+        view = copy.copy(self)
+        view.topology = topology
+        return view
 
     def cells(self, nodes: np.ndarray) -> list[Cells]:
         return self._encode(self._rows.fetch(nodes), self.visible[nodes])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphfill.sampler.pairs import holds
 from graphfill.sampler.random import HALF, LOW_HALF, Key, below, draw
 from graphfill.store.jit import kernel
 from graphfill.store.topology import Topology
@@ -20,8 +21,16 @@ class Walker:
     """Finds contexts, and remembers them if the whole graph's would fit in `CACHE_BYTES`."""
 
     def __init__(
-        self, topology: Topology, visible: np.ndarray, walks: int, size: int, stream: Key
+        self,
+        topology: Topology,
+        visible: np.ndarray,
+        walks: int,
+        size: int,
+        stream: Key,
+        strangers: bool = False,
     ) -> None:
+        """With `strangers`, a node's neighbours are left out of its context."""
+        self.strangers = strangers
         self.topology, self.visible = topology, visible
         self.walks, self.size, self.stream = walks, size, stream
         kept = topology.nodes if topology.nodes * size * (4 + 2 * BANDS) <= CACHE_BYTES else 0
@@ -52,6 +61,7 @@ class Walker:
             self.walks,
             self.size,
             self.stream,
+            self.strangers,
         )
 
 
@@ -95,6 +105,7 @@ def _contexts(
     walks: int,
     size: int,
     stream: Key,
+    strangers: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     visited = np.repeat(starts, size).reshape(len(starts), size)
     visits = np.zeros((len(starts), size, BANDS), np.int16)
@@ -106,12 +117,23 @@ def _contexts(
         if indptr[start] == indptr[start + 1]:
             continue
         walk_from(indptr, neighbors, start, draw(stream, stable_ids[start]), trail)
+        if strangers:
+            _erase(trail, neighbors[indptr[start] : indptr[start + 1]], stable_ids, start)
         found = _count_visits(trail, visible, start, slots, seen, counts)
         for place, entry in enumerate(_strongest(indptr, seen[:found], counts, size)):
             visited[i, place] = seen[entry]
             for band in range(BANDS):
                 visits[i, place, band] = counts[entry, band]
     return visited, visits
+
+
+@kernel
+def _erase(trail: np.ndarray, around: np.ndarray, stable_ids: np.ndarray, start: int) -> None:
+    """Turn visits to the start's neighbours into visits to the start, which never count."""
+    for step, stride in enumerate(STRIDE_OF_STEP):
+        for walk in range(0, trail.shape[1], stride):
+            if holds(around, trail[step, walk], stable_ids):
+                trail[step, walk] = start
 
 
 @kernel

@@ -37,7 +37,11 @@ class Cells:
         return len(self.known)
 
     def __getitem__(self, rows: np.ndarray) -> Cells:
-        return Cells(self.known[rows], self.matrix[rows])
+        matrix = self.matrix
+        return Cells(
+            self.known[rows],
+            matrix[rows] if isinstance(matrix, Sparse) else matrix.take(rows, axis=0),
+        )
 
     @classmethod
     def concatenate(cls, parts: Sequence[Cells]) -> Cells:

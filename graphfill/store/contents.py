@@ -43,6 +43,8 @@ class Contents:
     ids: pa.Array | None = None  # the user's ids as text; without them a node's id is its row
     table: pa.Table | None = None  # the user's node table, as it came
     tally: Tally = Tally()
+    node_stages: np.ndarray | None = None  # official split: 0, 1 or 2 by stable id, or -1
+    held_out_edges: np.ndarray | None = None  # official split: [n, 3] two stable ids, and 1 or 2
 
     def arrays(self, order: np.ndarray | None = None) -> Iterator[tuple[str, np.ndarray]]:
         """The raw files of the stored graph by name, with the nodes put in `order`."""
@@ -50,6 +52,10 @@ class Contents:
         yield "indptr", topology.indptr
         yield "neighbors", topology.neighbors
         yield "stable_ids", topology.stable_ids
+        if self.node_stages is not None:
+            yield "node_stages", self.node_stages
+        if self.held_out_edges is not None:
+            yield "held_out_edges", self.held_out_edges
         for stem, attribute in self._stems().items():
             cells = attribute.cells if order is None else attribute.cells[order]
             yield f"{stem}.known", cells.known

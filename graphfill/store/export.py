@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Iterator
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
@@ -23,6 +24,8 @@ def export(pieces: Iterator[pa.Table], file: Location, overwrite: bool) -> int:
     if file.fs.isdir(file.path):
         raise InputError(f"--out must be a file, and {file} is a folder.")
     file.parent.check_writable()
+    if open_writer is WRITERS["csv"]:
+        pieces = map(_without_lists, pieces)
     held, rows = [next(pieces)], 0
     with file.draft() as draft:
         with (
@@ -40,6 +43,16 @@ def export(pieces: Iterator[pa.Table], file: Location, overwrite: bool) -> int:
         elif _digest(draft) != _digest(file):
             raise InputError(f"{file} holds something else. Use a new --out, or --overwrite.")
     return rows
+
+
+def vectors_as_json(vectors: pa.Array) -> pa.Array:
+    items = pc.binary_join(vectors.cast(pa.list_(pa.string())), ",")
+    return pc.binary_join_element_wise("[", items, "]", "")
+
+
+def _without_lists(table: pa.Table) -> pa.Table:
+    columns = [vectors_as_json(c) if pa.types.is_nested(c.type) else c for c in table.columns]
+    return pa.table(columns, table.column_names)
 
 
 def _flush(writer: pyarrow.parquet.ParquetWriter, pieces: list[pa.Table]) -> int:

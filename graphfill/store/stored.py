@@ -60,6 +60,17 @@ class StoredGraph:
     def cells(self, column: int, nodes: range) -> Cells:
         return self._cells(f"column{column}", self.manifest.columns[column], nodes)
 
+    def label(self) -> Attribute | None:
+        column = self.manifest.label
+        if column is None:
+            return None
+        cells = self._cells("label", column, range(self.manifest.nodes))
+        return Attribute(column, cells, self._vocabulary("label"))
+
+    def optional(self, name: str) -> np.ndarray | None:
+        """One of the arrays that only some graphs have: see `Contents`."""
+        return self._array(name) if name in self.manifest.arrays else None
+
     def contents(self) -> Contents:
         """The whole graph as it was imported."""
         manifest, order = self.manifest, self.topology.by_stable_id
@@ -75,6 +86,8 @@ class StoredGraph:
             ids=self.ids if "ids.parquet" in manifest.arrays else None,
             table=self.table,
             tally=manifest.tally,
+            node_stages=self.optional("node_stages"),
+            held_out_edges=self.optional("held_out_edges"),
         )
 
     def verify(self) -> None:

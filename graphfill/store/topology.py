@@ -48,6 +48,17 @@ class Topology:
     def degrees(self, nodes: np.ndarray) -> np.ndarray:
         return self.indptr[nodes + 1] - self.indptr[nodes]
 
+    def edge_list(self) -> np.ndarray:
+        """[edges, 2] stable ids, the lower first, in order."""
+        plain = self.reorder(self.by_stable_id)
+        sources = np.repeat(plain.stable_ids, np.diff(plain.indptr))
+        once = sources < plain.neighbors
+        return np.stack([sources[once], plain.neighbors[once]], axis=1)
+
+    def with_edges(self, edges: np.ndarray) -> Topology:
+        """The same nodes under the same numbers, linked by these pairs of stable ids."""
+        return Topology.from_edges(edges[:, 0], edges[:, 1], self.nodes).reorder(self.stable_ids)
+
     def reorder(self, order: np.ndarray) -> Topology:
         """The same graph, where node `i` is the present node `order[i]`."""
         indptr = offsets(self.degrees(order))

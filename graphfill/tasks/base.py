@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
 from torch import nn
@@ -15,7 +14,10 @@ from torch import nn
 from graphfill.config import PredictOptions, TrainConfig
 from graphfill.store.rows import Rows
 from graphfill.store.stored import StoredGraph
+from graphfill.tasks.learned import Learned
 from graphfill.tasks.team import Team
+
+TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)  # the shares of a correction that validation chooses among
 
 
 @dataclass(frozen=True)
@@ -25,18 +27,6 @@ class Step:
     batch: Any  # on the device
     seeds: int
     edges: int  # that the model aggregates over
-
-
-@dataclass(frozen=True)
-class Learned:
-    """All that prediction needs from training."""
-
-    facts: dict[str, Any]  # JSON
-    arrays: dict[str, np.ndarray]
-
-    def under(self, prefix: str) -> dict[str, np.ndarray]:
-        """The arrays whose names start so, by the rest of their names."""
-        return {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
 
 
 class Objective(ABC):
@@ -75,9 +65,10 @@ class Task(ABC):
     def conclude(self) -> tuple[dict[str, Any], Learned]:
         """After training: the scores, and what to keep."""
 
-    @staticmethod
+    @classmethod
     @abstractmethod
     def predict(
+        cls,
         graph: StoredGraph,
         config: TrainConfig,
         learned: Learned,

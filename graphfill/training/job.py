@@ -10,7 +10,7 @@ from graphfill.config import TrainConfig
 from graphfill.store.rows import Rows
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
-from graphfill.tasks.base import Learned
+from graphfill.tasks.learned import Learned
 from graphfill.tasks.team import Team
 from graphfill.training.loop import Progress, Trace, fit
 

@@ -49,7 +49,12 @@ def fit(
 ) -> Trace:
     """Train `objective.model`, and leave it with the weights that validated best."""
     model, optimizer = objective.model.train(), objective.optimizer()
-    forward = DistributedDataParallel(model, broadcast_buffers=False) if team.size > 1 else model
+    forward = model
+    if team.size > 1:  # only a user's own module can have weights that no term reaches
+        unused = ":" in config.model
+        forward = DistributedDataParallel(
+            model, broadcast_buffers=False, find_unused_parameters=unused
+        )
     best = _BestWeights(model, objective.average)
     assert config.epochs
     last_step = min(config.epochs * objective.steps_per_epoch, config.max_steps or 2**62)
@@ -103,6 +108,12 @@ class _BestWeights:
     def __init__(self, model: nn.Module, decay: float) -> None:
         self.averaged, self.decay = copy.deepcopy(model).eval(), decay
         self._live, self._mean = [*model.parameters()], [*self.averaged.parameters()]
+        # A user's batch normalisation keeps statistics, which the copy needs too.
+        self._statistics = [
+            (own, copied)
+            for (name, own), copied in zip(model.named_buffers(), self.averaged.buffers())
+            if ".running_" in name
+        ]
         self.state: dict[str, Tensor] = {}
         self.cost, self.step, self.stale = math.inf, 0, 0
 
@@ -110,6 +121,8 @@ class _BestWeights:
     def follow(self, step: int) -> None:
         decay = min(self.decay, step / (step + 9))  # the first weights are soon forgotten
         torch._foreach_lerp_(self._mean, self._live, 1 - decay)  # type: ignore[arg-type]
+        for own, copied in self._statistics:
+            copied.copy_(own)
 
     def consider(self, cost: float | None, step: int) -> None:
         gained = cost is None or cost + LEAST_GAIN * abs(cost) < self.cost

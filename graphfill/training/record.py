@@ -13,7 +13,7 @@ from graphfill.errors import InputError
 from graphfill.store.location import Location
 from graphfill.store.manifest import read_sealed, write_sealed
 from graphfill.store.stored import StoredGraph
-from graphfill.tasks.base import Learned
+from graphfill.tasks.learned import Learned
 from graphfill.training.job import Result
 
 FORMAT = 1

@@ -74,25 +74,29 @@ def test_the_forms_for_a_gpu_equal_the_kernels():
 
 @on_each_device
 @pytest.mark.parametrize("name", GRAPH_LAYERS)
-def test_graph_layers_equal_pygs_at_full_fanout(device, name):
+@pytest.mark.parametrize("as_columns", [False, True])
+def test_graph_layers_equal_pygs_at_full_fanout(device, name, as_columns):
     torch.manual_seed(0)
-    topology, ours = random_topology(40, 70), GRAPH_LAYERS[name](5, 3)
-    theirs = {"gcn": GCNConv, "sage": SAGEConv, "gat": GATConv}[name](5, 3)
-    if name == "sage":
-        theirs.lin_l.weight, theirs.lin_r.weight = ours.project.weight, ours.project_own.weight
-        theirs.lin_l.bias = ours.bias
-    else:
-        theirs.lin.weight, theirs.bias = ours.project.weight, ours.bias
-    if name == "gat":
-        theirs.att_dst.data, theirs.att_src.data = ours.attention.data.T[:, None, None]
+    heads = {"heads": 2} if name == "gat" else {}
+    topology, ours = random_topology(40, 70), GRAPH_LAYERS[name](5, 6, **heads)
+    theirs = {"gcn": GCNConv, "sage": SAGEConv, "gat": GATConv}[name](5, 3 if heads else 6, **heads)
     ours.to(device), theirs.to(device)
+    weights = {"lin.weight": ours.project.weight.T, "bias": ours.bias}
+    if name == "sage":
+        weights = {"lin_l.weight": ours.project.weight.T, "lin_l.bias": ours.bias}
+        weights["lin_r.weight"] = ours.project_own.weight.T
+    if name == "gat":
+        weights["att_dst"], weights["att_src"] = ours.attention[None].unbind(3)
 
     x, move = torch.randn(40, 5, device=device, requires_grad=True), Team(device).move
     sample = sample_neighbors(topology, np.arange(12), [-1], key())
     degrees = move(topology.degrees(sample.nodes)).float()
-    found = ours(x[move(sample.nodes)], move(sample.blocks[0]), degrees)
-    expected = theirs(x, move(np.stack(adjacency_of(topology).nonzero())))[:12]
-    assert_same_with_gradients(found, expected, [x, ours.project.weight, ours.bias])
+    h, edges = x[move(sample.nodes)], move(np.stack(adjacency_of(topology).nonzero()))
+    if as_columns:
+        h = [DenseMatrix(degrees >= 0, part) for part in h.split([2, 3], 1)]
+    found = ours(h, move(sample.blocks[0]), degrees)
+    expected = torch.func.functional_call(theirs, weights, (x, edges))[:12]
+    assert_same_with_gradients(found, expected, [x, *ours.parameters()])
 
 
 def test_a_sampled_gcn_is_right_on_average():

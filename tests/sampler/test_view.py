@@ -18,7 +18,7 @@ def view():
     }
     graph = Graph.from_tables(pa.table({"a": [0, 1], "b": [1, 2]}), pa.table(nodes)).stored
     shown = np.array([0, 1])
-    return View(graph, Shard(graph), fit_codecs(graph, Shard(graph), shown), shown)
+    return View(graph, Shard(graph), fit_codecs(graph, Shard(graph), shown, [0, 1]), shown)
 
 
 def test_hidden_cells_are_blank(view):

@@ -2,6 +2,7 @@ import gzip
 import json
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -60,6 +61,36 @@ def test_gzip_and_parquet_give_the_same_graph(tmp_path):
     assert Graph.from_tables(tmp_path / "*.gz", tmp_path / "nodes.parquet").info() == plain.info()
 
 
+@pytest.mark.parametrize("through", ["memory", "csv", "parquet"])
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda f: f,
+        lambda f: f.set_index("id"),
+        lambda f: f.set_axis([7, 3, 5]),
+        lambda f: f.rename(columns={"x": 0}),
+    ],
+)
+def test_pandas_tables_however_they_are_indexed_and_saved(tmp_path, through, arrange):
+    edges = pd.DataFrame({"src": [2, 1], "dst": [1, 0]})
+    tags, look = [["a", "b"], [], None], [[0.5, 1.0], None, [2.0, 0.25]]
+    nodes = arrange(pd.DataFrame({"id": [2, 0, 1], "x": [20, 0, 10], "tags": tags, "look": look}))
+    tables = [edges, nodes]
+    if through != "memory":
+        tables = [tmp_path / f"{name}.{through}" for name in "en"]
+        for frame, file in zip((edges, nodes), tables):
+            getattr(frame, f"to_{through}")(file)
+    graph = Graph.from_tables(*tables)
+    assert (graph.stored.ids.to_pylist(), graph.info()["edges"]) == (["2", "0", "1"], 2)
+    assert list(columns(graph).values()) == [("number", 1, 0), ("set", 2, 1), ("vector", 2, 1)]
+    assert graph.stored.cells(0, range(3)).matrix[:, 0].tolist() == [20, 0, 10]
+
+
+def test_a_header_of_positions_is_not_an_edge(tmp_path):
+    assert load(tmp_path, "0,1\n7,8\n", "id\n7\n8\n").info()["nodes"] == 2
+    assert load(tmp_path, "0,1\n1,8\n", "id\n1\n8\n").info()["edges"] == 2
+
+
 def test_a_json_map_is_a_column_named_after_its_file(tmp_path):
     edges, file = pa.table({"a": [1], "b": [2]}), tmp_path / "genres.json"
     file.write_text('{"1": ["Pop", "Rock"], "2": null}')
@@ -98,6 +129,12 @@ def test_a_first_row_that_could_be_either_is_asked_about(tmp_path):
         ({"nodes": "id,p\na1,1\na2,2\na3,3\na4,?\n"}, "nodes.csv: Column 'p'.*--na"),
         ({"nodes": NODES.encode("utf-16")}, "nodes.csv is not UTF-8"),
         ({"kind": "colour=number"}, "Column 'colour' cannot be read as a number"),
+        ({"nodes": 'id,p\na1,x\na2,"y\na3,z\n'}, "nodes.csv, line 3: a quote is not closed"),
+        ({"nodes": "id;p\na1;1,50\na2;2,75\n"}, "numbers spelled like '1,50'"),
+        ({"nodes": "id,p\na1,[1 2]\n"}, "has brackets"),
+        ({"edges": "source,target\na1, a2\na2, a3\n"}, "' a2' where other ids have 'a2'"),
+        ({"edges": "src,dst\n1,2.0\n2,3.0\n", "nodes": "id,p\n1,x\n"}, "'2.0' where other"),
+        ({"edges": "src,dst\n0,1\n", "nodes": ",key,p\n0,1,x\n1,0,y\n"}, "add --id 'key'"),
         ({"label": "size"}, "--label: .* has no column 'size'"),
     ],
 )

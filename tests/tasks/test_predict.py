@@ -81,6 +81,17 @@ def test_graphs_that_a_run_cannot_serve_are_refused(run, sets):
         graphfill.train(sets, encoder="gcn", max_steps=1).predict(graph=Graph.from_tables(*shop()))
 
 
+def test_values_spelled_another_way_are_matched_or_refused():
+    def graph(yes, no):
+        nodes = pa.table({"id": [1, 2, 3, 4], "sold": [yes, None, no, no]})
+        return Graph.from_tables(pa.table({"a": [1, 3], "b": [2, 4]}), nodes)
+
+    run = graphfill.train(graph("True", "False"), model="neighbor-mean", split="1,0,0")
+    assert run.predict(graph=graph(True, False), top=1)["value"].to_pylist() == ["True"]
+    with pytest.raises(InputError, match="none of the values"):
+        run.predict(graph=graph("yes", "no"))
+
+
 def test_files_hold_the_table_and_are_not_replaced_unasked(run, tmp_path):
     table = run.predict()
     for _ in range(2):

@@ -116,7 +116,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(sets, tmp_path, monkeypatch):
 
 
 def test_a_row_per_node_is_refused_past_its_limit(sets, monkeypatch):
-    monkeypatch.setattr("graphfill.tasks.complete.sat.TABLE_BYTES", 1000)
+    monkeypatch.setattr("graphfill.tasks.sat_settings.TABLE_BYTES", 1000)
     with pytest.raises(InputError, match="--encoder walk"):
         train(sets, encoder="gcn")
 

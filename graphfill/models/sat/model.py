@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from graphfill.models.layers import Dropout, mlp
 from graphfill.models.likelihoods import likelihood_for
-from graphfill.models.matrix import Matrix, drop_out
+from graphfill.models.matrix import Matrix, drop_out, side_by_side
 from graphfill.models.sat.evidence import evidence_for
 from graphfill.models.sat.table import Neighborhood, TableEncoder
 from graphfill.models.sat.walk import Context, WalkEncoder
@@ -25,6 +25,7 @@ Structure = Context | Neighborhood
 class SatSettings:
     encoder: str
     paper: bool  # the paper's losses
+    evidence: bool  # whether the decoder corrects pooled rows, or stands alone
     depth: int  # of a GNN encoder
     hidden: int
     dropout: float
@@ -51,17 +52,15 @@ class AttributeEncoder(nn.Module):
 
     def __init__(self, codecs: Sequence[Codec], hidden: int, dropout: float) -> None:
         super().__init__()
-        bound = sum(codec.column.width for codec in codecs) ** -0.5
-        self.weights = nn.ParameterList(
-            torch.empty(codec.column.width, hidden).uniform_(-bound, bound) for codec in codecs
-        )
+        width = sum(codec.column.width for codec in codecs)
+        self.weight = nn.Parameter(torch.empty(width, hidden).uniform_(-1, 1) * width**-0.5)
         self.bias = nn.Parameter(torch.zeros(hidden))
         self.output = nn.Sequential(nn.ReLU(), Dropout(dropout), nn.Linear(hidden, LATENT))
         self.dropout = dropout
 
     def forward(self, columns: list[Matrix]) -> Tensor:
-        inputs = (drop_out(column, self.dropout, self.training) for column in columns)
-        return self.output(sum(map(lambda x, w: x.times(w), inputs, self.weights), self.bias))
+        inputs = [drop_out(column, self.dropout, self.training) for column in columns]
+        return self.output(side_by_side(inputs, self.weight) + self.bias)
 
 
 class AttributeDecoder(nn.Module):
@@ -101,11 +100,15 @@ class SAT(nn.Module):
         self.decode_attributes = AttributeDecoder(widths, hidden, dropout, corrects=walks)
         self.decode_structure = mlp(LATENT, LATENT, LATENT, dropout)
         self.discriminator = mlp(LATENT, LATENT, 1, dropout)
-        self.evidence = evidence_for(self.likelihoods if walks else [])
+        self.evidence = evidence_for(self.likelihoods if settings.evidence else [])
         self.register_buffer("trust", torch.ones(len(targets)))
 
     def forward(self, batch: SatBatch) -> dict[str, Tensor]:
         """This worker's part of each weighted term. Their sum over workers is the objective."""
+        return self.codes_and_terms(batch)[2]
+
+    def codes_and_terms(self, batch: SatBatch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """The seeds' z_x and z_a, and the terms."""
         seeds, settings = len(batch.prior_samples), self.settings
         z_x = self.encode_attributes(batch.attributes)
         z_a, bases = self.read_structure(batch.structure, seeds)
@@ -130,25 +133,30 @@ class SAT(nn.Module):
         from_attributes = reconstruction(decoded(z_x, self._baselines()))
         codes = torch.cat([z_x[:seeds], z_a[:seeds]])
         adversary = settings.adversary_weight * batch.seed_weight
-        return {
-            "self_attributes": settings.self_weight * from_attributes,
-            "self_structure": settings.self_weight
-            * self._links(z_a[seeds:], batch.structure_pairs),
-            "cross_attributes": settings.cross_weight * from_structure,
-            "cross_structure": settings.cross_weight * self._links(z_x, batch.attribute_pairs),
-            "generator": adversary * self._fooling(codes),
-            "discriminator": adversary * self._telling(codes.detach(), batch.prior_samples),
-        }
+        return (
+            z_x[:seeds],
+            z_a[:seeds],
+            {
+                "self_attributes": settings.self_weight * from_attributes,
+                "self_structure": settings.self_weight
+                * self._links(z_a[seeds:], batch.structure_pairs),
+                "cross_attributes": settings.cross_weight * from_structure,
+                "cross_structure": settings.cross_weight * self._links(z_x, batch.attribute_pairs),
+                "generator": adversary * self._fooling(codes),
+                "discriminator": adversary * self._telling(codes.detach(), batch.prior_samples),
+            },
+        )
 
     def read_structure(self, structure: Structure, count: int) -> tuple[Tensor, list[Tensor]]:
         """z_a of every node, and for the first `count` the outputs that the decoder corrects."""
         if isinstance(structure, Neighborhood):
             return self.encode_structure(structure), self._baselines()
         codes, reach, summaries = self.encode_structure(structure)
-        return codes, [
+        bases = [
             evidence(structure, structure.columns[target], reach, summaries[target], count)
             for evidence, target in zip(self.evidence, self.targets)
         ]
+        return codes, bases or self._baselines()
 
     def complete(self, structure: Structure, count: int) -> list[Tensor]:
         """The expected cells of each column to fill: the stream from structure to attributes."""

@@ -9,6 +9,7 @@ import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import PurePosixPath
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ from graphfill.store.location import Location, Url
 
 Reader = Callable[[Location], pa.Table | None]
 
+UNREAD = {".jsonl", ".ndjson", ".mtx", ".xlsx", ".xls", ".npz"}
 SEPARATORS = "\t,;| "
 ID_WORDS = re.compile(
     r"(source|target|src|dst|dest|from|to|head|tail|start|end|node|id|index)[ _]?(node|id|[12ab])?"
@@ -67,16 +69,20 @@ class Sheet:
         """
         first, rest = _first_row(self.parts[0]), self.table(header=False)[1:]
         cells = [first[key].strip() for key in keys]
-        if all(ID_WORDS.fullmatch(cell) for cell in cells) and any(first):
+        if any(first) and (not first[0] or all(ID_WORDS.fullmatch(cell) for cell in cells)):
             return True
         if len(self.parts) > 1 and first == _first_row(self.parts[1]):
             return True
-        if any(re.match(NUMBER, cell) for cell in cells):
+        # pandas names columns 0, 1, ... when it has no better names.
+        counting = first == [str(place) for place in range(len(first))]
+        if any(re.match(NUMBER, cell) for cell in cells) and not counting:
             return False
         own = [rest.column(key) for key in keys]
         if any(pc.index(column, cell).as_py() >= 0 for column in own + ids for cell in cells):
             return False
-        if {_shape(cell) for cell in cells}.isdisjoint(map(_shape, own[0][:1000].to_pylist())):
+        if not counting and {_shape(cell) for cell in cells}.isdisjoint(
+            map(_shape, own[0][:1000].to_pylist())
+        ):
             return True
         if len(keys) == 2 and ids:  # an edge between two nodes that no table lists
             return True
@@ -97,7 +103,7 @@ def _shape(cell: str) -> bool:
 
 def read_sheet(source: Url | pa.Table, role: str) -> Sheet:
     if isinstance(source, pa.Table):
-        return Sheet(f"the {role} table", [source], typed=True)
+        return Sheet(f"the {role} table", [_with_index(source)], typed=True)
     location = Location.of(source)
     files = _list_parts(location)
     readers = {_reader(file) for file in files}
@@ -126,6 +132,10 @@ def _reader(file: Location) -> Reader:
     suffixes = PurePosixPath(file.name.lower()).suffixes
     if ".parquet" in suffixes or ".pq" in suffixes:
         return _read_parquet
+    if unread := UNREAD.intersection(suffixes):
+        raise InputError(
+            f"{file}: graphfill does not read {min(unread)} files as tables. Use CSV or Parquet."
+        )
     return _read_json_map if ".json" in suffixes else _read_text
 
 
@@ -140,7 +150,26 @@ def _read_part(file: Location, reader: Reader) -> pa.Table | None:
 
 def _read_parquet(file: Location) -> pa.Table:
     with file.open() as stream:
-        return pq.ParquetFile(stream).read()
+        return _with_index(pq.ParquetFile(stream).read())
+
+
+def _with_index(table: pa.Table) -> pa.Table:
+    """Put a pandas index first if it has a name or holds text. Otherwise it is row numbers."""
+    for index in reversed((table.schema.pandas_metadata or {}).get("index_columns", [])):
+        if isinstance(index, dict):  # a range, which is described and not stored
+            name, values = (
+                index["name"],
+                pa.array(range(index["start"], index["stop"], index["step"])),
+            )
+        elif index in table.column_names:
+            name, values, table = index, table[index], table.drop_columns(index)
+            if index.startswith("__index_level_"):
+                name = None if pa.types.is_integer(values.type) else "index"
+        else:
+            continue
+        if name is not None and len(values) == len(table):
+            table = table.add_column(0, str(name), values)
+    return table
 
 
 def _read_json_map(file: Location) -> pa.Table:
@@ -176,9 +205,23 @@ def _read_text(file: Location) -> pa.Table | None:
             )
 
     try:
-        return parse(threads=True)
+        table = parse(threads=True)
     except pa.ArrowInvalid:
-        return parse(threads=False)  # on one thread, Arrow's message names the row
+        table = parse(threads=False)  # on one thread, Arrow's message names the row
+    if any(pc.any(pc.match_substring(column, "\n")).as_py() for column in table.columns):
+        _check_quotes(file, separator, skipped)
+    return table
+
+
+def _check_quotes(file: Location, separator: str, skipped: int) -> None:
+    """Arrow lets a quote that is never closed swallow the lines after it."""
+    with io.TextIOWrapper(file.open("infer"), "utf-8-sig", newline="") as lines:
+        rows, start = csv.reader(islice(lines, skipped, None), delimiter=separator, strict=True), 1
+        try:
+            for _ in rows:
+                start = rows.line_num + 1
+        except csv.Error:
+            raise InputError(f"{file}, line {skipped + start}: a quote is not closed.") from None
 
 
 def _comment(line: str) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +16,7 @@ from graphfill.store.sparse import Sparse
 
 FEW_VALUES = 100  # text with no more distinct values than this is always a category
 MOSTLY = 0.9
+AMOUNT = r"^\s*-?([$€£] ?[\d.,]+|[\d.,]+ ?[$€£%]|\d[\d.]*,[\d.,]+)\s*$"
 CODE = r"^\s*(0\d+|\d{16,})\s*$"  # digits that a float would change: 007, or a card number
 
 
@@ -21,10 +24,15 @@ def as_text(values: pa.Array) -> pa.Array:
     return pc.cast(values, pa.large_string())
 
 
-def clean(values: pa.Array, options: TableOptions) -> pa.Array:
-    """Blank cells become null, and cells that hold the list separator become lists."""
+def clean(name: str, values: pa.Array, kind: Kind | None, options: TableOptions) -> pa.Array:
+    """Blank cells become null, and text that spells lists becomes lists."""
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
+    dtype = values.type
+    if isinstance(dtype, pa.BaseExtensionType | pa.StructType | pa.MapType | pa.DurationType):
+        raise InputError(f"Column {name!r} has the type {dtype}. Convert it, or use --ignore.")
+    if pa.types.is_temporal(dtype):  # as it would come from CSV
+        values = pc.replace_substring_regex(as_text(values), r"( 00:00:00)?\.0+$| 00:00:00$", "")
     if pa.types.is_floating(values.type):
         return pc.if_else(pc.is_nan(values), None, values)
     if not _is_text(values.type):
@@ -32,10 +40,25 @@ def clean(values: pa.Array, options: TableOptions) -> pa.Array:
     values = as_text(values)
     blank = pc.is_in(pc.utf8_trim_whitespace(values), as_text(pa.array(["", *options.na])))
     values = pc.if_else(blank, None, values)
+    if kind not in (None, "set", "vector"):
+        return values
+    if pc.all(pc.match_substring_regex(values, r"(?s)^\[.*\]$")).as_py():
+        return _literal_lists(name, values)
     separator = options.list_separator
     if separator and pc.any(pc.match_substring(values, separator)).as_py():
         return pc.split_pattern(values, separator)
     return values
+
+
+def _literal_lists(name: str, values: pa.Array) -> pa.Array:
+    """Lists as pandas and JSON write them."""
+    try:
+        return pa.array([cell and ast.literal_eval(cell) for cell in values.to_pylist()])
+    except (ValueError, SyntaxError, pa.ArrowException):
+        raise InputError(
+            f"Column {name!r} has brackets, but not lists such as ['a', 'b'] or [0.5, 1]. "
+            f"Save it as Parquet, or add --kind '{name}=category'."
+        ) from None
 
 
 def infer_kind(name: str, values: pa.Array) -> Kind:
@@ -52,16 +75,22 @@ def infer_kind(name: str, values: pa.Array) -> Kind:
         return "category"
 
     numeric = pc.match_substring_regex(known, NUMBER)
+    odd = known.filter(pc.invert(numeric))
     if not pc.any(pc.match_substring_regex(known, CODE)).as_py():
-        if pc.all(numeric).as_py():
+        if not len(odd):
             return "number"
-        others = pc.unique(known.filter(pc.invert(numeric)))
+        others = pc.unique(odd)
         numbers = pc.count_distinct(known.filter(numeric)).as_py()
         if numbers > 2 * len(others) and (len(others) <= 2 or pc.mean(numeric).as_py() > MOSTLY):
             raise InputError(
                 f"Column {name!r} holds numbers and also {others[0].as_py()!r}. If that marks "
                 f"a blank, add --na {others[0].as_py()!r}; otherwise --kind '{name}=category'."
             )
+    if pc.all(pc.match_substring_regex(odd, AMOUNT)).as_py():
+        raise InputError(
+            f"Column {name!r} has numbers spelled like {odd[0].as_py()!r}. "
+            f"Write them as 1234.5, or add --kind '{name}=category'."
+        )
     distinct = pc.count_distinct(known).as_py()
     return "text" if distinct > max(FEW_VALUES, len(known) / 2) else "category"
 
@@ -102,6 +131,8 @@ def merge_flags(flags: list[Attribute]) -> Attribute:
 def _quantities(values: pa.Array, kind: Kind, known: np.ndarray) -> np.ndarray:
     items, width = values.drop_null(), 1
     if kind == "vector":
+        if not _is_list(items.type):
+            raise ValueError("its cells are not lists; --list-separator splits text")
         lengths = pc.unique(pc.list_value_length(items)).to_pylist() or [1]
         if len(lengths) > 1:
             raise ValueError(f"its rows have {lengths[0]} and {lengths[1]} entries")

@@ -23,7 +23,8 @@ def read_npz(url: Url) -> Contents:
     file = Location.of(url)
     with file.open() as stream:
         try:
-            return _contents(np.lib.npyio.NpzFile(stream, allow_pickle=False))
+            arrays = np.lib.npyio.NpzFile(stream, allow_pickle=False)
+            return contents_of(_csr(arrays, "adj").tocoo(), arrays)
         except (KeyError, ValueError, TypeError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(
                 f"{file} is not a graph in gnn-benchmark's .npz layout: {error.args[0]}. "
@@ -31,8 +32,8 @@ def read_npz(url: Url) -> Contents:
             ) from None
 
 
-def _contents(arrays: Arrays) -> Contents:
-    adjacency = _csr(arrays, "adj").tocoo()
+def contents_of(adjacency: sp.coo_array, arrays: Arrays) -> Contents:
+    """With the attributes and labels among `arrays`. Raises ValueError if they do not fit."""
     nodes = adjacency.shape[0]
     if adjacency.shape != (nodes, nodes):
         raise ValueError(f"adj_shape is {adjacency.shape}, which is not square")

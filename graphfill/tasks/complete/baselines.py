@@ -11,7 +11,8 @@ from graphfill.sampler.random import key
 from graphfill.sampler.view import View
 from graphfill.store.columns import Cells
 from graphfill.store.sparse import Sparse
-from graphfill.tasks.complete.problem import Completer, Estimates, chunk_size, chunks
+from graphfill.tasks.complete.problem import Completer, Estimates, chunk_size
+from graphfill.tasks.requests import chunks
 
 PRIOR_WEIGHT = 1e-3  # in neighbours: enough to break ties, and to serve a node that has none
 

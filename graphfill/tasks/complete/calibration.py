@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 from torch import Tensor
 
 from graphfill.sampler.codecs import Codec
 from graphfill.tasks.complete.problem import Completer, Problem
 from graphfill.tasks.complete.scores import Outcome, outcomes
+from graphfill.tasks.platt import platt
 
 FITTED_RANKS = 16
 COVERAGE = 0.9
@@ -55,21 +54,9 @@ def _sample(codec: Codec, outcome: Outcome) -> np.ndarray:
 def _fit(codec: Codec, sample: np.ndarray) -> np.ndarray:
     estimates, truths = sample.T
     if codec.column.discrete:
-        return _platt(estimates, truths, np.array([1.0, np.log(max(codec.mean.sum(), 1e-3))]))
+        return platt(estimates, truths, np.log(max(codec.mean.sum(), 1e-3)))
     tail = (1 - COVERAGE) / 2
     if len(sample) * tail < 1:  # too few to see the tails: take the column's own spread
-        return np.array([-NORMAL_QUANTILE, NORMAL_QUANTILE])
+        return np.array([-NORMAL_QUANTILE, NORMAL_QUANTILE]) * (np.ptp(codec.bounds) > 0)
     low, high = np.quantile(truths - estimates, [tail, 1 - tail], method="weibull")
     return np.array([min(low, 0), max(high, 0)])
-
-
-def _platt(log_odds: np.ndarray, hits: np.ndarray, guess: np.ndarray) -> np.ndarray:
-    """Logistic regression (Platt 1999), drawn towards `guess` where there are few cases."""
-    inputs = np.stack([log_odds, np.ones_like(log_odds)], 1)
-
-    def loss(fit: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, drift = inputs @ fit, fit - guess
-        value = (np.logaddexp(0, logits) - hits * logits).sum() + drift @ drift / 2
-        return value, (expit(logits) - hits) @ inputs + drift
-
-    return minimize(loss, guess, jac=True, bounds=[(0.01, None), (None, None)]).x

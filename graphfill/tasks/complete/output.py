@@ -9,6 +9,7 @@ from torch import Tensor
 
 from graphfill.config import PredictOptions
 from graphfill.sampler.codecs import Codec
+from graphfill.store.export import vectors_as_json
 from graphfill.tasks.complete.calibration import rank
 
 FIELDS = {"id": pa.string(), "column": pa.string(), "value": pa.string(), "score": pa.float32()}
@@ -38,13 +39,9 @@ class ColumnWriter:
             low, high = (numbers + self.fit * codec.scale).T
             filled = {"value": pc.cast(numbers[:, 0], pa.string()), "low": low, "high": high}
         else:
-            filled = {"value": _as_json(codec.decode(estimate.numpy()))}
+            flat = codec.decode(estimate.numpy()).astype(np.float32).ravel()
+            vectors = pa.FixedSizeListArray.from_arrays(flat, codec.column.width)
+            filled = {"value": vectors_as_json(vectors)}
         filled |= {"id": ids.take(places), "column": pa.repeat(codec.column.name, len(places))}
         blank = {name: pa.nulls(len(places)) for name in self.schema.names}
         return places, pa.table(blank | filled).cast(self.schema)
-
-
-def _as_json(vectors: np.ndarray) -> pa.Array:
-    items = pc.cast(vectors.astype(np.float32).ravel(), pa.string())
-    lists = pa.ListArray.from_arrays(np.arange(len(vectors) + 1) * vectors.shape[1], items)
-    return pc.binary_join_element_wise("[", pc.binary_join(lists, ","), "]", "")

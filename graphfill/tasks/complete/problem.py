@@ -17,9 +17,9 @@ from graphfill.sampler.seeds import Split
 from graphfill.sampler.view import View, any_known
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Objective
+from graphfill.tasks.splits import MONITORED, input_columns
 from graphfill.tasks.team import Team
 
-MONITORED = 4096  # validation during training looks at no more nodes than this
 Estimates = Iterator[tuple[np.ndarray, list[Tensor]]]
 
 
@@ -63,44 +63,32 @@ class Completer(ABC):
         """
 
 
-def chunks(nodes: np.ndarray, size: int) -> list[np.ndarray]:
-    return [nodes[start : start + size] for start in range(0, len(nodes), size)]
-
-
 def chunk_size(codecs: Sequence[Codec], most: int) -> int:
     """How many nodes to take at once so that a dense row for each stays in the cache's reach."""
     return max(16, min(most, (1 << 21) // max(1, sum(codec.column.width for codec in codecs))))
 
 
-def choose_targets(graph: StoredGraph, names: Sequence[str]) -> list[int]:
-    manifest = graph.manifest
-    places = {column.name: place for place, column in enumerate(manifest.columns)}
+def choose_targets(graph: StoredGraph, config: TrainConfig) -> list[int]:
+    manifest, names = graph.manifest, config.fill
+    places = {manifest.columns[place].name: place for place in input_columns(graph, config)}
     usable = [
         place
-        for place, column in enumerate(manifest.columns)
-        if manifest.missing[place] < manifest.nodes and column.width
+        for place in places.values()
+        if manifest.missing[place] < manifest.nodes and manifest.columns[place].width
     ]
     for name in names:
         if name not in places:
             listed = ", ".join(places) or "none"
-            raise InputError(f"--fill: {graph.root} has no column {name!r}. It has: {listed}.")
+            raise InputError(
+                f"--fill: {graph.root} has no column {name!r}. It has: {listed}. "
+                "Give --fill once for each."
+            )
         if places[name] not in usable:
             raise InputError(f"--fill: column {name!r} is all blank, so there is nothing to learn.")
     if not usable:
         raise InputError(f"{graph.root} has no known attribute to learn from. Import --nodes too.")
     plain = [place for place in usable if manifest.columns[place].kind not in ("text", "vector")]
     return sorted({places[name] for name in names}) or plain or usable
-
-
-def draw_split(graph: StoredGraph, config: TrainConfig, targets: Sequence[int]) -> Split:
-    """A split of the nodes that have a known cell in a column to fill."""
-    known = np.flatnonzero(any_known(graph, targets))
-    split = Split.draw(known, graph.topology.stable_ids, config.shares, config.seed)
-    if not len(split.train):
-        raise InputError(
-            f"--split {config.split} leaves none of the {len(known)} known nodes for training."
-        )
-    return split
 
 
 def shown_nodes(graph: StoredGraph, split: Split, targets: Sequence[int]) -> np.ndarray:

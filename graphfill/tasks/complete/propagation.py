@@ -14,7 +14,8 @@ from torch import Tensor
 from graphfill.models.ops import weighted_sum
 from graphfill.sampler.view import View
 from graphfill.tasks.complete.baselines import as_scipy
-from graphfill.tasks.complete.problem import Completer, Estimates, Problem, chunk_size, chunks
+from graphfill.tasks.complete.problem import Completer, Estimates, Problem, chunk_size
+from graphfill.tasks.requests import chunks
 from graphfill.tasks.team import Team
 
 SPREADS = (0.95, 0.8, 1.0)  # a

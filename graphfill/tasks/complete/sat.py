@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,82 +12,36 @@ import torch
 from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
-from graphfill.errors import InputError
 from graphfill.models.matrix import to_matrix
-from graphfill.models.sat.model import LATENT, SAT, SatSettings, Structure
+from graphfill.models.sat.model import LATENT, SAT, Structure
 from graphfill.sampler.loader import prefetch
 from graphfill.sampler.random import key, normal
+from graphfill.sampler.seeds import Schedule, default_batch_size
 from graphfill.sampler.view import View
-from graphfill.tasks.base import Objective, Step
-from graphfill.tasks.complete.batches import Batches, Surroundings
-from graphfill.tasks.complete.problem import Completer, Estimates, Problem, chunk_size, chunks
+from graphfill.tasks.base import TRUSTS, Objective, Step
+from graphfill.tasks.complete.problem import Completer, Estimates, Problem, chunk_size
 from graphfill.tasks.complete.scores import discrepancy
+from graphfill.tasks.requests import chunks
+from graphfill.tasks.sat_batches import SatSampler
+from graphfill.tasks.sat_settings import sat_defaults, sat_settings
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "tuned": {
-        "encoder": "walk",
-        "hidden": 128,
-        "dropout": 0.5,
-        "learning_rate": 0.003,
-        "self_weight": 0.03,
-        "cross_weight": 1.0,
-        "adversary_weight": 0.001,
-        "epochs": 300,
-        "patience": 5,
-    },
-    "paper": {
-        "encoder": "gcn",
-        "hidden": 200,
-        "dropout": 0.5,
-        "learning_rate": 0.001,
-        "self_weight": 1.0,
-        "cross_weight": 10.0,
-        "adversary_weight": 1.0,
-        "batch_size": 256,
-        "epochs": 1000,
-        "patience": 40,
-    },
-}
-SMALL_GRAPH = 30_000  # nodes; up to here, longer contexts cost seconds at most
-TABLE_DEFAULTS = {"fanout": "10,10", "patience": 40}
-TABLE_BYTES = 4 << 30  # for the row per node, its gradient and Adam's two moments
-TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)
 COMPARED_CODES = 256
 
 
 @dataclass
 class SatCompleter(Completer):
     def __post_init__(self) -> None:
-        config: Any = self.config  # resolved, so nothing in it is None
-        settings = SatSettings(
-            encoder=config.encoder,
-            paper=config.preset == "paper",
-            depth=len(config.fanouts),
-            hidden=config.hidden,
-            dropout=config.dropout,
-            self_weight=config.self_weight,
-            cross_weight=config.cross_weight,
-            adversary_weight=config.adversary_weight,
+        self.model = self.sat = SAT(
+            self.codecs, self.targets, self.nodes, sat_settings(self.config)
         )
-        self.model = self.sat = SAT(self.codecs, self.targets, self.nodes, settings)
         self.sat.to(self.team.device)
-        self._surroundings: Surroundings | None = None
+        self.sampler = lru_cache(1)(
+            partial(SatSampler, config=self.config, targets=self.targets, team=self.team)
+        )
 
     @staticmethod
     def defaults(config: TrainConfig, nodes: int, training_nodes: int) -> dict[str, Any]:
-        batch_size = 2 ** int(np.clip(np.log2(training_nodes / 32), 7, 10))
-        defaults = {"batch_size": batch_size} | PRESETS[config.preset]
-        if (config.encoder or defaults["encoder"]) == "walk":
-            if config.preset == "paper":
-                raise InputError("--preset paper takes --encoder gcn, sage or gat, not walk.")
-            effort = 2 if nodes <= SMALL_GRAPH else 1
-            return defaults | {"walks": 1024 * effort, "context": 128 * effort}
-        if (size := 16 * nodes * (config.hidden or defaults["hidden"])) > TABLE_BYTES:
-            raise InputError(
-                f"A learned row for each of {nodes:,} nodes needs {size / 2**30:.1f} GiB on every "
-                f"worker, and the limit is {TABLE_BYTES >> 30}. Use --encoder walk."
-            )
-        return defaults | TABLE_DEFAULTS
+        return {"batch_size": default_batch_size(training_nodes)} | sat_defaults(config, nodes)
 
     def prepare(self, problem: Problem) -> Objective:
         return SatObjective(self, problem)
@@ -98,16 +53,18 @@ class SatCompleter(Completer):
                 estimates = self.sat.complete(structure, len(chunk))
             yield chunk, estimates
 
-    def surroundings(self, view: View) -> Surroundings:
-        if self._surroundings is None or self._surroundings.view is not view:
-            self._surroundings = Surroundings(view, self.config)
-        return self._surroundings
+    def embed(self, view: View, nodes: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """z_a, the code of each node's structure."""
+        for chunk, structure in self.structures(view, nodes):
+            with torch.no_grad():
+                codes, _ = self.sat.read_structure(structure, count=0)
+            yield chunk, codes
 
     def structures(self, view: View, nodes: np.ndarray) -> Iterator[tuple[np.ndarray, Structure]]:
-        surroundings = self.surroundings(view)
+        sampler = self.sampler(view)
 
         def sample(chunk: np.ndarray) -> tuple[np.ndarray, Structure]:
-            return chunk, self.team.move(surroundings.sample(chunk, also=chunk[:0])[0])
+            return chunk, self.team.move(sampler.surroundings(chunk, also=chunk[:0])[0])
 
         return prefetch(
             sample, chunks(nodes, chunk_size(self.codecs, 512)), self.team.loader_threads
@@ -117,9 +74,10 @@ class SatCompleter(Completer):
 class SatObjective(Objective):
     def __init__(self, completer: SatCompleter, problem: Problem) -> None:
         self.completer, self.problem, self.config = completer, problem, completer.config
-        self.batches = Batches(problem, completer.surroundings(problem.view), self.config)
+        self.sampler = completer.sampler(problem.view)
+        self.schedule = Schedule(problem.split.train, problem.view.topology.stable_ids, self.config)
         self.model = self.sat = completer.sat
-        self.steps_per_epoch = self.batches.schedule.steps_per_epoch
+        self.steps_per_epoch = self.schedule.steps_per_epoch
         self.average = 0.0 if self.config.preset == "paper" else 0.95
 
     def optimizer(self) -> torch.optim.Optimizer:
@@ -137,7 +95,10 @@ class SatObjective(Objective):
         return torch.optim.AdamW(groups, rate, weight_decay=1.0, fused=True)
 
     def step(self, number: int) -> Step:
-        return self.batches(number)
+        seeds = self.schedule.seeds(number)
+        own = self.problem.team.share(seeds)
+        batch, edges = self.sampler.batch(own, len(seeds), number)
+        return Step(self.problem.team.move(batch), len(own), edges)
 
     @torch.no_grad()
     def validate(self, model: nn.Module) -> dict[str, float]:

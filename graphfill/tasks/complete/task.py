@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,12 @@ import torch
 
 from graphfill.config import PredictOptions, TrainConfig
 from graphfill.errors import InputError
-from graphfill.sampler.codecs import Codec, fit_codecs
-from graphfill.sampler.view import View
-from graphfill.store.columns import Column
+from graphfill.sampler.codecs import fit_codecs
+from graphfill.sampler.seeds import Split
+from graphfill.sampler.view import View, any_known
 from graphfill.store.rows import Rows, Shard
 from graphfill.store.stored import StoredGraph
-from graphfill.tasks.base import Learned, Task
+from graphfill.tasks.base import Task
 from graphfill.tasks.complete import output
 from graphfill.tasks.complete.baselines import NeighborMean, Popular
 from graphfill.tasks.complete.calibration import calibrate, rank
@@ -25,12 +24,14 @@ from graphfill.tasks.complete.problem import (
     Completer,
     Problem,
     choose_targets,
-    draw_split,
     shown_nodes,
 )
 from graphfill.tasks.complete.propagation import Propagation
 from graphfill.tasks.complete.sat import SatCompleter
 from graphfill.tasks.complete.scores import CUTOFFS, Scoreboard, mean_scores, outcomes
+from graphfill.tasks.learned import Learned
+from graphfill.tasks.requests import embedding_table, ids_of, requested_nodes
+from graphfill.tasks.splits import STAGES, input_columns, split_nodes
 from graphfill.tasks.team import Team
 
 COMPLETERS: dict[str, type[Completer]] = {
@@ -39,20 +40,15 @@ COMPLETERS: dict[str, type[Completer]] = {
     "neighbor-mean": NeighborMean,
     "propagation": Propagation,
 }
-STAGES = ("validation", "test")
 
 
 class Completion(Task):
     def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None:
-        wanted = choose_targets(graph, config.fill)
-        split = draw_split(graph, config, wanted)
+        wanted, split = _divide(graph, config)
         shown = shown_nodes(graph, split, wanted)
-
-        # A column that no training node has is neither an input nor a target.
-        fitted = dict(enumerate(fit_codecs(graph, rows, shown)))
-        usable = [place for place, codec in fitted.items() if codec.cells and codec.column.width]
-        codecs = [fitted[place] for place in usable]
-        targets = [usable.index(place) for place in wanted if place in usable]
+        codecs = fit_codecs(graph, rows, shown, input_columns(graph, config))
+        names = {graph.manifest.columns[place].name for place in wanted}
+        targets = [place for place, codec in enumerate(codecs) if codec.column.name in names]
         if not targets:
             raise InputError("The training nodes have no values to learn from. Change --split.")
 
@@ -64,7 +60,7 @@ class Completion(Task):
 
     @staticmethod
     def resolve(graph: StoredGraph, config: TrainConfig) -> TrainConfig:
-        split = draw_split(graph, config, choose_targets(graph, config.fill))
+        _, split = _divide(graph, config)
         completer = COMPLETERS[config.model]
         return config.with_defaults(
             completer.defaults(config, graph.manifest.nodes, len(split.train))
@@ -84,7 +80,9 @@ class Completion(Task):
             codecs[target].column.name: own | {"baseline": {"model": "popular"} | other}
             for target, own, other in zip(targets, scores, baseline)
         }
-        return metrics, _pack(completer, fits, problem.view.graph)
+        return metrics, Learned.pack(
+            problem.view.graph, codecs, completer.model, fits, targets=targets
+        )
 
     def _score(self, completer: Completer, fits: np.ndarray) -> list[dict[str, Any]]:
         """Each target's scores at each stage."""
@@ -104,22 +102,26 @@ class Completion(Task):
                 column[stage] = Scoreboard.scores(shares)
         return scores
 
-    @staticmethod
+    @classmethod
     def predict(
+        cls,
         graph: StoredGraph,
         config: TrainConfig,
         learned: Learned,
         options: PredictOptions,
         team: Team,
     ) -> Iterator[pa.Table]:
-        row_per_node = config.model == "sat" and config.encoder != "walk"
-        if row_per_node and graph.manifest.digest != learned.facts["digest"]:
-            raise InputError(
-                f"--encoder {config.encoder} learns a row for each node, so it cannot serve "
-                "another graph. Train with --encoder walk."
-            )
-        completer, fits = _unpack(config, learned, team)
-        view = View(graph, Shard(graph), completer.codecs, shown=None)
+        completer, fits = _load(config, learned, team), learned.calibration
+        view, asked = (
+            View(graph, Shard(graph), completer.codecs, None),
+            requested_nodes(graph, options),
+        )
+        if options.embeddings:
+            if not isinstance(completer, SatCompleter):
+                raise InputError(f"--model {config.model} has no embeddings.")
+            yield from (embedding_table(graph, *piece) for piece in completer.embed(view, asked))
+            return
+
         codecs = [completer.codecs[target] for target in completer.targets]
         blanks = np.stack([~graph.known(view.places[target]) for target in completer.targets])
         schema = output.schema(codecs)
@@ -128,9 +130,8 @@ class Completion(Task):
         ]
 
         yield schema.empty_table()
-        in_order = graph.topology.by_stable_id
-        for nodes, estimates in completer.estimate(view, in_order[blanks[:, in_order].any(0)]):
-            ids, pieces = graph.ids.take(graph.topology.stable_ids[nodes]), []
+        for nodes, estimates in completer.estimate(view, asked[blanks[:, asked].any(0)]):
+            ids, pieces = ids_of(graph, nodes), []
             for writer, blank, estimate in zip(writers, blanks[:, nodes], estimates):
                 places, rows = writer.rows(ids.filter(blank), estimate.cpu()[blank])
                 pieces.append((np.flatnonzero(blank)[places], rows))
@@ -142,9 +143,7 @@ def restore(
     graph: StoredGraph, config: TrainConfig, learned: Learned, stage: str, team: Team
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """A stage's stable ids, and their cells as the model estimates them from the training view."""
-    completer, _ = _unpack(config, learned, team)
-    wanted = choose_targets(graph, config.fill)
-    split = draw_split(graph, config, wanted)
+    completer, (wanted, split) = _load(config, learned, team), _divide(graph, config)
     view = View(graph, Shard(graph), completer.codecs, shown_nodes(graph, split, wanted))
     nodes = getattr(split, stage)
     columns = zip(*(estimates for _, estimates in completer.estimate(view, nodes)))
@@ -155,29 +154,16 @@ def restore(
     }
 
 
-def _pack(completer: Completer, fits: np.ndarray, graph: StoredGraph) -> Learned:
-    state = completer.model.state_dict()
-    arrays = {f"model.{name}": tensor.cpu().numpy() for name, tensor in state.items()}
-    columns = [asdict(codec) for codec in completer.codecs]
-    for place, column in enumerate(columns):
-        for name in [name for name, value in column.items() if isinstance(value, np.ndarray)]:
-            arrays[f"column{place}.{name}"] = column.pop(name)
-    facts = {
-        "columns": columns,
-        "targets": completer.targets,
-        "nodes": completer.nodes,
-        "digest": graph.manifest.digest,
-    }
-    return Learned(facts, arrays | {"calibration": fits})
+def _divide(graph: StoredGraph, config: TrainConfig) -> tuple[list[int], Split]:
+    """The columns to fill, and a split of the nodes that have a known cell in one."""
+    wanted = choose_targets(graph, config)
+    return wanted, split_nodes(graph, config, any_known(graph, wanted))
 
 
-def _unpack(config: TrainConfig, learned: Learned, team: Team) -> tuple[Completer, np.ndarray]:
+def _load(config: TrainConfig, learned: Learned, team: Team) -> Completer:
     facts = learned.facts
-    codecs = [
-        Codec(**column | {"column": Column(**column["column"])} | learned.under(f"column{place}."))
-        for place, column in enumerate(facts["columns"])
-    ]
-    completer = COMPLETERS[config.model](config, codecs, facts["targets"], facts["nodes"], team)
-    weights = {name: torch.tensor(array) for name, array in learned.under("model.").items()}
-    completer.model.load_state_dict(weights)
-    return completer, learned.arrays["calibration"]
+    completer = COMPLETERS[config.model](
+        config, learned.codecs(), facts["targets"], facts["nodes"], team
+    )
+    learned.load_into(completer.model)
+    return completer

@@ -1,0 +1,141 @@
+"""A drop-in for PyG's `NeighborLoader`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from graphfill.api.graph import Graph
+from graphfill.errors import InputError
+from graphfill.sampler.loader import prefetch
+from graphfill.sampler.neighbors import sample_hop
+from graphfill.sampler.random import Key, draw_each, key
+from graphfill.sampler.relabel import relabel
+from graphfill.store.columns import Cells, Column
+from graphfill.store.rows import Shard
+from graphfill.store.sparse import Sparse
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+MASKS = ("train_mask", "val_mask", "test_mask")
+
+
+class NeighborLoader:
+    """Yields a PyG `Data` for each batch of seeds, laid out as by PyG's own loader.
+
+    It has `x` (the stored columns side by side, zero where blank), `y` (-1 where unlabelled),
+    `edge_index`, `n_id`, `input_id`, `batch_size`, `num_sampled_nodes`, `num_sampled_edges`, and
+    an official split's masks. Nodes are numbered in the order of import. Every pass samples anew.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        fanout: Sequence[int] | None = None,
+        batch_size: int = 1,
+        *,
+        num_neighbors: Sequence[int] | None = None,
+        input_nodes: Any = None,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        seed: int = 0,
+        num_workers: int = 1,
+    ) -> None:
+        """`num_neighbors` is PyG's name for `fanout`. `input_nodes` is a mask or a list of nodes.
+        `num_workers` counts threads."""
+        self.fanouts, self.batch_size = list(fanout or num_neighbors or ()), batch_size
+        if not self.fanouts or min(self.fanouts) < -1 or batch_size < 1:
+            raise InputError(
+                "NeighborLoader needs a fanout such as [15, 10], and a positive batch_size."
+            )
+        self.shuffle, self.drop_last, self.seed, self.threads = (
+            shuffle,
+            drop_last,
+            seed,
+            num_workers,
+        )
+        stored = self._graph = graph.stored
+        self._shard, self._label, self._stages = (
+            Shard(stored),
+            stored.label(),
+            stored.optional("node_stages"),
+        )
+        self._passes, count = 0, stored.manifest.nodes
+
+        nodes = (
+            np.arange(count) if input_nodes is None else torch.as_tensor(input_nodes).cpu().numpy()
+        )
+        self._input_ids = np.flatnonzero(nodes) if nodes.dtype == bool else np.arange(len(nodes))
+        nodes = self._input_ids if nodes.dtype == bool else nodes.astype(np.int64)
+        if len(nodes) and not 0 <= nodes.min() <= nodes.max() < count:
+            raise InputError(f"input_nodes must be from 0 to {count - 1}.")
+        self._seeds = stored.topology.by_stable_id[nodes]
+
+    def __len__(self) -> int:
+        return (math.floor if self.drop_last else math.ceil)(len(self._seeds) / self.batch_size)
+
+    def __iter__(self) -> Iterator[Data]:
+        stream, order = key(self.seed, "loader", self._passes), np.arange(len(self._seeds))
+        self._passes += 1
+        if self.shuffle:
+            order = np.argsort(draw_each(stream, order))
+
+        def batch(number: int) -> Data:
+            return self._batch(
+                order[number * self.batch_size :][: self.batch_size], key(stream, number)
+            )
+
+        return prefetch(batch, range(len(self)), self.threads)
+
+    def _batch(self, inputs: np.ndarray, stream: Key) -> Data:
+        from torch_geometric.data import Data
+
+        topology, nodes = self._graph.topology, self._seeds[inputs]
+        bounds, edges = [0, len(nodes)], []
+        for hop, fanout in enumerate(self.fanouts):  # as in PyG, a node is expanded only once
+            indptr, picked = sample_hop(topology, nodes[bounds[-2] :], fanout, key(stream, hop))
+            nodes, sources = relabel(nodes, picked, topology.nodes)
+            edges.append(np.stack([sources, np.repeat(np.arange(*bounds[-2:]), np.diff(indptr))]))
+            bounds.append(len(nodes))
+
+        stable_ids = topology.stable_ids[nodes].astype(np.int64)
+        arrays = {
+            "edge_index": np.concatenate(edges, 1),
+            "n_id": stable_ids,
+            "input_id": self._input_ids[inputs],
+        }
+        if columns := list(map(_dense, self._shard.fetch(nodes), self._graph.manifest.columns)):
+            arrays["x"] = columns[0] if len(columns) == 1 else np.concatenate(columns, 1)
+        if self._label:
+            arrays["y"] = _labels(self._label.cells[nodes], self._label.column)
+        if self._stages is not None:
+            arrays |= {name: self._stages[stable_ids] == stage for stage, name in enumerate(MASKS)}
+        return Data(
+            **{name: torch.from_numpy(array) for name, array in arrays.items()},
+            num_nodes=len(nodes),
+            batch_size=len(inputs),
+            num_sampled_nodes=np.diff(bounds).tolist(),
+            num_sampled_edges=[hop.shape[1] for hop in edges],
+        )
+
+
+def _dense(cells: Cells, column: Column) -> np.ndarray:
+    matrix = cells.matrix
+    return (
+        matrix.dense(column.width)
+        if isinstance(matrix, Sparse)
+        else matrix.astype(np.float32, copy=False)
+    )
+
+
+def _labels(cells: Cells, column: Column) -> np.ndarray:
+    if column.kind != "category" or not isinstance(cells.matrix, Sparse):
+        return _dense(cells, column)
+    labels = np.full(len(cells), -1)
+    labels[cells.known] = cells.matrix.indices
+    return labels

@@ -1,0 +1,214 @@
+"""API-GNN: Zhou et al., World Wide Web 25(1), 2022.
+
+The equations are rebuilt from the paper's prose; docs/api-gnn.md lists them. σ is ELU, and
+att(u, v) = LeakyReLU(aᵀ[Wu ‖ Wv]), in which aᵀW is one vector for u and one for v.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from graphfill.models.encoders import LayeredEncoder, Terms
+from graphfill.models.layers import Dropout, Projection
+from graphfill.models.matrix import Matrix, drop_out
+from graphfill.models.ops import edge_softmax, entry_rows, weighted_sum
+from graphfill.sampler.neighbors import Block
+
+CUTS = 4  # a graph with one wide column has it cut into this many groups
+
+
+@dataclass(frozen=True)
+class ApiGnnSettings:
+    variant: str | None
+    paper: bool  # the groups are padded to one width, and share one M_F
+    depth: int
+    hidden: int
+    dropout: float
+    auto_weight: float
+    reg_weight: float
+
+
+@dataclass(frozen=True)
+class Attention:
+    """One layer's attention on each edge j → i."""
+
+    groups: Tensor  # [edges, M]: α_ijt
+    attributes: Tensor  # [edges]: α_ij
+    topology: Tensor | None  # [edges]: β_ij
+
+
+def cuts_for(widths: Sequence[int]) -> int:
+    return CUTS if len(widths) == 1 and widths[0] >= 2 * CUTS else 1
+
+
+class Groups(nn.Module):
+    """x^l_jt = M_F^l x_jt, for each node and each of its M groups."""
+
+    def __init__(self, widths: Sequence[int], hidden: int, shared: bool) -> None:
+        super().__init__()
+        self.widths, self.cuts = list(widths), cuts_for(widths)
+        pieces = [
+            piece for width in widths for piece in torch.arange(width).tensor_split(self.cuts)
+        ]
+        rows = torch.cat([torch.arange(len(piece)) for piece in pieces])
+        cut = torch.cat([torch.full_like(piece, t % self.cuts) for t, piece in enumerate(pieces)])
+        rows = rows if shared else torch.arange(len(rows))
+        self.weight = nn.Parameter(
+            nn.init.xavier_uniform_(torch.empty(int(rows.max()) + 1, hidden))
+        )
+        self.rows: Tensor  # [total width]: each attribute's row of the weight
+        self.membership: Tensor  # [total width, cuts, 1]
+        self.register_buffer("rows", rows, persistent=False)
+        self.register_buffer("membership", F.one_hot(cut)[..., None].float(), persistent=False)
+
+    def forward(self, columns: list[Matrix]) -> tuple[Tensor, Tensor]:
+        """[nodes, M, hidden], and whether each group is known."""
+        weight = (self.weight.index_select(0, self.rows)[:, None] * self.membership).flatten(1)
+        projected = [column.times(own) for column, own in zip(columns, weight.split(self.widths))]
+        known = torch.stack([column.known for column in columns], 1).repeat_interleave(self.cuts, 1)
+        groups = projected[0] if len(projected) == 1 else torch.cat(projected, 1)
+        return groups.unflatten(1, (known.shape[1], self.weight.shape[1])), known
+
+
+class Scorer(nn.Module):
+    """att(h_i, v), from a score for each side."""
+
+    def __init__(self, hidden: int) -> None:
+        super().__init__()
+        self.of_target, self.of_source = (nn.Parameter(torch.randn(hidden) / hidden) for _ in "ij")
+
+    def forward(self, h: Tensor, targets: Tensor, source_scores: Tensor) -> Tensor:
+        target_scores = (h @ self.of_target).index_select(0, targets)
+        shape = (len(targets), *[1] * (source_scores.dim() - 1))
+        return F.leaky_relu(target_scores.view(shape) + source_scores, 0.2)
+
+
+class Layer(nn.Module):
+    def __init__(self, widths: Sequence[int], depth: int, settings: ApiGnnSettings) -> None:
+        super().__init__()
+        hidden, variant = settings.hidden, settings.variant
+        # In the first layer h equals the auto-encoder's code, so the topology branch has no input.
+        topology = depth > 0 and variant != "a-gnn"
+        interacts = variant != "ap-gnn" or depth == settings.depth - 1
+        self.groups = Groups(widths, hidden, settings.paper)
+        self.attend_groups = Scorer(hidden) if variant != "t-gnn" else None  # W1
+        self.attend_nodes = Scorer(hidden)  # W2
+        self.attend_topology = Scorer(hidden) if topology else None  # W7
+        self.carry = Projection(hidden, hidden)  # M_T
+        self.mix_attributes = Projection(hidden if interacts else None, hidden)  # W8
+        self.mix_topology = Projection(hidden if interacts and topology else None, hidden)  # W9
+
+    def forward(
+        self, h: Tensor, of: Tensor, columns: list[Matrix], block: Block[Tensor]
+    ) -> tuple[Tensor, Tensor, Attention]:
+        """h and the attribute-only code `of` for the next layer."""
+        count, edges = len(block.indptr) - 1, len(block.sources)
+        targets, each_edge = entry_rows(block.indptr, edges), torch.arange(edges, device=h.device)
+
+        z, group_weights = self._attribute_level(h[:count], columns, block, targets)
+        scores = self.attend_nodes(h[:count], targets, z @ self.attend_nodes.of_source)
+        node_weights = edge_softmax(scores, targets, count)
+        mixed = self.mix_attributes(F.elu(weighted_sum(block.indptr, each_edge, node_weights, z)))
+
+        topology_weights = None
+        if self.attend_topology is not None:
+            tp = h - of
+            source_scores = (tp @ self.attend_topology.of_source).index_select(0, block.sources)
+            topology_weights = edge_softmax(
+                self.attend_topology(h[:count], targets, source_scores), targets, count
+            )
+            ht = F.elu(weighted_sum(block.indptr, block.sources, topology_weights, tp))
+            mixed = mixed + self.mix_topology(ht)
+
+        of = self.carry(of[:count])
+        return of + F.elu(mixed), of, Attention(group_weights, node_weights, topology_weights)
+
+    def _attribute_level(
+        self, h: Tensor, columns: list[Matrix], block: Block[Tensor], targets: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """z_ij and α_ijt. Groups are projected and scored once a node, and not once an edge."""
+        x, known = self.groups(columns)
+        known, groups = known.index_select(0, block.sources), known.shape[1]
+        scores = x.new_zeros(known.shape)
+        if self.attend_groups is not None:
+            source_scores = (x @ self.attend_groups.of_source).index_select(0, block.sources)
+            scores = self.attend_groups(h, targets, source_scores)
+        weights = scores.masked_fill(~known, -1e9).softmax(1) * known
+
+        indptr = torch.arange(len(targets) + 1, device=h.device) * groups
+        rows = block.sources[:, None].long() * groups + torch.arange(groups, device=h.device)
+        return F.elu(
+            weighted_sum(indptr, rows.flatten(), weights.flatten(), x.flatten(0, 1))
+        ), weights
+
+
+class ApiGnn(LayeredEncoder):
+    """A node's state is h beside `of`, the part of it that comes from its own attributes alone."""
+
+    rereads = True
+
+    def __init__(self, widths: Sequence[int], settings: ApiGnnSettings) -> None:
+        super().__init__()
+        self.settings, hidden = settings, settings.hidden
+        self.read = Projection(sum(widths), hidden)  # W3
+        self.bias = nn.Parameter(torch.zeros(hidden))
+        self.code = nn.Linear(hidden, hidden)  # W4
+        self.decode = nn.Sequential(
+            nn.Linear(hidden, hidden), nn.ELU(), nn.Linear(hidden, sum(widths))
+        )
+        self.layers = nn.ModuleList(
+            Layer(widths, depth, settings) for depth in range(settings.depth)
+        )
+        self.dropout = Dropout(settings.dropout)
+
+    def encode(self, columns: list[Matrix]) -> Tensor:
+        """of¹: the auto-encoder's code."""
+        return self.code(self.dropout(F.elu(self.read(columns) + self.bias)))
+
+    def attend(
+        self, depth: int, state: Tensor | None, columns: list[Matrix], block: Block[Tensor]
+    ) -> tuple[Tensor, Attention]:
+        columns = [drop_out(column, self.dropout.p, self.training) for column in columns]
+        if state is None:
+            h = of = self.encode([column.head(len(block.indptr) - 1) for column in columns])
+        else:
+            h, of = state.chunk(2, 1)
+        h, of, attention = self.layers[depth](h, of, columns, block)
+        return torch.cat([h, of], 1), attention
+
+    def advance(
+        self,
+        depth: int,
+        state: Tensor | None,
+        columns: list[Matrix],
+        block: Block[Tensor],
+        degrees: Tensor,
+    ) -> Tensor:
+        return self.attend(depth, state, columns, block)[0]
+
+    def embedding(self, state: Tensor) -> Tensor:
+        return state.chunk(2, 1)[0]
+
+    def terms(self, seeds: list[Matrix], seed_weight: float) -> Terms:
+        """L_auto over the seeds' known groups, and this worker's share of L_reg."""
+        decoded = self.decode(self.encode(seeds))
+        pieces = zip(decoded.split([column.width for column in seeds], 1), seeds)
+        errors = [
+            ((piece - column.dense()).square().sum(1) * column.known).sum()
+            for piece, column in pieces
+        ]
+        weights = [weight for weight in self.parameters() if weight.dim() > 1]
+        squares = torch.stack([weight.square().sum() for weight in weights]).sum()
+        size = sum(weight.numel() for weight in weights)
+        return {
+            "auto": self.settings.auto_weight
+            * seed_weight
+            * torch.stack(errors).sum()
+            / decoded.shape[1],
+            "reg": self.settings.reg_weight * seed_weight * len(decoded) * squares / size,
+        }

@@ -1,0 +1,120 @@
+"""From two nodes' embeddings to the log-odds of an edge.
+
+Each head is symmetric, and gives [2, pairs]: the log-odds without embeddings, and what they add.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from graphfill.models.layers import Dropout, mlp
+from graphfill.models.matrix import Matrix
+from graphfill.models.ops import paired_dots
+from graphfill.sampler.codecs import Codec
+from graphfill.sampler.overlap import OVERLAPS
+
+HIDDEN = 64
+
+
+@dataclass(frozen=True)
+class Surrounds:
+    """What the default head knows of some pairs, beside the embeddings."""
+
+    overlaps: Tensor  # [pairs, OVERLAPS]
+    ends: Tensor  # [2, pairs]: places among the pairs' distinct nodes
+    index: Tensor  # [distinct nodes, K]: rows of the columns, each node's own first
+    weights: Tensor  # [distinct nodes, K]
+    columns: list[Matrix]
+
+
+def _all_correction(log_odds: Tensor) -> Tensor:
+    return torch.stack([torch.zeros_like(log_odds), log_odds])
+
+
+class DotHead(nn.Module):
+    """SAT's: an inner product."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.decode = mlp(width, HIDDEN, HIDDEN)
+
+    def forward(self, first: Tensor, second: Tensor, surrounds: None) -> Tensor:
+        return _all_correction((self.decode(first) * self.decode(second)).sum(1))
+
+
+class ConcatHead(nn.Module):
+    """API-GNN's: an MLP on the two side by side, here in both orders."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.score = mlp(2 * width, HIDDEN, 1)
+
+    def forward(self, first: Tensor, second: Tensor, surrounds: None) -> Tensor:
+        orders = torch.stack([torch.cat([first, second], 1), torch.cat([second, first], 1)])
+        return _all_correction(self.score(orders).mean(0)[:, 0])
+
+
+class Likeness(nn.Module):
+    """How alike two nodes are in one column, at its full width: in their own cells, and in those
+    around them. Embeddings lose the rare values, which say most about an edge."""
+
+    FEATURES = 4
+    mean: Tensor
+    rarity: Tensor
+
+    def __init__(self, codec: Codec) -> None:
+        super().__init__()
+        mean = torch.tensor(codec.mean)
+        rarity = -(0.99 * mean + 1e-6).log() if codec.column.discrete else torch.ones_like(mean)
+        self.register_buffer("mean", mean, persistent=False)
+        self.register_buffer("rarity", rarity, persistent=False)
+
+    @torch.no_grad()
+    def forward(self, rows: Matrix, surrounds: Surrounds) -> Tensor:
+        weights = surrounds.weights * rows.known[surrounds.index]
+        own = F.pad(weights[:, :1], (0, weights.shape[1] - 1))
+        weights = torch.stack([own, weights], 1)  # [nodes, 2, K]
+        mass = weights.sum(2, keepdim=True)
+        profiles = (
+            rows.pool(surrounds.index, weights)
+            .addcmul_(mass, self.mean, value=-1)
+            .mul_(self.rarity)
+        )
+        lengths = torch.linalg.vector_norm(profiles, dim=2).clamp(min=1e-6)
+        first, second = surrounds.ends
+        by_node = profiles.flatten(0, 1)
+        cosines = [
+            paired_dots(by_node, 2 * first + part, 2 * second + part)
+            / (lengths[first, part] * lengths[second, part])
+            for part in (0, 1)
+        ]
+        present = (mass[first] * mass[second] > 0)[..., 0].float()
+        return torch.cat([(8 * torch.stack(cosines, 1)).asinh(), present], 1)
+
+
+class OverlapHead(nn.Module):
+    """The default. Counting common neighbours is hard to beat, and message passing cannot count
+    them, so the head is told. The embeddings add a correction, and validation picks its share."""
+
+    def __init__(self, width: int, codecs: Sequence[Codec], dropout: float) -> None:
+        super().__init__()
+        self.likenesses = nn.ModuleList(map(Likeness, codecs))
+        features = OVERLAPS + Likeness.FEATURES * len(codecs)
+        self.judge = nn.Sequential(
+            nn.Linear(features, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, HIDDEN), nn.SiLU()
+        )
+        self.score = nn.Linear(HIDDEN, 1)
+        self.correct = nn.Sequential(Dropout(dropout), mlp(2 * width + HIDDEN, HIDDEN, 1))
+
+    def forward(self, first: Tensor, second: Tensor, surrounds: Surrounds) -> Tensor:
+        alike = [
+            likeness(rows, surrounds) for likeness, rows in zip(self.likenesses, surrounds.columns)
+        ]
+        judged = self.judge(torch.cat([surrounds.overlaps, *alike], 1))
+        correction = self.correct(torch.cat([first * second, first + second, judged.detach()], 1))
+        return torch.stack([self.score(judged)[:, 0], correction[:, 0]])

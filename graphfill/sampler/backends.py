@@ -1,0 +1,61 @@
+"""`--sampler pyg`: neighbours from pyg-lib or torch-sparse, found at run time."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from importlib.util import find_spec
+
+import numpy as np
+import torch
+
+from graphfill.errors import InputError
+from graphfill.sampler.neighbors import HopSampler, sample_hop
+from graphfill.sampler.random import Key
+from graphfill.store.sparse import offsets, take_ragged
+from graphfill.store.topology import Topology
+
+LIBRARIES = ("pyg_lib", "torch_sparse")
+
+
+def hop_sampler(name: str) -> HopSampler:
+    if name == "native":
+        return sample_hop
+    for library in LIBRARIES:
+        if find_spec(library):
+            return PygSampler(library)
+    raise InputError(
+        "--sampler pyg needs pyg-lib or torch-sparse, and neither is installed. Get one from "
+        "conda-forge (`micromamba install -c conda-forge pyg-lib`), or use --sampler native."
+    )
+
+
+class PygSampler:
+    """They draw from torch's generator, and so ignore the stream."""
+
+    def __init__(self, library: str) -> None:
+        import_module(library)  # which registers its operators
+        self.library = library
+        self._graph: tuple[Topology, torch.Tensor, torch.Tensor] | None = None
+
+    def __call__(
+        self, topology: Topology, nodes: np.ndarray, fanout: int, stream: Key
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if (graph := self._graph) is None or graph[0] is not topology:
+            graph = self._graph = (
+                topology,
+                torch.tensor(topology.indptr),
+                torch.tensor(topology.neighbors).long(),
+            )
+        distinct, places = np.unique(nodes, return_inverse=True)  # they expect no repeats
+        arguments = *graph[1:], torch.from_numpy(distinct).long()
+        if self.library == "pyg_lib":
+            sample = import_module("pyg_lib.sampler").neighbor_sample
+            rows, sources, found = sample(*arguments, [fanout], return_edge_id=False)[:3]
+            indptr = offsets(np.bincount(rows.numpy(), minlength=len(distinct)))
+        else:
+            pointers, sources, found, _ = torch.ops.torch_sparse.sample_adj(
+                *arguments, fanout, False
+            )
+            indptr = pointers.numpy()
+        out = offsets(np.diff(indptr)[places])
+        return out, take_ragged(indptr, found[sources].int().numpy(), places, out)

@@ -1,0 +1,112 @@
+"""How much two nodes' surroundings overlap."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphfill.sampler.pairs import holds
+from graphfill.sampler.relabel import scratch_table
+from graphfill.sampler.walks import BANDS
+from graphfill.store.jit import kernel, reducing_kernel
+from graphfill.store.topology import Topology
+
+OVERLAPS = 11
+LOPSIDED = 32  # past this ratio of degrees, searching the longer list beats reading it
+
+
+def common_neighbors(topology: Topology, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """[pairs, 3]: over the common neighbours, the sums of 1, of 1/√degree and of 1/degree."""
+    table = scratch_table(topology.nodes)
+    return _common(topology.indptr, topology.neighbors, topology.stable_ids, first, second, table)
+
+
+def reach_of(
+    topology: Topology, nodes: np.ndarray, visited: np.ndarray, visits: np.ndarray, walks: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Walk contexts as [nodes, 1 + K] entries and weights, each node itself first with weight 1."""
+    ratio = topology.degrees(nodes)[:, None] / np.maximum(topology.degrees(visited), 1)
+    weights = visits @ (1 / np.arange(1, BANDS + 1, dtype=np.float32)) * (np.sqrt(ratio) / walks)
+    entries = np.concatenate([nodes[:, None], visited], axis=1, dtype=np.int32)
+    return entries, np.concatenate([np.ones((len(nodes), 1)), weights], axis=1, dtype=np.float32)
+
+
+def overlaps(
+    topology: Topology, entries: np.ndarray, weights: np.ndarray, ends: np.ndarray
+) -> np.ndarray:
+    """[pairs, OVERLAPS] figures of about unit size, for pairs given as `ends` [2, pairs] among
+    the rows of `reach_of`. They do not depend on which end is first."""
+    first, second = entries[ends, 0]
+    common, shares = (
+        common_neighbors(topology, first, second).T,
+        np.empty(ends.shape[1], np.float32),
+    )
+    low, high = np.sort([topology.degrees(first), topology.degrees(second)], axis=0)
+    _shared_reach(entries, weights, ends[0], ends[1], scratch_table(topology.nodes), shares)
+    figures = [
+        *(np.log1p(common * [[1], [4], [30]]) / 2),
+        3 * common[0] / np.maximum(low + high - common[0], 1),
+        3 * common[0] / np.maximum(low, 1),
+        np.log1p(1000 * shares) / 3,
+        shares > 0,
+        np.log1p(low) / 2,
+        np.log1p(high) / 2,
+        low == 0,
+        high == 0,
+    ]
+    return np.stack(figures, axis=1, dtype=np.float32)
+
+
+@reducing_kernel
+def _common(
+    indptr: np.ndarray,
+    neighbors: np.ndarray,
+    stable_ids: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    table: np.ndarray,
+) -> np.ndarray:
+    out = np.zeros((len(first), 3), np.float32)
+    shares = table.view(np.float32)  # 1/√degree, at the shorter list's nodes
+    for i in range(len(first)):
+        short = neighbors[indptr[first[i]] : indptr[first[i] + 1]]
+        long = neighbors[indptr[second[i]] : indptr[second[i] + 1]]
+        if len(short) > len(long):
+            short, long = long, short
+        search = len(long) > LOPSIDED * len(short)
+        for node in short:
+            if not search or holds(long, node, stable_ids):
+                place = np.uint64(node)
+                shares[place] = 1 / np.sqrt(
+                    np.float32(indptr[place + np.uint64(1)] - indptr[place])
+                )
+        count = roots = inverses = np.float32(0)
+        for node in short if search else long:
+            share = shares[np.uint32(node)]
+            count += np.float32(share > 0)
+            roots += share
+            inverses += share * share
+        out[i] = count, roots, inverses
+        for node in short:
+            shares[np.uint32(node)] = 0
+    return out
+
+
+@kernel
+def _shared_reach(
+    entries: np.ndarray,
+    weights: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    table: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """The inner product of the two ends' weights over all nodes."""
+    spread = table.view(np.float32)
+    for i in range(len(out)):
+        for k, node in enumerate(entries[first[i]]):
+            spread[node] += weights[first[i], k]
+        out[i] = 0
+        for k, node in enumerate(entries[second[i]]):
+            out[i] += spread[node] * weights[second[i], k]
+        for node in entries[first[i]]:
+            spread[node] = 0

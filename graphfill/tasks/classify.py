@@ -1,0 +1,193 @@
+"""Node classification, with one label or several a node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from graphfill.config import PredictOptions, TrainConfig
+from graphfill.errors import InputError
+from graphfill.models.layers import Dropout
+from graphfill.sampler.seeds import Schedule, Split, default_batch_size
+from graphfill.store.columns import Attribute
+from graphfill.store.rows import Rows
+from graphfill.store.sparse import Sparse
+from graphfill.store.stored import StoredGraph
+from graphfill.tasks.base import Step
+from graphfill.tasks.embedding import Embedder, embedder_for
+from graphfill.tasks.learned import Learned
+from graphfill.tasks.requests import chunks, ids_of, requested_nodes
+from graphfill.tasks.splits import MONITORED, STAGES, split_nodes
+from graphfill.tasks.supervised import PIECE_ROWS, Network, Supervised, Trained, smoothness
+from graphfill.tasks.team import Team
+
+SHARPNESSES = 2 ** np.linspace(-4, 1, 26)  # inverse temperatures that validation chooses among
+SMV_NODES = 1024
+
+
+class Classifier(Network):
+    sharpness: Tensor
+
+    def __init__(self, embedder: Embedder, classes: int, several: bool) -> None:
+        encoder, width = embedder.build(classes)
+        super().__init__(encoder, embedder.config.supervised_weight)
+        self.several, dropout = several, Dropout(embedder.config.dropout or 0)
+        self.head = (
+            nn.Identity() if width is None else nn.Sequential(dropout, nn.Linear(width, classes))
+        )
+        self.register_buffer("sharpness", torch.ones(()))
+
+    def loss(self, embeddings: Tensor, *rest: Any) -> Tensor:
+        truth, seed_weight = rest
+        return self.surprise(self.head(embeddings), truth) * seed_weight
+
+    def surprise(self, logits: Tensor, truth: Tensor) -> Tensor:
+        """The cross-entropy summed over nodes. `truth` is [nodes, classes] of 0 and 1."""
+        if self.several:
+            return (
+                F.binary_cross_entropy_with_logits(logits, truth, reduction="sum")
+                / truth.shape[1] ** 0.5
+            )
+        return -(logits.log_softmax(1) * truth).sum()
+
+    def chances(self, embeddings: Tensor) -> Tensor:
+        logits = self.head(embeddings) * self.sharpness
+        return (logits.sigmoid() if self.several else logits.softmax(1)).cpu()
+
+    def chosen(self, chances: Tensor) -> Tensor:
+        """The likeliest class, or with several labels a node, all that are likelier than not."""
+        return (
+            chances > 0.5 if self.several else F.one_hot(chances.argmax(1), chances.shape[1]).bool()
+        )
+
+
+class Classification(Supervised):
+    model: Classifier
+
+    def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None:
+        super().__init__(graph, rows, config, team)
+        self.label, self.split = _divide(graph, config)
+        assert isinstance(self.label.cells.matrix, Sparse)
+        self.labels: Sparse = self.label.cells.matrix
+        # Only the training nodes' classes exist for the model, so held-out ones shape no weight.
+        seen, counts = np.unique(self.labels[self.split.train].indices, return_counts=True)
+        if not len(seen):
+            raise InputError("No training node has a label. Change the split.")
+        self.frequencies = torch.from_numpy(counts / len(self.split.train))
+        self.mapping = np.full(self.label.column.width, -1, np.int32)
+        self.mapping[seen] = np.arange(len(seen))
+        classes = [self.label.vocabulary[index] for index in seen]
+        self.facts = {"classes": classes, "several": self.label.column.kind != "category"}
+        self.model = self.build(self.embedder, self.facts).to(team.device)
+        self.schedule = Schedule(self.split.train, graph.topology.stable_ids, config)
+        self.steps_per_epoch = self.schedule.steps_per_epoch
+
+    @staticmethod
+    def resolve(graph: StoredGraph, config: TrainConfig) -> TrainConfig:
+        batch_size = default_batch_size(len(_divide(graph, config)[1].train))
+        defaults = embedder_for(config.model).defaults(config, graph.manifest.nodes)
+        return config.with_defaults({"batch_size": batch_size} | defaults)
+
+    @staticmethod
+    def build(embedder: Embedder, facts: dict[str, Any]) -> Classifier:
+        return Classifier(embedder, len(facts["classes"]), facts["several"])
+
+    def step(self, number: int) -> Step:
+        seeds = self.schedule.seeds(number)
+        own = self.team.share(seeds)
+        inputs, edges = self.embedder.sample(self.view, own, len(seeds), number)
+        return Step(self.team.move([inputs, self._truth(own), 1 / len(seeds)]), len(own), edges)
+
+    def validate(self, model: nn.Module) -> dict[str, float]:
+        assert isinstance(model, Classifier)
+        return self._calibrate(model, quick=True)
+
+    @torch.no_grad()
+    def _calibrate(self, model: Classifier, quick: bool) -> dict[str, float]:
+        """Set the temperature. The cost is taken at the best one, so that growing overconfident
+        is no reason to stop."""
+        if not len(monitored := np.sort(self.split.validation[:MONITORED])):
+            return {}
+        nodes = self.team.share(monitored)
+        logits = model.head(self.embedder.embed(model.encoder, self.view, nodes, quick))
+        truth = self.team.move(self._truth(nodes))
+        own = torch.stack([model.surprise(logits * sharpness, truth) for sharpness in SHARPNESSES])
+        costs = torch.stack(self.team.gather(own.cpu())).sum(0) / len(monitored)
+        model.sharpness.fill_(SHARPNESSES[costs.argmin()])
+        return {"cost": float(costs.min())}
+
+    @torch.no_grad()
+    def conclude(self) -> tuple[dict[str, Any], Learned]:
+        model, team = self.model.eval(), self.team
+        self._calibrate(model, quick=False)
+        own = [team.share(np.sort(getattr(self.split, stage))) for stage in STAGES]
+        in_order = self.graph.topology.by_stable_id
+        probed = in_order[:: -(-len(in_order) // SMV_NODES)]
+        groups = [*own, probed]
+        embeddings = self.embedder.embed(model.encoder, self.view, np.concatenate(groups))
+        *by_stage, of_probed = embeddings.split([len(group) for group in groups])
+
+        scores, baseline = {}, {}
+        for stage, nodes, found in zip(STAGES, own, by_stage):
+            scores[stage] = self._score(nodes, model.chances(found))
+            baseline[stage] = self._score(nodes, self.frequencies.expand(len(nodes), -1))
+        column = scores | {"baseline": {"model": "popular", **baseline}}
+        metrics = scores | {
+            "columns": {self.label.column.name: column},
+            "smv": smoothness(of_probed),
+        }
+        return metrics, Learned.pack(self.graph, self.view.codecs, model, np.empty(0), **self.facts)
+
+    def _truth(self, nodes: np.ndarray) -> Tensor:
+        known = self.labels[nodes].renumber(self.mapping, np.ones(len(nodes), bool))
+        return torch.from_numpy(known.dense(len(self.frequencies)))
+
+    def _score(self, nodes: np.ndarray, chances: Tensor) -> dict[str, float]:
+        """Accuracy is the share of nodes whose labels are all right. F1 is the micro average."""
+        chosen, sizes = self.model.chosen(chances), self.labels[nodes].sizes
+        hits, said = (chosen * self._truth(nodes)).sum(1).numpy(), chosen.sum(1).numpy()
+        own = [
+            len(nodes),
+            np.sum((hits == sizes) & (hits == said)),
+            hits.sum(),
+            said.sum() + sizes.sum(),
+        ]
+        count, exact, hit_count, both = np.sum(self.team.gather(own), axis=0).tolist()
+        f1 = {"f1": 2 * hit_count / max(both, 1)} if self.model.several else {}
+        return {"accuracy": exact / count, **f1} if count else {}
+
+    @staticmethod
+    @torch.no_grad()
+    def tables(trained: Trained, options: PredictOptions) -> Iterator[pa.Table]:
+        graph, network = trained.view.graph, trained.network
+        nodes, classes = requested_nodes(graph, options), pa.array(trained.learned.facts["classes"])
+        for piece, embeddings in zip(
+            chunks(nodes, PIECE_ROWS), trained.embed(nodes).split(PIECE_ROWS)
+        ):
+            chances = network.chances(embeddings)
+            given = network.chosen(chances).scatter(1, chances.argmax(1, keepdim=True), True)
+            chances, order = chances.sort(dim=1, descending=True, stable=True)
+            kept = given.gather(1, order) & (chances >= options.min_score)
+            ids = ids_of(graph, piece[kept.nonzero()[:, 0].numpy()])
+            yield pa.table(
+                {
+                    "id": ids,
+                    "label": classes.take(order[kept].numpy()),
+                    "score": chances[kept].numpy(),
+                }
+            )
+
+
+def _divide(graph: StoredGraph, config: TrainConfig) -> tuple[Attribute, Split]:
+    label = graph.label()
+    if label is None:
+        raise InputError(f"{graph.root} has no labels to learn. Import it with --label COL.")
+    if label.column.kind not in ("category", "set"):
+        raise InputError(f"The label is a {label.column.kind}. Import it as a category or a set.")
+    return label, split_nodes(graph, config, label.cells.known, official=True)

@@ -1,0 +1,81 @@
+"""What classification and link prediction ask of a model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from graphfill.config import TrainConfig
+from graphfill.models.matrix import DenseMatrix, Matrix, to_matrix
+from graphfill.sampler.backends import hop_sampler
+from graphfill.sampler.codecs import Codec
+from graphfill.sampler.random import Key, key
+from graphfill.sampler.view import View
+from graphfill.tasks.team import Team
+
+FINAL_FANOUT = 128  # scoring and prediction look at this many neighbours, unless training saw more
+DEFAULTS = {
+    "hidden": 64,
+    "dropout": 0.3,
+    "learning_rate": 0.005,
+    "fanout": "15,10",
+    "supervised_weight": 1.0,
+    "epochs": 300,
+    "patience": 6,
+}
+
+
+@dataclass
+class Embedder(ABC):
+    config: TrainConfig
+    codecs: Sequence[Codec]
+    nodes: int  # in the graph that it is trained on
+    team: Team
+
+    def __post_init__(self) -> None:
+        self.hop_sampler = hop_sampler(self.config.sampler)
+
+    @staticmethod
+    def defaults(config: TrainConfig, nodes: int) -> dict[str, Any]:
+        return DEFAULTS
+
+    @abstractmethod
+    def build(self, classes: int | None) -> tuple[nn.Module, int | None]:
+        """An encoder, whose call on a sample gives the seeds' embeddings and its own loss terms;
+        and the embeddings' width, or None if they are already a score for each class."""
+
+    @abstractmethod
+    def sample(self, view: View, seeds: np.ndarray, all_seeds: int, step: int) -> tuple[Any, int]:
+        """The encoder's input for this worker's seeds, and its edge count."""
+
+    @abstractmethod
+    def embed(self, encoder: Any, view: View, nodes: np.ndarray, quick: bool = False) -> Tensor:
+        """[nodes, width], the same each time. `quick` may sample as few neighbours as training."""
+
+    @property
+    def widths(self) -> list[int]:
+        return [codec.column.width for codec in self.codecs] or [2]
+
+    def columns(self, view: View, nodes: np.ndarray) -> list[Matrix]:
+        """The nodes' cells. A graph without attributes offers a constant and the degree."""
+        if self.codecs:
+            return list(map(to_matrix, view.cells(nodes), self.codecs))
+        degrees = torch.from_numpy(view.topology.degrees(nodes)).float().log1p()
+        ones = torch.ones(len(nodes))
+        return [DenseMatrix(ones.bool(), torch.stack([ones, degrees - 1], 1))]
+
+    def evaluation(self, quick: bool) -> tuple[list[int], Key]:
+        """The fan-outs and the stream."""
+        least = 0 if quick else FINAL_FANOUT
+        fanouts = [max(count, least) if count > 0 else count for count in self.fanouts]
+        return fanouts, key(self.config.seed, "neighbors", "evaluation")
+
+    @property
+    def fanouts(self) -> list[int]:
+        return [0] * len(self.config.fanouts) if self.config.model == "mlp" else self.config.fanouts

@@ -1,0 +1,83 @@
+"""SAT as an encoder: both of a node's codes, trained with SAT's own terms beside the task's."""
+
+from __future__ import annotations
+
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from graphfill.config import TrainConfig
+from graphfill.errors import InputError
+from graphfill.models.encoders import Terms
+from graphfill.models.matrix import Matrix
+from graphfill.models.sat.model import LATENT, SAT, SatBatch
+from graphfill.sampler.loader import prefetch
+from graphfill.sampler.view import View
+from graphfill.tasks.embedding.base import Embedder
+from graphfill.tasks.requests import chunks
+from graphfill.tasks.sat_batches import SatSampler
+from graphfill.tasks.sat_settings import sat_defaults, sat_settings
+
+
+class SatEncoder(nn.Module):
+    def __init__(self, sat: SAT) -> None:
+        super().__init__()
+        self.sat = sat
+
+    def forward(self, batch: SatBatch) -> tuple[Tensor, Terms]:
+        z_x, z_a, terms = self.sat.codes_and_terms(batch)
+        return self.join(z_x, z_a, batch.truths), terms
+
+    @staticmethod
+    def join(z_x: Tensor, z_a: Tensor, columns: list[Matrix]) -> Tensor:
+        """The codes share a space, so z_a stands in where a node has no attributes."""
+        known = torch.stack([column.known for column in columns], 1).any(1, keepdim=True)
+        return torch.cat([torch.where(known, z_x, z_a), z_a], 1)
+
+
+class SatEmbedder(Embedder):
+    def __post_init__(self) -> None:
+        if not self.codecs:
+            raise InputError("--model sat needs attributes, and the graph has none. Use api-gnn.")
+        self.targets = range(len(self.codecs))
+        self.sampler = lru_cache(3)(
+            partial(SatSampler, config=self.config, targets=self.targets, team=self.team)
+        )
+
+    @staticmethod
+    def defaults(config: TrainConfig, nodes: int) -> dict[str, Any]:
+        defaults = sat_defaults(config, nodes)
+        return defaults | {
+            "supervised_weight": defaults["cross_weight"] if config.preset == "paper" else 1.0
+        }
+
+    def build(self, classes: int | None) -> tuple[nn.Module, int | None]:
+        return SatEncoder(
+            SAT(self.codecs, self.targets, self.nodes, sat_settings(self.config))
+        ), 2 * LATENT
+
+    def sample(self, view: View, seeds: np.ndarray, all_seeds: int, step: int) -> tuple[Any, int]:
+        return self.sampler(view).batch(seeds, all_seeds, step)
+
+    @torch.no_grad()
+    def embed(
+        self, encoder: SatEncoder, view: View, nodes: np.ndarray, quick: bool = False
+    ) -> Tensor:
+        sampler, sat = self.sampler(view), encoder.sat
+
+        def sample(chunk: np.ndarray) -> list[Any]:
+            structure, cells, _ = sampler.surroundings(chunk, also=chunk)
+            return self.team.move([structure, sampler.matrices(cells)])
+
+        batches = prefetch(sample, chunks(nodes, 1024) or [nodes], self.team.loader_threads)
+        return torch.cat(
+            [
+                encoder.join(
+                    sat.encode_attributes(columns), sat.read_structure(structure, 0)[0], columns
+                )
+                for structure, columns in batches
+            ]
+        )

@@ -1,0 +1,81 @@
+"""Users' own PyG modules. Each seed gets a tree of its own, so that whatever the module does with
+degrees and depths, a seed's output does not depend on its batch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from graphfill.config import TrainConfig
+from graphfill.models.users import Trees, UsersEncoder, find_class
+from graphfill.sampler.loader import prefetch
+from graphfill.sampler.neighbors import HopSampler, sample_hop
+from graphfill.sampler.random import Key, key
+from graphfill.sampler.relabel import relabel
+from graphfill.sampler.view import View
+from graphfill.tasks.embedding.base import DEFAULTS, Embedder
+from graphfill.tasks.requests import chunks
+
+
+class UsersEmbedder(Embedder):
+    @staticmethod
+    def defaults(config: TrainConfig, nodes: int) -> dict[str, Any]:
+        find_class(config.model)
+        return DEFAULTS
+
+    def build(self, classes: int | None) -> tuple[nn.Module, int | None]:
+        config: Any = self.config
+        encoder = UsersEncoder(
+            config.model,
+            sum(self.widths),
+            config.hidden,
+            classes or config.hidden,
+            len(self.fanouts),
+            config.dropout,
+        )
+        with torch.no_grad():  # gives lazy layers their shapes, which DDP and the optimiser need
+            nothing = torch.empty(2, 0, dtype=torch.long)
+            encoder.module.eval()(torch.zeros(2, sum(self.widths)), nothing)
+        return encoder, None if classes else config.hidden
+
+    def sample(self, view: View, seeds: np.ndarray, all_seeds: int, step: int) -> tuple[Any, int]:
+        trees = self._grow(
+            view, seeds, self.fanouts, key(self.config.seed, "neighbors", step), self.hop_sampler
+        )
+        return trees, trees.edge_index.shape[1]
+
+    @torch.no_grad()
+    def embed(
+        self, encoder: UsersEncoder, view: View, nodes: np.ndarray, quick: bool = False
+    ) -> Tensor:
+        """A module's layers cannot be run apart, so the trees stay as small as in training."""
+
+        def sample(chunk: np.ndarray) -> Trees:
+            return self.team.move(self._grow(view, chunk, *self.evaluation(quick=True), sample_hop))
+
+        batches = prefetch(sample, chunks(nodes, 256) or [nodes], self.team.loader_threads)
+        return torch.cat([encoder(trees)[0] for trees in batches])
+
+    def _grow(
+        self,
+        view: View,
+        seeds: np.ndarray,
+        fanouts: Sequence[int],
+        stream: Key,
+        sampler: HopSampler,
+    ) -> Trees:
+        levels, parents, start = [seeds.astype(np.int32)], [], 0
+        for hop, fanout in enumerate(fanouts):
+            indptr, children = sampler(view.topology, levels[-1], fanout, key(stream, hop))
+            parents.append(start + np.repeat(np.arange(len(levels[-1])), np.diff(indptr)))
+            start += len(levels[-1])
+            levels.append(children)
+        distinct, rows = relabel(levels[0][:0], np.concatenate(levels), view.topology.nodes)
+        edge_index = torch.from_numpy(
+            np.stack([np.arange(len(seeds), len(rows)), np.concatenate(parents)])
+        )
+        return Trees(len(seeds), edge_index, torch.from_numpy(rows), self.columns(view, distinct))

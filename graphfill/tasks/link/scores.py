@@ -1,0 +1,32 @@
+"""Scores of link prediction. Ties count as half."""
+
+from __future__ import annotations
+
+import numpy as np
+
+HITS = (1, 3, 10)
+
+
+def pair_scores(edges: np.ndarray, non_edges: np.ndarray) -> dict[str, float]:
+    """The area under the ROC curve, and the average precision."""
+    if not (len(edges) and len(non_edges)):
+        return {}
+    edges, non_edges = np.sort(edges), np.sort(non_edges)
+    below, not_above = (non_edges.searchsorted(edges, side) for side in ("left", "right"))
+    right, wrong = len(edges) - edges.searchsorted(edges), len(non_edges) - below
+    auc = np.mean(below + not_above) / 2 / len(non_edges)
+    return {"auc": float(auc), "ap": float(np.mean(right / (right + wrong)))}
+
+
+def ranks(edges: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """Each edge's place among its rivals [edges, rivals], from 1."""
+    return 1 + ((rivals > edges[:, None]).sum(1) + (rivals >= edges[:, None]).sum(1)) / 2
+
+
+def rank_scores(places: np.ndarray) -> dict[str, float]:
+    if not len(places):
+        return {}
+    return {
+        "mrr": float(np.mean(1 / places)),
+        **{f"hits@{k}": float(np.mean(places <= k)) for k in HITS},
+    }

@@ -1,0 +1,89 @@
+"""A link run's predictions: scores of given pairs, or each node's best new neighbours."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import torch
+import torch.nn.functional as F
+from scipy.special import expit
+from torch import Tensor
+
+from graphfill.config import PredictOptions
+from graphfill.sampler.neighbors import sample_hop
+from graphfill.sampler.random import key, shuffle
+from graphfill.sampler.walks import Walker
+from graphfill.store.sources.tables import read_node_ids
+from graphfill.store.sparse import sorted_pairs
+from graphfill.store.topology import Topology
+from graphfill.tasks.link.network import PairReader
+from graphfill.tasks.requests import chunks, ids_of, requested_nodes
+from graphfill.tasks.supervised import Trained
+
+LANDMARKS = 4096  # every node is compared with this many, by embedding
+LEAST_CANDIDATES = 24  # of each kind
+WALKS = 512
+
+
+def tables(trained: Trained, options: PredictOptions) -> Iterator[pa.Table]:
+    graph, view, reader = trained.view.graph, trained.view, PairReader(trained.embedder)
+    slope, offset = trained.learned.calibration.tolist()
+
+    def table(pairs: np.ndarray, log_odds: np.ndarray) -> pa.Table:
+        scores = expit(slope * log_odds.astype(np.float64) + offset)
+        kept = scores >= options.min_score
+        source, target = (ids_of(graph, ends[kept]) for ends in pairs)
+        return pa.table({"source": source, "target": target, "score": scores[kept]})
+
+    def blend(parts: Tensor) -> np.ndarray:
+        return (parts[0] + float(trained.network.trust) * parts[1]).numpy()
+
+    if options.pairs is not None:
+        pairs = view.topology.by_stable_id[read_node_ids(options.pairs, 2, graph.ids)]
+        yield table(pairs, blend(reader.log_odds(trained.network, view, pairs, trained.embed)))
+        return
+
+    embeddings = trained.embed(np.arange(view.topology.nodes))
+    candidates = _Candidates(view.topology, embeddings, max(LEAST_CANDIDATES, options.top))
+    for nodes in chunks(requested_nodes(graph, options), 1024):
+        rows, targets = candidates.of(nodes)
+        pairs = np.stack([nodes[rows], targets])
+        log_odds = blend(reader.log_odds(trained.network, view, pairs, embeddings.__getitem__))
+        order = np.lexsort((view.topology.stable_ids[targets], -log_odds, rows))
+        best = order[np.arange(len(order)) - rows.searchsorted(rows) < options.top]
+        yield table(pairs[:, best], log_odds[best])
+
+
+class _Candidates:
+    """Strangers worth scoring: those that walks reach most, and the nearest among the landmarks.
+
+    The second kind serves a node that has no edges yet. Neither grows with the graph.
+    """
+
+    def __init__(self, topology: Topology, embeddings: Tensor, count: int) -> None:
+        self.topology, self.count = topology, min(count, topology.nodes, LANDMARKS)
+        self.walker = Walker(
+            topology, np.ones(topology.nodes, bool), WALKS, self.count, key("new"), strangers=True
+        )
+        self.directions = F.normalize(embeddings - embeddings.mean(0), dim=1)
+        self.landmarks = shuffle(topology.by_stable_id, topology.stable_ids, key("landmarks"))[
+            :LANDMARKS
+        ]
+        self.places = np.full(topology.nodes, len(self.landmarks))  # others get a spare column
+        self.places[self.landmarks] = np.arange(len(self.landmarks))
+
+    def of(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Distinct pairs of a place in `nodes` and a stranger to that node, by place."""
+        each = np.arange(len(nodes))
+        likeness = F.pad((self.directions[nodes] @ self.directions[self.landmarks].T).cpu(), (0, 1))
+        indptr, around = sample_hop(self.topology, nodes, -1, key())
+        likeness[np.repeat(each, np.diff(indptr)), self.places[around]] = -torch.inf
+        likeness[each, self.places[nodes]] = -torch.inf
+        best, places = likeness[:, :-1].topk(self.count)
+        nearest = np.where(best.isfinite().numpy(), self.landmarks[places.numpy()], nodes[:, None])
+
+        found = np.concatenate([self.walker.contexts(nodes)[0], nearest], axis=1)
+        rows, columns = np.nonzero(found != nodes[:, None])
+        return sorted_pairs(rows, found[rows, columns])

@@ -1,0 +1,163 @@
+"""The link task: training steps, validation and scores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from graphfill.config import PredictOptions, TrainConfig
+from graphfill.sampler.overlap import common_neighbors
+from graphfill.sampler.pairs import NONE, are_linked
+from graphfill.sampler.random import key
+from graphfill.store.rows import Rows
+from graphfill.store.stored import StoredGraph
+from graphfill.tasks.base import TRUSTS, Step
+from graphfill.tasks.embedding import Embedder, embedder_for
+from graphfill.tasks.learned import Learned
+from graphfill.tasks.link import suggest
+from graphfill.tasks.link.edges import Folds, non_edges, oriented, split_edges, strangers
+from graphfill.tasks.link.network import FIRST, SECOND, Linker, PairReader
+from graphfill.tasks.link.scores import pair_scores, rank_scores, ranks
+from graphfill.tasks.platt import platt
+from graphfill.tasks.splits import STAGES
+from graphfill.tasks.supervised import Supervised, Trained
+from graphfill.tasks.team import Team
+
+MONITORED = 2048  # validation edges that choices are made on
+SCORED = 1 << 16  # edges of a stage that AUC and AP are taken on
+RANKED, RIVALS = 1000, 100  # for MRR and hits: edges of a stage, and strangers for each
+
+
+class Linking(Supervised):
+    model: Linker
+
+    def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None:
+        super().__init__(graph, rows, config, team)
+        self.split = split_edges(graph, config)
+        self.view = self.view.on(graph.topology.with_edges(self.split.train))
+        self.folds = Folds(self.view, self.split.train, config)
+        self.steps_per_epoch = self.folds.steps_per_epoch
+        self.model = self.build(self.embedder, {}).to(team.device)
+        self.reader = PairReader(self.embedder)
+
+    @staticmethod
+    def resolve(graph: StoredGraph, config: TrainConfig) -> TrainConfig:
+        defaults = embedder_for(config.model).defaults(config, graph.manifest.nodes)
+        return config.with_defaults({"batch_size": 256} | defaults)
+
+    @staticmethod
+    def build(embedder: Embedder, facts: dict[str, Any]) -> Linker:
+        return Linker(embedder)
+
+    @staticmethod
+    def tables(trained: Trained, options: PredictOptions) -> Iterator[pa.Table]:
+        return suggest.tables(trained, options)
+
+    def step(self, number: int) -> Step:
+        """Negatives avoid the training edges only: avoiding the others would tell of them."""
+        fold, topology, seed = self.folds.step(number), self.view.topology, self.config.seed
+        ends = oriented(topology, fold.targets, key(seed, "ends", number))
+        slots = self.team.share(np.argsort(ends[0], kind="stable"))
+        ends = ends[:, slots]
+        others = np.stack(
+            [
+                strangers(topology, ends[end], key(seed, "negatives", number, end), slots)
+                for end in (0, 1)
+            ]
+        )
+        found = others != NONE
+        nodes = np.concatenate([ends, np.where(found, others, ends)])
+        apart = found.all(0) & (nodes[2] != nodes[3]) & ~are_linked(topology, nodes[2], nodes[3])
+        weights = np.stack([np.full(len(slots), 3), *found, apart]) / (6 * len(fold.targets))
+
+        inputs, edges = self.embedder.sample(
+            fold.view, nodes.ravel(), 4 * len(fold.targets), number
+        )
+        surrounds = self.reader.surrounds(
+            fold.view, np.stack([nodes[FIRST].ravel(), nodes[SECOND].ravel()])
+        )
+        return Step(
+            self.team.move([inputs, surrounds, weights.astype(np.float32)]), len(slots), edges
+        )
+
+    def validate(self, model: nn.Module) -> dict[str, float]:
+        """Also sets the model's trust in the embeddings to what costs least."""
+        assert isinstance(model, Linker)
+        edges, others = self._pairs("validation", MONITORED)
+        base, correction = self._log_odds(model, np.concatenate([edges, others], 1), quick=True)
+        signs = torch.cat([-torch.ones(edges.shape[1]), torch.ones(others.shape[1])])
+        trusts = TRUSTS if model.overlaps else (1.0,)
+        own = [F.softplus(signs * (base + trust * correction)).sum().item() for trust in trusts]
+        *costs, count = np.sum(self.team.gather([*own, len(signs)]), axis=0)
+        if not count:
+            return {}
+        model.trust.fill_(trusts[np.argmin(costs)])
+        return {"cost": float(min(costs) / count), "trust": float(model.trust)}
+
+    def conclude(self) -> tuple[dict[str, Any], Learned]:
+        model = self.model.eval()
+
+        def by_model(pairs: np.ndarray) -> np.ndarray:
+            base, correction = self._log_odds(model, pairs, quick=False)
+            return (base + float(model.trust) * correction).numpy()
+
+        def by_counting(pairs: np.ndarray) -> np.ndarray:
+            return common_neighbors(self.view.topology, *pairs)[:, 0]
+
+        judged = {stage: self._judge(stage, by_model) for stage in STAGES}
+        scores: dict[str, Any] = {stage: judged[stage][0] for stage in STAGES}
+        baseline = {stage: self._judge(stage, by_counting)[0] for stage in STAGES}
+        column = scores | {"baseline": {"model": "common-neighbors", **baseline}}
+        _, edges, others = judged["validation"]
+        fit = platt(
+            np.concatenate([edges, others]), np.arange(len(edges) + len(others)) < len(edges)
+        )
+        return scores | {"columns": {"edges": column}}, Learned.pack(
+            self.graph, self.view.codecs, model, fit
+        )
+
+    def _log_odds(self, model: Linker, pairs: np.ndarray, quick: bool) -> torch.Tensor:
+        embed = partial(self.embedder.embed, model.encoder, self.view, quick=quick)
+        return self.reader.log_odds(model, self.view, pairs, embed)
+
+    def _pairs(self, stage: str, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """This worker's share of a stage's edges, and as many pairs that are edges in no stage."""
+        edges, topology, seed = (
+            getattr(self.split, stage)[:most],
+            self.graph.topology,
+            self.config.seed,
+        )
+        slots = self.team.share(np.arange(len(edges)))
+        ends = oriented(topology, edges[slots], key(seed, stage, "ends"))
+        return ends, non_edges(topology, key(seed, stage, "non-edges"), slots)
+
+    def _judge(
+        self, stage: str, score: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[dict[str, float], np.ndarray, np.ndarray]:
+        """A stage's scores, and what `score` gave its edges and its non-edges."""
+        (edges, others), (ranked, _) = self._pairs(stage, SCORED), self._pairs(stage, RANKED)
+        slots = self.team.share(np.arange(min(RANKED, len(getattr(self.split, stage)))))
+        counters = (slots[:, None] * RIVALS + np.arange(RIVALS)).ravel()
+        sources = ranked[0].repeat(RIVALS)
+        rivals = strangers(
+            self.graph.topology, sources, key(self.config.seed, stage, "rivals"), counters
+        )
+        groups = [
+            edges,
+            others,
+            ranked,
+            np.stack([sources, np.where(rivals == NONE, sources, rivals)]),
+        ]
+
+        sizes = np.cumsum([group.shape[1] for group in groups[:-1]])
+        *own, of_ranked, of_rivals = np.split(score(np.concatenate(groups, 1)), sizes)
+        places = ranks(of_ranked, np.where(rivals == NONE, -np.inf, of_rivals).reshape(-1, RIVALS))
+        of_edges, of_others, places = map(np.concatenate, zip(*self.team.gather([*own, places])))
+        return pair_scores(of_edges, of_others) | rank_scores(places), of_edges, of_others

@@ -1,0 +1,116 @@
+"""What classification and link prediction share: an encoder, a head on it, and the embeddings."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from graphfill.config import PredictOptions, TrainConfig
+from graphfill.sampler.codecs import Codec, fit_codecs
+from graphfill.sampler.view import View
+from graphfill.store.rows import Rows, Shard
+from graphfill.store.stored import StoredGraph
+from graphfill.tasks.base import Objective, Task
+from graphfill.tasks.embedding import Embedder, embedder_for
+from graphfill.tasks.learned import Learned
+from graphfill.tasks.requests import chunks, embedding_table, requested_nodes
+from graphfill.tasks.splits import input_columns
+from graphfill.tasks.team import Team
+
+PIECE_ROWS = 1 << 16
+
+
+class Network(nn.Module):
+    """An encoder and a head. A batch is the encoder's input, then the rest of `loss`'s."""
+
+    def __init__(self, encoder: nn.Module, weight: float | None) -> None:
+        super().__init__()
+        assert weight is not None
+        self.encoder, self.weight = encoder, weight
+
+    def forward(self, batch: list[Any]) -> dict[str, Tensor]:
+        embeddings, terms = self.encoder(batch[0])
+        return {"supervised": self.loss(embeddings, *batch[1:]) * self.weight, **terms}
+
+    def loss(self, embeddings: Tensor, *rest: Any) -> Tensor:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A network ready to predict, and the view in which everything is known."""
+
+    network: Any
+    embedder: Embedder
+    view: View
+    learned: Learned
+
+    def embed(self, nodes: np.ndarray) -> Tensor:
+        return self.embedder.embed(self.network.encoder, self.view, nodes)
+
+
+class Supervised(Task, Objective):
+    """Attributes are inputs here, so all of them are visible. Labels or edges are held out."""
+
+    def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None:
+        self.graph, self.config, self.team, self.objective = graph, config, team, self
+        codecs = fit_codecs(graph, rows, graph.topology.by_stable_id, input_columns(graph, config))
+        self.view = View(graph, rows, codecs, shown=None)
+        self.embedder = embedder_for(config.model)(config, codecs, graph.manifest.nodes, team)
+        self.average = 0.0 if config.preset == "paper" else 0.9
+
+    @staticmethod
+    @abstractmethod
+    def build(embedder: Embedder, facts: dict[str, Any]) -> Network: ...
+
+    @staticmethod
+    @abstractmethod
+    def tables(trained: Trained, options: PredictOptions) -> Iterator[pa.Table]: ...
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        assert self.config.learning_rate is not None
+        decay = 0.0 if self.config.preset == "paper" else 0.1
+        return torch.optim.AdamW(
+            self.model.parameters(), self.config.learning_rate, weight_decay=decay, fused=True
+        )
+
+    @classmethod
+    def load(cls, graph: StoredGraph, config: TrainConfig, learned: Learned, team: Team) -> Trained:
+        codecs: Sequence[Codec] = learned.codecs()
+        config = replace(config, sampler="native")  # only training uses another
+        embedder = embedder_for(config.model)(config, codecs, learned.facts["nodes"], team)
+        network = cls.build(embedder, learned.facts)
+        learned.load_into(network)
+        return Trained(
+            network.to(team.device), embedder, View(graph, Shard(graph), codecs, None), learned
+        )
+
+    @classmethod
+    def predict(
+        cls,
+        graph: StoredGraph,
+        config: TrainConfig,
+        learned: Learned,
+        options: PredictOptions,
+        team: Team,
+    ) -> Iterator[pa.Table]:
+        trained = cls.load(graph, config, learned, team)
+        if not options.embeddings:
+            yield from cls.tables(trained, options)
+            return
+        nodes = requested_nodes(graph, options)
+        for piece in zip(chunks(nodes, PIECE_ROWS), trained.embed(nodes).split(PIECE_ROWS)):
+            yield embedding_table(graph, *piece)
+
+
+def smoothness(embeddings: Tensor) -> float:
+    """API-GNN's SMV: half the mean distance between two nodes' unit vectors. 0 is all alike."""
+    return float(torch.pdist(F.normalize(embeddings.cpu().float(), dim=1)).mean() / 2)
