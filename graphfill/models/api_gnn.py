@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from graphfill.models.encoders import LayeredEncoder, Terms
 from graphfill.models.layers import Dropout, Projection
 from graphfill.models.matrix import Matrix, drop_out
-from graphfill.models.ops import edge_softmax, entry_rows, weighted_sum
+from graphfill.models.ops import attention, entry_rows, weighted_sum
 from graphfill.sampler.neighbors import Block
 
 CUTS = 4  # a graph with one wide column has it cut into this many groups
@@ -76,16 +76,18 @@ class Groups(nn.Module):
 
 
 class Scorer(nn.Module):
-    """att(h_i, v), from a score for each side."""
+    """The two vectors of one att(h_i, v)."""
 
     def __init__(self, hidden: int) -> None:
         super().__init__()
         self.of_target, self.of_source = (nn.Parameter(torch.randn(hidden) / hidden) for _ in "ij")
 
-    def forward(self, h: Tensor, targets: Tensor, source_scores: Tensor) -> Tensor:
-        target_scores = (h @ self.of_target).index_select(0, targets)
-        shape = (len(targets), *[1] * (source_scores.dim() - 1))
-        return F.leaky_relu(target_scores.view(shape) + source_scores, 0.2)
+    def attend(
+        self, h: Tensor, values: Tensor, indptr: Tensor, indices: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """For each row of h: σ of the attention-weighted sum of its `values`, and the weights."""
+        weights = attention(indptr, indices, h @ self.of_target, values @ self.of_source)
+        return F.elu(weighted_sum(indptr, indices, weights, values)), weights
 
 
 class Layer(nn.Module):
@@ -108,43 +110,40 @@ class Layer(nn.Module):
     ) -> tuple[Tensor, Tensor, Attention]:
         """h and the attribute-only code `of` for the next layer."""
         count, edges = len(block.indptr) - 1, len(block.sources)
-        targets, each_edge = entry_rows(block.indptr, edges), torch.arange(edges, device=h.device)
-
-        z, group_weights = self._attribute_level(h[:count], columns, block, targets)
-        scores = self.attend_nodes(h[:count], targets, z @ self.attend_nodes.of_source)
-        node_weights = edge_softmax(scores, targets, count)
-        mixed = self.mix_attributes(F.elu(weighted_sum(block.indptr, each_edge, node_weights, z)))
-
-        topology_weights = None
+        z, group_weights = self._attribute_level(h[:count], columns, block)
+        each_edge = torch.arange(edges, device=h.device)
+        hf, node_weights = self.attend_nodes.attend(h[:count], z, block.indptr, each_edge)
+        mixed, topology_weights = self.mix_attributes(hf), None
         if self.attend_topology is not None:
-            tp = h - of
-            source_scores = (tp @ self.attend_topology.of_source).index_select(0, block.sources)
-            topology_weights = edge_softmax(
-                self.attend_topology(h[:count], targets, source_scores), targets, count
+            ht, topology_weights = self.attend_topology.attend(
+                h[:count], h - of, block.indptr, block.sources
             )
-            ht = F.elu(weighted_sum(block.indptr, block.sources, topology_weights, tp))
             mixed = mixed + self.mix_topology(ht)
 
         of = self.carry(of[:count])
         return of + F.elu(mixed), of, Attention(group_weights, node_weights, topology_weights)
 
     def _attribute_level(
-        self, h: Tensor, columns: list[Matrix], block: Block[Tensor], targets: Tensor
+        self, h: Tensor, columns: list[Matrix], block: Block[Tensor]
     ) -> tuple[Tensor, Tensor]:
         """z_ij and α_ijt. Groups are projected and scored once a node, and not once an edge."""
         x, known = self.groups(columns)
-        known, groups = known.index_select(0, block.sources), known.shape[1]
-        scores = x.new_zeros(known.shape)
-        if self.attend_groups is not None:
-            source_scores = (x @ self.attend_groups.of_source).index_select(0, block.sources)
-            scores = self.attend_groups(h, targets, source_scores)
-        weights = scores.masked_fill(~known, -1e9).softmax(1) * known
+        edges, groups = len(block.sources), known.shape[1]
+        of_edges, of_groups = h.new_zeros(edges), h.new_zeros(known.shape)
+        if (scorer := self.attend_groups) is not None:
+            of_edges = (h @ scorer.of_target).index_select(0, entry_rows(block.indptr, edges))
+            of_groups = x @ scorer.of_source
 
-        indptr = torch.arange(len(targets) + 1, device=h.device) * groups
-        rows = block.sources[:, None].long() * groups + torch.arange(groups, device=h.device)
-        return F.elu(
-            weighted_sum(indptr, rows.flatten(), weights.flatten(), x.flatten(0, 1))
-        ), weights
+        indptr = torch.arange(edges + 1, device=h.device) * groups
+        rows = (
+            block.sources[:, None].long() * groups + torch.arange(groups, device=h.device)
+        ).flatten()
+        weights = attention(
+            indptr, rows, of_edges, of_groups.masked_fill(~known, -torch.inf).flatten()
+        )
+        return F.elu(weighted_sum(indptr, rows, weights, x.flatten(0, 1))), weights.view(
+            edges, groups
+        )
 
 
 class ApiGnn(LayeredEncoder):

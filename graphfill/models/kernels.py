@@ -8,6 +8,7 @@ from graphfill.sampler.random import HALF, Key, draw
 from graphfill.store.jit import kernel, reducing_kernel
 
 Array = np.ndarray
+LEAK = 0.2  # the slope of attention's LeakyReLU below zero
 
 
 @reducing_kernel
@@ -54,6 +55,47 @@ def _dot(first: Array, second: Array) -> np.float32:
     for j in range(len(first)):
         total += first[j] * second[j]
     return total
+
+
+@kernel
+def attend(indptr: Array, indices: Array, of_rows: Array, of_sources: Array, out: Array) -> None:
+    """See `ops.attention`."""
+    for i in range(len(of_rows)):
+        entries = range(np.uint64(indptr[i]), np.uint64(indptr[i + 1]))
+        peak, total = np.float32(-1e30), np.float32(1e-30)
+        for entry in entries:
+            score = of_rows[i] + of_sources[np.uint64(indices[entry])]
+            out[entry] = max(score, np.float32(LEAK) * score)
+            peak = max(peak, out[entry])
+        for entry in entries:
+            out[entry] = np.exp(out[entry] - peak)
+            total += out[entry]
+        for entry in entries:
+            out[entry] /= total
+
+
+@kernel
+def attend_backward(
+    indptr: Array,
+    indices: Array,
+    of_rows: Array,
+    of_sources: Array,
+    weights: Array,
+    grad: Array,
+    out: Array,
+) -> None:
+    """Adds the gradients of `of_rows` and then of `of_sources` to `out`."""
+    rows_grad, sources_grad = out[: len(of_rows)], out[len(of_rows) :]
+    for i in range(len(of_rows)):
+        entries, mean = range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])), np.float32(0)
+        for entry in entries:
+            mean += weights[entry] * grad[entry]
+        for entry in entries:
+            source = np.uint64(indices[entry])
+            slope = np.float32(1 if of_rows[i] + of_sources[source] > 0 else LEAK)
+            change = slope * weights[entry] * (grad[entry] - mean)
+            rows_grad[i] += change
+            sources_grad[source] += change
 
 
 @kernel

@@ -9,11 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from graphfill.models.matrix import DenseMatrix, Matrix, side_by_side
-from graphfill.models.ops import dropout, edge_softmax, entry_rows, weighted_sum
+from graphfill.models.ops import attention, dropout, entry_rows, weighted_sum
 from graphfill.sampler.neighbors import Block
 
 
@@ -114,18 +113,22 @@ class GAT(GraphLayer):
         )
 
     def forward(self, h: Inputs, block: Block[Tensor], degrees: Tensor) -> Tensor:
-        count, edges = len(block.indptr) - 1, len(block.sources)
-        own = torch.arange(count, device=degrees.device)
-        targets = torch.cat([entry_rows(block.indptr, edges), own])
-        sources = torch.cat([block.sources, own])
+        indptr, sources = _with_self_loops(block)
         heads = []
-        for x, attention in zip(self.project(h).chunk(len(self.attention), 1), self.attention):
-            as_target, as_source = (x @ attention).unbind(1)
-            scores = as_target.index_select(0, targets) + as_source.index_select(0, sources)
-            weights = edge_softmax(F.leaky_relu(scores, 0.2), targets, count)
-            around = weighted_sum(block.indptr, block.sources, weights[:edges], x)
-            heads.append(around + weights[edges:, None] * x[:count])
+        for x, vectors in zip(self.project(h).chunk(len(self.attention), 1), self.attention):
+            x = x.contiguous()
+            as_target, as_source = vectors.T @ x.T
+            weights = attention(indptr, sources, as_target[: len(indptr) - 1], as_source)
+            heads.append(weighted_sum(indptr, sources, weights, x))
         return torch.cat(heads, 1) + self.bias
+
+
+def _with_self_loops(block: Block[Tensor]) -> tuple[Tensor, Tensor]:
+    edges, device = len(block.sources), block.sources.device
+    indptr = block.indptr + torch.arange(len(block.indptr), device=device)
+    sources = entry_rows(indptr, edges + len(indptr) - 1).int()  # the last of each row stays so
+    sources[torch.arange(edges, device=device) + entry_rows(block.indptr, edges)] = block.sources
+    return indptr, sources
 
 
 GRAPH_LAYERS: dict[str, type[GraphLayer]] = {"gcn": GCN, "sage": SAGE, "gat": GAT}

@@ -53,15 +53,37 @@ def paired_dots(table: Tensor, first: Tensor, second: Tensor) -> Tensor:
     return torch.linalg.vecdot(table[first], table[second])
 
 
-def edge_softmax(scores: Tensor, targets: Tensor, count: int) -> Tensor:
-    """The softmax of `scores` [edges] among the edges of each of `count` targets."""
-    peak = scores.new_zeros(count).scatter_reduce(
-        0, targets, scores.detach(), "amax", include_self=False
-    )
-    weights = (scores - peak[targets]).exp()
-    return weights / weights.new_zeros(count).index_add(0, targets, weights).index_select(
-        0, targets
-    )
+def attention(indptr: Tensor, indices: Tensor, of_rows: Tensor, of_sources: Tensor) -> Tensor:
+    """[entries]: within each CSR row i, softmax(LeakyReLU(of_rows[i] + of_sources[indices[e]])).
+
+    A source whose score is -inf gets no weight, even if it is alone in its row.
+    """
+    apply = _Attention.apply if of_rows.is_cpu else plain_attention
+    return apply(indptr, indices, of_rows, of_sources)
+
+
+def plain_attention(indptr: Tensor, indices: Tensor, of_rows: Tensor, of_sources: Tensor) -> Tensor:
+    rows, zeros = entry_rows(indptr, len(indices)), torch.zeros_like(of_rows)
+    scores = F.leaky_relu(of_rows[rows] + of_sources[indices], kernels.LEAK)
+    peaks = (zeros - 1e30).scatter_reduce(0, rows, scores.detach(), "amax")
+    weights = (scores - peaks[rows]).exp()
+    return weights / (zeros + 1e-30).index_add(0, rows, weights)[rows]
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
+        weights = call(kernels.attend, *inputs, out=inputs[2].new_empty(len(inputs[1])))
+        ctx.save_for_backward(*inputs, weights)
+        return weights
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        sizes = [len(scores) for scores in ctx.saved_tensors[2:4]]
+        both = call(
+            kernels.attend_backward, *ctx.saved_tensors, *grads, out=grads[0].new_zeros(sum(sizes))
+        )
+        return None, None, *both.split(sizes)
 
 
 class _Thin(torch.autograd.Function):

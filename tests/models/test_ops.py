@@ -7,7 +7,7 @@ from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 from graphfill.models import matrix as matrices
 from graphfill.models.layers import GRAPH_LAYERS
 from graphfill.models.matrix import DenseMatrix, SparseMatrix
-from graphfill.models.ops import dropout, weighted_sum
+from graphfill.models.ops import attention, dropout, paired_dots, plain_attention, weighted_sum
 from graphfill.sampler.neighbors import sample_neighbors
 from graphfill.sampler.random import key
 from graphfill.tasks.team import Team
@@ -63,6 +63,30 @@ def test_dropout_keeps_the_mean_and_its_gradient_drops_the_same_places():
     assert first.mean().item() == pytest.approx(1, abs=0.02)
     assert_close(torch.autograd.grad(first.sum(), ones)[0].T, first)
     assert not first.equal(second) and dropout(ones, 0.3, False).equal(ones)
+
+
+@on_each_device
+@pytest.mark.parametrize("attend", [attention, plain_attention])
+def test_attention_is_a_masked_softmax(device, attend):
+    matrix, dense = random_matrix(True, device)
+    inputs = [torch.randn(size, device=device, requires_grad=True) for size in (20, 37)]
+    banned = torch.arange(37, device=device) < 20
+    scores = torch.nn.functional.leaky_relu(inputs[0][:, None] + inputs[1], 0.2)
+    allowed = (dense != 0) & ~banned
+    expected = scores.masked_fill(~allowed, -1e9).softmax(1) * allowed
+    found = attend(
+        matrix.indptr, matrix.indices, inputs[0], inputs[1].masked_fill(banned, -torch.inf)
+    )
+    assert_same_with_gradients(found, expected[dense != 0], inputs)
+
+
+@on_each_device
+def test_paired_dots(device):
+    table, (first, second) = (
+        torch.randn(9, 21, device=device),
+        torch.randint(9, (2, 30), device=device),
+    )
+    assert_close(paired_dots(table, first, second), (table @ table.T)[first, second])
 
 
 def test_the_forms_for_a_gpu_equal_the_kernels():

@@ -22,7 +22,7 @@ SPREADS = (0.95, 0.8, 1.0)  # a
 KEEPS = (0.8, 0.6, 0.9, 0.0)  # b
 STEPS = (2, 3, 5, 10)
 TUNED_VALUES = 384  # the choice is made on a column's commonest values alone
-STRIP_ENTRIES = 1 << 24  # a column is propagated in strips of about this size
+STRIP_ENTRIES = 1 << 22  # a column is propagated in strips of about this size
 HELD_ENTRIES = 1 << 29
 
 
@@ -75,7 +75,7 @@ class Propagation(Completer):
         spread, keep, steps = self.choices[place].tolist()
         values = np.arange(self.codecs[self.targets[place]].column.width)
         out = torch.empty(len(nodes), len(values))
-        for strip in chunks(values, max(16, STRIP_ENTRIES // view.topology.nodes)):
+        for strip in chunks(values, 16 * max(2, STRIP_ENTRIES // view.topology.nodes // 16)):
             states = diffusion.run(strip, nodes, spread, keep)
             out[:, strip] = next(islice(states, int(steps) - 1, None))
         return out
