@@ -1,9 +1,12 @@
 """Graphs and tables that several tests use."""
 
+from functools import cache
+
 import numpy as np
 import pyarrow as pa
 from hypothesis import strategies as st
 
+from graphfill import Graph
 from graphfill.store.topology import Topology
 
 
@@ -56,6 +59,20 @@ def shop(nodes=500, seed=0, shift=0):
     blanked = {k: [None if rng.random() < 0.2 else x for x in v] for k, v in columns.items()}
     edges = pa.table({"source": ids[sources], "target": ids[targets]})
     return edges, pa.table({"id": ids} | blanked)
+
+
+@cache
+def noise(nodes=1200):
+    """Edges, attributes and labels that have nothing to do with one another."""
+    rng = np.random.default_rng(0)
+    table = {
+        "id": np.arange(nodes),
+        "colour": rng.choice([*"rgby"], nodes),
+        "look": rng.normal(size=(nodes, 8)).tolist(),
+        "label": rng.integers(4, size=nodes),
+    }
+    edges = dict(zip("ab", rng.integers(nodes, size=(2, 5 * nodes))))
+    return Graph.from_tables(pa.table(edges), pa.table(table), label="label")
 
 
 def save_npz(file, adjacency, attributes, **more):

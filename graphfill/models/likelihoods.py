@@ -96,11 +96,8 @@ class WeightedBernoulli(Likelihood):
         return output.sigmoid()
 
     def loss(self, output: Tensor, truth: Tensor) -> Tensor:
-        weight = output.new_full((), self.weight)
-        losses = F.binary_cross_entropy_with_logits(
-            output, truth, pos_weight=weight, reduction="none"
-        )
-        return losses.mean(1)
+        ones = truth * self.weight
+        return (F.softplus(output) * (ones - truth).add_(1) - output * ones).mean(1)
 
     def cost(self, output: Tensor, truth: Tensor) -> Tensor:
         """One minus Recall@10, by which the paper chooses its epoch."""

@@ -12,6 +12,9 @@ from torch import Tensor
 
 from graphfill.models import kernels
 
+ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+ONEDNN_ABOVE = 1 << 23  # multiplications
+
 
 def call(kernel: Callable[..., None], *inputs: Any, out: Tensor) -> Tensor:
     """Run a CPU kernel on tensors."""
@@ -32,6 +35,14 @@ def weighted_sum(indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor
         per_sample_weights=weights,
         include_last_offset=True,
     )
+
+
+def wide_product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`. On a CPU, torch sends it to MKL, and on AMD's processors oneDNN is twice as
+    fast. oneDNN compiles a kernel for each shape, so this is for shapes that recur."""
+    if left.is_cpu and ONEDNN and left.numel() * right.shape[1] > ONEDNN_ABOVE:
+        return _Product.apply(left, right)
+    return left @ right
 
 
 def dropout(values: Tensor, share: float, training: bool) -> Tensor:
@@ -84,6 +95,23 @@ class _Attention(torch.autograd.Function):
             kernels.attend_backward, *ctx.saved_tensors, *grads, out=grads[0].new_zeros(sum(sizes))
         )
         return None, None, *both.split(sizes)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
+        ctx.save_for_backward(left, right)
+        if not (right.is_contiguous() or right.T.is_contiguous()):
+            right = right.contiguous()
+        return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor]:
+        (grad,), (left, right) = grads, ctx.saved_tensors
+        # A transposed left side is copied, so let that be the smaller one.
+        narrow = left.shape[1] <= grad.shape[1]
+        of_right = _Product.apply(left.T, grad) if narrow else _Product.apply(grad.T, left).T
+        return _Product.apply(grad, right.T) if ctx.needs_input_grad[0] else None, of_right
 
 
 class _Thin(torch.autograd.Function):

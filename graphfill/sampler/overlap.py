@@ -15,7 +15,10 @@ LOPSIDED = 32  # past this ratio of degrees, searching the longer list beats rea
 
 
 def common_neighbors(topology: Topology, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """[pairs, 3]: over the common neighbours, the sums of 1, of 1/√degree and of 1/degree."""
+    """[pairs, 3]: over the common neighbours, the sums of 1, of 1/√degree and of 1/degree.
+
+    A node paired with itself, which stands for no pair, gets zeros.
+    """
     table = scratch_table(topology.nodes)
     return _common(topology.indptr, topology.neighbors, topology.stable_ids, first, second, table)
 
@@ -67,7 +70,7 @@ def _common(
 ) -> np.ndarray:
     out = np.zeros((len(first), 3), np.float32)
     shares = table.view(np.float32)  # 1/√degree, at the shorter list's nodes
-    for i in range(len(first)):
+    for i in np.flatnonzero(first != second):
         short = neighbors[indptr[first[i]] : indptr[first[i] + 1]]
         long = neighbors[indptr[second[i]] : indptr[second[i] + 1]]
         if len(short) > len(long):

@@ -20,17 +20,20 @@ pytestmark = pytest.mark.usefixtures("cluster")
         (2, 4, {}),
         (3, 2, {"batch_size": 2}),  # more workers than partitions, and than seeds
         (3, 4, {"preset": "paper", "encoder": "gat"}),
+        (3, 4, {"task": "classify"}),
+        (3, 4, {"task": "link"}),
+        (2, 2, {"task": "classify", "model": "tests.own_models:Named"}),
     ],
     ids=str,
 )
 def test_several_workers_take_one_workers_steps(workers, parts, settings):
-    graph = Graph.from_tables(*shop(), parts=parts)
+    graph = Graph.from_tables(*shop(), parts=parts, label="brand" if "task" in settings else None)
     alone, team = (
         graphfill.train(graph, workers=count, dropout=0, max_steps=20, device="cpu", **settings)
         for count in (1, workers)
     )
     assert team.metrics["final_loss"] == pytest.approx(alone.metrics["final_loss"], rel=1e-3)
-    assert team.metrics["test"]["rmse"] == pytest.approx(alone.metrics["test"]["rmse"], rel=1e-2)
+    assert team.metrics["test"] == pytest.approx(alone.metrics["test"], rel=0.01, abs=0.01)
     assert (team.metrics["workers"], team.metrics["steps"]) == (workers, 20)
     assert team.metrics["remote_rows"] > 0
 

@@ -7,7 +7,14 @@ from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 from graphfill.models import matrix as matrices
 from graphfill.models.layers import GRAPH_LAYERS
 from graphfill.models.matrix import DenseMatrix, SparseMatrix
-from graphfill.models.ops import attention, dropout, paired_dots, plain_attention, weighted_sum
+from graphfill.models.ops import (
+    attention,
+    dropout,
+    paired_dots,
+    plain_attention,
+    weighted_sum,
+    wide_product,
+)
 from graphfill.sampler.neighbors import sample_neighbors
 from graphfill.sampler.random import key
 from graphfill.tasks.team import Team
@@ -54,6 +61,12 @@ def test_matrices_pool_and_match_as_dense_products_do(device, sparse, nodes):
     assert_close(matrix.squares(), dense.square().sum(1))
     assert_close(matrix.match(index, queries), queries @ dense[index].mT)
     assert_same_with_gradients(matrix.pool(index, weights), weights @ dense[index], [weights])
+
+
+@pytest.mark.parametrize("shape", [(100, 900, 129), (100, 129, 900)])
+def test_wide_products(shape):
+    left, right = (torch.randn(shape[i : i + 2], requires_grad=True) for i in (0, 1))
+    assert_same_with_gradients(wide_product(left, right), left @ right, [left, right])
 
 
 def test_dropout_keeps_the_mean_and_its_gradient_drops_the_same_places():

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from graphfill.models.layers import Dropout, mlp
 from graphfill.models.likelihoods import likelihood_for
 from graphfill.models.matrix import Matrix, drop_out, side_by_side
+from graphfill.models.ops import wide_product
 from graphfill.models.sat.evidence import evidence_for
 from graphfill.models.sat.table import Neighborhood, TableEncoder
 from graphfill.models.sat.walk import Context, WalkEncoder
@@ -68,14 +69,18 @@ class AttributeDecoder(nn.Module):
 
     def __init__(self, widths: list[int], hidden: int, dropout: float, corrects: bool) -> None:
         super().__init__()
-        self.widths, self.layers = widths, mlp(LATENT, hidden, sum(widths), dropout)
-        if corrects:  # a correction starts at zero, and is linear like the walk encoder
-            self.layers[1] = nn.Identity()
-            for parameter in self.layers[3].parameters():
-                nn.init.zeros_(parameter)
+        # A correction starts at zero, and is linear like the walk encoder.
+        activation = nn.Identity() if corrects else nn.ReLU()
+        self.hidden = nn.Sequential(nn.Linear(LATENT, hidden), activation, Dropout(dropout))
+        bound = 0 if corrects else hidden**-0.5
+        # Each one's last row is its bias.
+        self.outputs = nn.ParameterList(
+            torch.empty(hidden + 1, w).uniform_(-bound, bound) for w in widths
+        )
 
-    def forward(self, codes: Tensor) -> tuple[Tensor, ...]:
-        return self.layers(codes).split(self.widths, dim=1)
+    def forward(self, codes: Tensor) -> list[Tensor]:
+        hidden = F.pad(self.hidden(codes), (0, 1), value=1)
+        return [wide_product(hidden, weight) for weight in self.outputs]
 
 
 class SAT(nn.Module):

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from graphfill.models.layers import Dropout
 from graphfill.models.likelihoods import likelihood_for
 from graphfill.models.matrix import Matrix
+from graphfill.models.ops import wide_product
 from graphfill.sampler.codecs import Codec
 from graphfill.sampler.walks import BANDS
 
@@ -81,7 +82,7 @@ class ColumnReader(nn.Module):
         else:
             mass = summary.weights.sum(1, keepdim=True) + 0.05
             deviation = summary.surplus * (min(1, 8 / len(self.prior) ** 0.5) / mass)
-        return dropout(deviation) @ self.weight
+        return wide_product(dropout(deviation), self.weight)
 
 
 class WalkEncoder(nn.Module):

@@ -1,0 +1,32 @@
+"""Modules as a PyG user would write them."""
+
+import torch
+from torch_geometric.nn import GCNConv, SAGEConv
+
+
+class Named(torch.nn.Module):
+    def __init__(self, in_channels, hidden_channels, out_channels):
+        super().__init__()
+        self.first, self.second = (
+            GCNConv(in_channels, hidden_channels),
+            GCNConv(hidden_channels, out_channels),
+        )
+        self.never_used = torch.nn.Linear(2, 2)
+
+    def forward(self, x, edge_index):
+        return self.second(self.first(x, edge_index).relu(), edge_index)
+
+
+class LazyAndNormalised(torch.nn.Module):
+    def __init__(self, features, classes):
+        super().__init__()
+        self.first, self.norm = SAGEConv(-1, 16), torch.nn.BatchNorm1d(16)
+        self.second = torch.nn.Linear(16, classes)
+
+    def forward(self, x, edge_index):
+        return self.second(self.norm(self.first(x, edge_index)).relu())
+
+
+class Demanding(Named):
+    def __init__(self, in_channels, hidden_channels, out_channels, temperature):
+        super().__init__(in_channels, hidden_channels, out_channels)
