@@ -17,7 +17,7 @@ import scipy.sparse as sp
 import torch
 
 import graphfill
-from benchmarks.reporting import processor
+from benchmarks.reporting import markdown, processor
 
 PAPER_SPLIT = "0.4,0.1,0.5"
 BLANKED = "-60"  # ends the name of a graph in which 60% of the nodes have lost their attributes
@@ -114,6 +114,24 @@ def graph_of(
     with tempfile.TemporaryDirectory() as folder:
         np.savez(file := Path(folder, "graph.npz"), **arrays)
         return graphfill.Graph.from_npz(file, **where)
+
+
+def sweep(
+    lab: Lab, graph: str, title: str, cases: dict[str, dict], forms: dict[str, dict], score: str
+) -> str:
+    """A table of one test score on the first seed, with a row for each form."""
+    trials = [Trial(graph, form | case, 1) for form in forms.values() for case in cases.values()]
+    results = iter(lab.measure(trials, test_scores))
+    rows = [[name, *(mean(next(results), score) for _ in cases)] for name in forms]
+    return markdown([title, *cases], rows)
+
+
+def main(description: str, parts: dict[str, Callable[[Lab], str]]) -> None:
+    """Print the table of each part that is asked for."""
+    lab = Lab.from_arguments(description, parts)
+    print(lab.hardware())
+    for name in lab.only:
+        print(parts[name](lab), flush=True)
 
 
 def test_scores(lab: Lab, trial: Trial, seed: int) -> dict[str, float]:

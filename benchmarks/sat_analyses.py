@@ -5,36 +5,38 @@ import torch
 import torch.nn.functional as F
 
 import graphfill
-from benchmarks.quality import PAPER_FORMS
+from benchmarks.quality import PAPER_FORMS, SAT_LINK
 from benchmarks.reporting import markdown
-from benchmarks.runs import Lab, Trial, graph_of, mean, spread, test_scores
+from benchmarks.runs import BLANKED, Lab, Trial, graph_of, main, mean, spread, sweep
 
 PAPER = PAPER_FORMS["paper's form, GCN"]
 FORMS = {"paper's form, GCN": PAPER, "default": {}}
-
-
-def sweep(lab: Lab, title: str, cases: dict[str, dict], forms: dict[str, dict]) -> str:
-    """Test Recall@10 on Cora."""
-    trials = [Trial("cora", form | case, 2) for form in forms.values() for case in cases.values()]
-    results = iter(lab.measure(trials, test_scores))
-    rows = [[name, *(mean(next(results), "recall@10") for _ in cases)] for name in forms]
-    return markdown([title, *cases], rows)
+SHORT = {"paper's form, GCN": PAPER | {"max_steps": 2000}, "default": {}}
 
 
 def ablations(lab: Lab) -> str:
     cases = {f"no {term}": {f"{term}_weight": 0} for term in ("self", "cross", "adversary")}
-    return sweep(lab, "terms", {"all": {}} | cases, FORMS)
+    return sweep(lab, "cora", "terms", {"all": {}} | cases, SHORT, "recall@10")
 
 
 def cross_weights(lab: Lab) -> str:
     cases = {str(weight): {"cross_weight": weight} for weight in (0.1, 1, 10, 100)}
-    return sweep(lab, "λc", cases | {"10": {}}, {"paper's form, GCN": PAPER})
+    return sweep(lab, "cora", "λc", cases, SHORT, "recall@10")
 
 
 def observed_shares(lab: Lab) -> str:
     cases = {f"{share:.0%}": {"split": f"{share},0.1,0.5"} for share in (0.04, 0.1, 0.2)}
-    forms = FORMS | {"`propagation`": {"model": "propagation"}}
-    return sweep(lab, "nodes observed", cases | {"40%": {}}, forms)
+    forms = SHORT | {"`propagation`": {"model": "propagation"}}
+    return sweep(lab, "cora", "nodes observed", cases | {"40%": {}}, forms, "recall@10")
+
+
+def observed_links(lab: Lab) -> str:
+    cases = {f"{share:.0%}": {"split": f"{share},0.2,0.2"} for share in (0.12, 0.24, 0.36, 0.6)}
+    forms = {
+        "default": SAT_LINK,
+        "paper's form, GAT": SAT_LINK | {"preset": "paper", "encoder": "gat"},
+    }
+    return sweep(lab, f"cora{BLANKED}", "links observed", cases, forms, "auc")
 
 
 def discrepancies(lab: Lab) -> str:
@@ -149,20 +151,9 @@ def newcomers(lab: Lab) -> str:
     return markdown(["Recall@10", *results[0][0]], rows)
 
 
-PARTS = {
-    part.__name__: part
-    for part in (
-        ablations,
-        cross_weights,
-        observed_shares,
-        discrepancies,
-        classification,
-        newcomers,
-    )
-}
-
 if __name__ == "__main__":
-    lab = Lab.from_arguments(__doc__, PARTS)
-    print(lab.hardware())
-    for part in lab.only:
-        print(PARTS[part](lab), flush=True)
+    sweeps = ablations, cross_weights, observed_shares, observed_links
+    main(
+        __doc__,
+        {part.__name__: part for part in (*sweeps, discrepancies, classification, newcomers)},
+    )

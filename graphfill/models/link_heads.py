@@ -63,7 +63,7 @@ class Likeness(nn.Module):
     """How alike two nodes are in one column, at its full width: in their own cells, and in those
     around them. Embeddings lose the rare values, which say most about an edge."""
 
-    FEATURES = 4
+    FEATURES = 6
     mean: Tensor
     rarity: Tensor
 
@@ -93,8 +93,8 @@ class Likeness(nn.Module):
             / (lengths[first, part] * lengths[second, part])
             for part in (0, 1)
         ]
-        present = (mass[first] * mass[second] > 0)[..., 0].float()
-        return torch.cat([(8 * torch.stack(cosines, 1)).asinh(), present], 1)
+        masses = torch.stack([mass[first], mass[second]])[..., 0].sqrt()  # how much is known
+        return torch.cat([(8 * torch.stack(cosines, 1)).asinh(), *masses.aminmax(dim=0)], 1)
 
 
 class OverlapHead(nn.Module):
