@@ -1,4 +1,8 @@
-"""Turning log-odds into calibrated probabilities."""
+"""Turning log-odds into calibrated probabilities.
+
+This is Platt's logistic regression (1999), with a slope of its own for each quarter of the inputs.
+The slopes are positive, so rankings are kept.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +10,31 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
+PIECES = 4
+PARAMETERS = 2 * PIECES  # the knots between the pieces, their slopes, and an offset
 
-def platt(log_odds: np.ndarray, hits: np.ndarray, offset: float = 0.0) -> np.ndarray:
-    """A slope and an offset by logistic regression (Platt 1999). Where there are few cases they
-    stay near 1 and `offset`. The slope is positive, so rankings are kept."""
-    inputs, guess = np.stack([log_odds, np.ones_like(log_odds)], 1), np.array([1.0, offset])
+
+def fit_platt(log_odds: np.ndarray, hits: np.ndarray, offset: float = 0.0) -> np.ndarray:
+    """Where there are few cases, the fit stays near adding `offset` to the log-odds."""
+    knots = np.quantile(log_odds if len(log_odds) else 0, np.arange(1, PIECES) / PIECES)
+    inputs = np.stack([*_pieces(log_odds, knots), np.ones_like(log_odds)], 1)
+    guess = np.array([*[1.0] * PIECES, offset + knots[0]])
 
     def loss(fit: np.ndarray) -> tuple[float, np.ndarray]:
         logits, drift = inputs @ fit, fit - guess
         value = (np.logaddexp(0, logits) - hits * logits).sum() + drift @ drift / 2
         return value, (expit(logits) - hits) @ inputs + drift
 
-    return minimize(loss, guess, jac=True, bounds=[(0.01, None), (None, None)]).x
+    bounds = [*[(0.01, None)] * PIECES, (None, None)]
+    return np.concatenate([knots, minimize(loss, guess, jac=True, bounds=bounds).x])
+
+
+def apply_platt(log_odds: np.ndarray, fit: np.ndarray) -> np.ndarray:
+    knots, slopes, offset = np.split(fit.astype(log_odds.dtype), [PIECES - 1, -1])
+    return expit(sum(map(np.multiply, _pieces(log_odds, knots), slopes), offset))
+
+
+def _pieces(log_odds: np.ndarray, knots: np.ndarray) -> list[np.ndarray]:
+    """They add up to the log-odds less the first knot."""
+    ends = zip([None, *knots], [*knots, None], [knots[0], *knots])
+    return [log_odds.clip(low, high) - origin for low, high, origin in ends]

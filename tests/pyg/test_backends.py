@@ -64,8 +64,15 @@ def test_the_loader_yields_what_pygs_does_at_full_fanout():
     }
     ours = graphfill.NeighborLoader(Graph.from_pyg(data), **settings)
     for found, expected in zip(ours, NeighborLoader(data, **settings), strict=True):
-        for name in ("x", "y", "n_id", "input_id", "edge_index"):
-            assert found[name].equal(expected[name])
+        # PyG lists a node's neighbours in no fixed order.
+        for name in ("x", "y", "n_id"):
+            assert found[name][found.n_id.argsort()].equal(expected[name][expected.n_id.argsort()])
+        assert (
+            len({frozenset(map(tuple, b.n_id[b.edge_index].T.tolist())) for b in (found, expected)})
+            == 1
+        )
+        assert found.n_id[: found.batch_size].equal(expected.n_id[: found.batch_size])
+        assert found.input_id.equal(expected.input_id)
         for name in ("batch_size", "num_sampled_nodes", "num_sampled_edges"):
             assert found[name] == expected[name]
 

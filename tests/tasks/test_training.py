@@ -2,12 +2,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
+from scipy.special import expit
 
 import graphfill
 from graphfill import Graph, GraphfillError, InputError, Run
 from graphfill.sampler.seeds import Split
 from graphfill.sampler.view import any_known
 from graphfill.tasks.complete.scores import discrepancy, ranking_totals
+from graphfill.tasks.platt import apply_platt, fit_platt
 from tests.devices import on_each_device
 from tests.graphs import shop
 
@@ -127,6 +129,17 @@ def test_recall_and_ndcg_by_hand():
     ideal = sum(1 / np.log2(rank + 2) for rank in range(12))
     assert [scores["recall@10"], scores["recall@20"]] == pytest.approx([1 / 12, 2 / 12])
     assert [scores["ndcg@10"], scores["ndcg@20"]] == pytest.approx([1 / ideal, 1.25 / ideal])
+
+
+def test_calibration_follows_a_curve_and_keeps_the_order():
+    rng = np.random.default_rng(0)
+    log_odds = np.sort(rng.normal(size=40000))
+    true = expit(np.where(log_odds > 0, 0.3, 3) * log_odds - 1)
+    chances = apply_platt(log_odds, fit_platt(log_odds, rng.random(40000) < true))
+    assert np.abs(chances - true).mean() < 0.01 and (np.diff(chances) > 0).all()
+    assert apply_platt(log_odds, fit_platt(log_odds[:0], log_odds[:0], 2)) == pytest.approx(
+        expit(log_odds + 2)
+    )
 
 
 def test_discrepancy_tells_distributions_apart():

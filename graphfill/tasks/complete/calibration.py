@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from graphfill.sampler.codecs import Codec
 from graphfill.tasks.complete.problem import Completer, Problem
 from graphfill.tasks.complete.scores import Outcome, outcomes
-from graphfill.tasks.platt import platt
+from graphfill.tasks.platt import PARAMETERS, apply_platt, fit_platt
 
-FITTED_RANKS = 16
+FITTED_RANKS = 10  # what `predict` gives by default; deeper ranks follow another curve
 COVERAGE = 0.9
 NORMAL_QUANTILE = 1.645
 
 
 def calibrate(completer: Completer, problem: Problem) -> np.ndarray:
-    """[targets, 2]: a discrete column's slope and offset, or a number's two interval ends."""
+    """[targets, PARAMETERS]: a discrete column's Platt fit, or first a number's interval ends."""
     codecs = [problem.view.codecs[target] for target in problem.targets]
     samples: list[list[np.ndarray]] = [[np.empty((0, 2))] for _ in codecs]
     for found in outcomes(problem, completer.estimate(problem.view, problem.monitored)):
@@ -31,15 +32,14 @@ def calibrate(completer: Completer, problem: Problem) -> np.ndarray:
 def rank(estimate: Tensor, top: int, codec: Codec, fit: np.ndarray) -> tuple[Tensor, Tensor]:
     """The `top` values of each row of a discrete column, and the chance that each is true."""
     best, values = estimate.topk(min(top, estimate.shape[1]))
-    slope, offset = fit.tolist()
-    chances = (slope * _log_odds(best, estimate) + offset).sigmoid()
+    chances = apply_platt(_log_odds(best, estimate), fit)
     if codec.column.kind == "category":  # exactly one is true
-        chances /= (slope * _log_odds(estimate, estimate) + offset).sigmoid().sum(1, keepdim=True)
-    return values, chances
+        chances /= apply_platt(_log_odds(estimate, estimate), fit).sum(1, keepdims=True)
+    return values, torch.from_numpy(chances)
 
 
-def _log_odds(entries: Tensor, estimate: Tensor) -> Tensor:
-    return (entries / estimate.sum(1, keepdim=True).clamp(min=1e-30)).logit(1e-6)
+def _log_odds(entries: Tensor, estimate: Tensor) -> np.ndarray:
+    return (entries / estimate.sum(1, keepdim=True).clamp(min=1e-30)).logit(1e-6).numpy()
 
 
 def _sample(codec: Codec, outcome: Outcome) -> np.ndarray:
@@ -54,9 +54,13 @@ def _sample(codec: Codec, outcome: Outcome) -> np.ndarray:
 def _fit(codec: Codec, sample: np.ndarray) -> np.ndarray:
     estimates, truths = sample.T
     if codec.column.discrete:
-        return platt(estimates, truths, np.log(max(codec.mean.sum(), 1e-3)))
+        return fit_platt(estimates, truths, np.log(max(codec.mean.sum(), 1e-3)))
+    return np.pad(_interval(codec, truths - estimates), (0, PARAMETERS - 2))
+
+
+def _interval(codec: Codec, errors: np.ndarray) -> np.ndarray:
     tail = (1 - COVERAGE) / 2
-    if len(sample) * tail < 1:  # too few to see the tails: take the column's own spread
+    if len(errors) * tail < 1:  # too few to see the tails: take the column's own spread
         return np.array([-NORMAL_QUANTILE, NORMAL_QUANTILE]) * (np.ptp(codec.bounds) > 0)
-    low, high = np.quantile(truths - estimates, [tail, 1 - tail], method="weibull")
+    low, high = np.quantile(errors, [tail, 1 - tail], method="weibull")
     return np.array([min(low, 0), max(high, 0)])

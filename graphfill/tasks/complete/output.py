@@ -36,7 +36,7 @@ class ColumnWriter:
             filled = {"value": self.vocabulary.take(values[kept]), "score": chances[kept]}
         elif codec.column.kind == "number":
             numbers = codec.decode(estimate.numpy())
-            low, high = (numbers + self.fit * codec.scale).T
+            low, high = (numbers + self.fit[:2] * codec.scale).T
             filled = {"value": pc.cast(numbers[:, 0], pa.string()), "low": low, "high": high}
         else:
             flat = codec.decode(estimate.numpy()).astype(np.float32).ravel()

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import torch
 import torch.nn.functional as F
-from scipy.special import expit
 from torch import Tensor
 
 from graphfill.config import PredictOptions
@@ -19,6 +18,7 @@ from graphfill.store.sources.tables import read_node_ids
 from graphfill.store.sparse import sorted_pairs
 from graphfill.store.topology import Topology
 from graphfill.tasks.link.network import PairReader
+from graphfill.tasks.platt import apply_platt
 from graphfill.tasks.requests import chunks, ids_of, requested_nodes
 from graphfill.tasks.supervised import Trained
 
@@ -29,10 +29,9 @@ WALKS = 512
 
 def tables(trained: Trained, options: PredictOptions) -> Iterator[pa.Table]:
     graph, view, reader = trained.view.graph, trained.view, PairReader(trained.embedder)
-    slope, offset = trained.learned.calibration.tolist()
 
     def table(pairs: np.ndarray, log_odds: np.ndarray) -> pa.Table:
-        scores = expit(slope * log_odds.astype(np.float64) + offset)
+        scores = apply_platt(log_odds.astype(np.float64), trained.learned.calibration)
         kept = scores >= options.min_score
         source, target = (ids_of(graph, ends[kept]) for ends in pairs)
         return pa.table({"source": source, "target": target, "score": scores[kept]})

@@ -25,7 +25,7 @@ from graphfill.tasks.link import suggest
 from graphfill.tasks.link.edges import Folds, non_edges, oriented, split_edges, strangers
 from graphfill.tasks.link.network import FIRST, SECOND, Linker, PairReader
 from graphfill.tasks.link.scores import pair_scores, rank_scores, ranks
-from graphfill.tasks.platt import platt
+from graphfill.tasks.platt import fit_platt
 from graphfill.tasks.splits import STAGES
 from graphfill.tasks.supervised import Supervised, Trained
 from graphfill.tasks.team import Team
@@ -116,7 +116,7 @@ class Linking(Supervised):
         baseline = {stage: self._judge(stage, by_counting)[0] for stage in STAGES}
         column = scores | {"baseline": {"model": "common-neighbors", **baseline}}
         _, edges, others = judged["validation"]
-        fit = platt(
+        fit = fit_platt(
             np.concatenate([edges, others]), np.arange(len(edges) + len(others)) < len(edges)
         )
         return scores | {"columns": {"edges": column}}, Learned.pack(
