@@ -45,10 +45,7 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Location) -> Manifest:
-        if not (folder / FILE_NAME).exists():
-            problem = f"has no {FILE_NAME}" if folder.exists() else "does not exist"
-            raise InputError(f"{folder} {problem}. Make a graph with `graphfill import`.")
-        fields = read_sealed(folder / FILE_NAME, FORMAT)
+        fields = read_sealed(folder / FILE_NAME, FORMAT, "Make a graph with `graphfill import`.")
         fields["tally"] = Tally(**fields["tally"])
         fields["columns"] = [Column(**column) for column in fields["columns"]]
         fields["label"] = fields["label"] and Column(**fields["label"])
@@ -65,7 +62,10 @@ def write_sealed(file: Location, version: int, fields: dict[str, Any]) -> None:
     file.write_json({"format": version, "checksum": fingerprint(fields), **fields})
 
 
-def read_sealed(file: Location, version: int) -> dict[str, Any]:
+def read_sealed(file: Location, version: int, if_missing: str) -> dict[str, Any]:
+    if not file.exists():
+        problem = f"has no {file.name}" if file.parent.exists() else "does not exist"
+        raise InputError(f"{file.parent} {problem}. {if_missing}")
     fields = file.read_json()
     if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
         raise InputError(f"{file} is damaged, or is not graphfill's: it has no format version.")

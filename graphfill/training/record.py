@@ -68,10 +68,7 @@ class Record:
 
     @classmethod
     def read(cls, folder: Location) -> Record:
-        if not (folder / FILE_NAME).exists():
-            problem = f"has no {FILE_NAME}" if folder.exists() else "does not exist"
-            raise InputError(f"{folder} {problem}. Make a run with `graphfill train`.")
-        fields = read_sealed(folder / FILE_NAME, FORMAT)
+        fields = read_sealed(folder / FILE_NAME, FORMAT, "Make a run with `graphfill train`.")
         weights = (file := folder / "weights.safetensors").read_bytes()
         if zlib.crc32(weights) != fields["weights_checksum"]:
             raise InputError(f"{file} is damaged. Restore it, or train again with --overwrite.")

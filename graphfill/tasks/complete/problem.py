@@ -91,8 +91,10 @@ def choose_targets(graph: StoredGraph, config: TrainConfig) -> list[int]:
     return sorted({places[name] for name in names}) or plain or usable
 
 
-def shown_nodes(graph: StoredGraph, split: Split, targets: Sequence[int]) -> np.ndarray:
+def shown_nodes(
+    graph: StoredGraph, config: TrainConfig, split: Split, targets: Sequence[int]
+) -> np.ndarray:
     """The training nodes, and those that have only input columns and so nothing to hide."""
-    inputs_only = any_known(graph, range(len(graph.manifest.columns))) & ~any_known(graph, targets)
+    inputs_only = any_known(graph, input_columns(graph, config)) & ~any_known(graph, targets)
     in_order = graph.topology.by_stable_id
     return np.concatenate([split.train, in_order[inputs_only[in_order]]])

@@ -20,12 +20,7 @@ from graphfill.tasks.base import Task
 from graphfill.tasks.complete import output
 from graphfill.tasks.complete.baselines import NeighborMean, Popular
 from graphfill.tasks.complete.calibration import calibrate, rank
-from graphfill.tasks.complete.problem import (
-    Completer,
-    Problem,
-    choose_targets,
-    shown_nodes,
-)
+from graphfill.tasks.complete.problem import Completer, Problem, choose_targets, shown_nodes
 from graphfill.tasks.complete.propagation import Propagation
 from graphfill.tasks.complete.sat import SatCompleter
 from graphfill.tasks.complete.scores import CUTOFFS, Scoreboard, mean_scores, outcomes
@@ -45,7 +40,7 @@ COMPLETERS: dict[str, type[Completer]] = {
 class Completion(Task):
     def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None:
         wanted, split = _divide(graph, config)
-        shown = shown_nodes(graph, split, wanted)
+        shown = shown_nodes(graph, config, split, wanted)
         codecs = fit_codecs(graph, rows, shown, input_columns(graph, config))
         names = {graph.manifest.columns[place].name for place in wanted}
         targets = [place for place, codec in enumerate(codecs) if codec.column.name in names]
@@ -112,10 +107,8 @@ class Completion(Task):
         team: Team,
     ) -> Iterator[pa.Table]:
         completer, fits = _load(config, learned, team), learned.calibration
-        view, asked = (
-            View(graph, Shard(graph), completer.codecs, None),
-            requested_nodes(graph, options),
-        )
+        view = View(graph, Shard(graph), completer.codecs, shown=None)
+        asked = requested_nodes(graph, options)
         if options.embeddings:
             if not isinstance(completer, SatCompleter):
                 raise InputError(f"--model {config.model} has no embeddings.")
@@ -144,7 +137,7 @@ def restore(
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """A stage's stable ids, and their cells as the model estimates them from the training view."""
     completer, (wanted, split) = _load(config, learned, team), _divide(graph, config)
-    view = View(graph, Shard(graph), completer.codecs, shown_nodes(graph, split, wanted))
+    view = View(graph, Shard(graph), completer.codecs, shown_nodes(graph, config, split, wanted))
     nodes = getattr(split, stage)
     columns = zip(*(estimates for _, estimates in completer.estimate(view, nodes)))
     codecs = [completer.codecs[target] for target in completer.targets]
