@@ -133,11 +133,13 @@ class TrainConfig:
 
     def _check_model(self) -> None:
         models = COMPLETERS if self.task == "complete" else EMBEDDERS
-        object.__setattr__(self, "model", self.model or models[0])
-        if self.model not in models and not (self.task != "complete" and ":" in self.model):
-            raise InputError(
-                f"With --task {self.task}, --model takes {', '.join(models)}, not {self.model!r}."
-            )
+        model: Any = self.model or models[0]
+        name = f"{model.__module__}:{model.__name__}" if isinstance(model, type) else str(model)
+        object.__setattr__(self, "model", name)
+        own = self.task != "complete"
+        if name not in models and not (own and re.fullmatch(r"[\w.]+:\w+", name)):
+            listed = ", ".join(models) + (" or package.module:Class" if own else "")
+            raise InputError(f"With --task {self.task}, --model takes {listed}, not {name!r}.")
         if self.split and self.split_column:
             raise InputError("Give either --split or --split-column.")
         for name, (setting, values) in APPLIES_TO.items():

@@ -30,3 +30,14 @@ class LazyAndNormalised(torch.nn.Module):
 class Demanding(Named):
     def __init__(self, in_channels, hidden_channels, out_channels, temperature):
         super().__init__(in_channels, hidden_channels, out_channels)
+
+
+class Cached(Named):
+    def __init__(self, in_channels, hidden_channels, out_channels):
+        super().__init__(in_channels, hidden_channels, out_channels)
+        self.first.cached = True
+
+
+class TakesData(Named):
+    def forward(self, data):
+        return super().forward(data.x, data.edge_index)

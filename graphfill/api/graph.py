@@ -86,19 +86,19 @@ class Graph:
         cls,
         name: str,
         *,
-        cache: Url | None = None,
+        cache_dir: Url | None = None,
         out: Url | None = None,
         parts: int = 1,
         overwrite: bool = False,
     ) -> Graph:
-        """From `pyg:NAME` or `ogb:NAME`, downloaded into `cache`, with its official split."""
+        """From `pyg:NAME` or `ogb:NAME`, downloaded into `cache_dir`, with its official split."""
         from graphfill.store.sources.pyg import read_ogb, read_pyg
 
         check_parts(parts)
         library, _, member = name.partition(":")
         if library not in ("pyg", "ogb"):
             raise InputError(f"A data set is named pyg:NAME or ogb:NAME, not {name!r}.")
-        folder = Path(cache or "~/.cache/graphfill").expanduser() / library
+        folder = Path(cache_dir or "~/.cache/graphfill").expanduser() / library
         return cls._store(
             (read_pyg if library == "pyg" else read_ogb)(member, folder), out, parts, overwrite
         )

@@ -48,6 +48,8 @@ class NeighborLoader:
     ) -> None:
         """`num_neighbors` is PyG's name for `fanout`. `input_nodes` is a mask or a list of nodes.
         `num_workers` counts threads."""
+        if not isinstance(graph, Graph):
+            raise InputError("NeighborLoader takes a Graph. Make one with Graph.from_pyg(data).")
         self.fanouts, self.batch_size = list(fanout or num_neighbors or ()), batch_size
         if not self.fanouts or min(self.fanouts) < -1 or batch_size < 1:
             raise InputError(
@@ -65,15 +67,19 @@ class NeighborLoader:
             stored.label(),
             stored.optional("node_stages"),
         )
+        # Whole-number labels are themselves. Others are numbered by their place in `classes`.
+        self.classes = list(self._label.vocabulary) if self._label else []
+        whole = all(name.isdecimal() and len(name) < 10 for name in self.classes)
+        self._numbers = np.array(self.classes if whole else range(len(self.classes)), np.int64)
         self._passes, count = 0, stored.manifest.nodes
 
-        nodes = (
-            np.arange(count) if input_nodes is None else torch.as_tensor(input_nodes).cpu().numpy()
-        )
-        self._input_ids = np.flatnonzero(nodes) if nodes.dtype == bool else np.arange(len(nodes))
-        nodes = self._input_ids if nodes.dtype == bool else nodes.astype(np.int64)
-        if len(nodes) and not 0 <= nodes.min() <= nodes.max() < count:
-            raise InputError(f"input_nodes must be from 0 to {count - 1}.")
+        given = np.arange(count) if input_nodes is None else input_nodes
+        nodes = np.asarray(given.cpu() if isinstance(given, torch.Tensor) else given)
+        self._input_ids = np.arange(len(nodes))
+        if nodes.dtype == bool and len(nodes) == count:
+            nodes = self._input_ids = np.flatnonzero(nodes)
+        if nodes.dtype.kind not in "iu" or ((nodes < 0) | (nodes >= count)).any():
+            raise InputError(f"input_nodes is a mask of {count} nodes, or their numbers from 0.")
         self._seeds = stored.topology.by_stable_id[nodes]
 
     def __len__(self) -> int:
@@ -112,7 +118,7 @@ class NeighborLoader:
         if columns := list(map(_dense, self._shard.fetch(nodes), self._graph.manifest.columns)):
             arrays["x"] = columns[0] if len(columns) == 1 else np.concatenate(columns, 1)
         if self._label:
-            arrays["y"] = _labels(self._label.cells[nodes], self._label.column)
+            arrays["y"] = self._labels(self._label.cells[nodes], self._label.column)
         if self._stages is not None:
             arrays |= {name: self._stages[stable_ids] == stage for stage, name in enumerate(MASKS)}
         return Data(
@@ -123,6 +129,13 @@ class NeighborLoader:
             num_sampled_edges=[hop.shape[1] for hop in edges],
         )
 
+    def _labels(self, cells: Cells, column: Column) -> np.ndarray:
+        if column.kind != "category" or not isinstance(cells.matrix, Sparse):
+            return _dense(cells, column)
+        labels = np.full(len(cells), -1)
+        labels[cells.known] = self._numbers[cells.matrix.indices]
+        return labels
+
 
 def _dense(cells: Cells, column: Column) -> np.ndarray:
     matrix = cells.matrix
@@ -131,11 +144,3 @@ def _dense(cells: Cells, column: Column) -> np.ndarray:
         if isinstance(matrix, Sparse)
         else matrix.astype(np.float32, copy=False)
     )
-
-
-def _labels(cells: Cells, column: Column) -> np.ndarray:
-    if column.kind != "category" or not isinstance(cells.matrix, Sparse):
-        return _dense(cells, column)
-    labels = np.full(len(cells), -1)
-    labels[cells.known] = cells.matrix.indices
-    return labels

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from graphfill.api.graph import Graph, as_source
 from graphfill.config import BASELINES, PredictOptions, Resources, TrainConfig, divide
@@ -79,7 +80,10 @@ class Run:
 
     def vocabulary(self, column: str) -> list[str]:
         """The values that the run knows in a column, in the order of `restore`'s matrix."""
-        return {c.column.name: c.vocabulary for c in self.record.result.learned.codecs()}[column]
+        known = {c.column.name: c.vocabulary for c in self.record.result.learned.codecs()}
+        if column not in known:
+            raise InputError(f"The run has no column {column!r}. It has: {', '.join(known)}.")
+        return known[column]
 
     def restore(
         self, stage: Literal["validation", "test"] = "test", device: str = "auto"
@@ -100,7 +104,7 @@ class Run:
         task, graph = TASKS[self.config.task], self.record.graph.open()
         if self.config.model != "api-gnn" or not issubclass(task, Supervised):
             raise InputError("Only a run with --model api-gnn has attention to show.")
-        (place,) = requested_nodes(graph, PredictOptions(ids=_id_table([node])))
+        (place,) = requested_nodes(graph, PredictOptions(ids=_id_table([node], 1)))
         with working(choose_device(device), self.config.seed) as team:
             return attention_table(
                 task.load(graph, self.config, self.record.result.learned, team), place
@@ -110,8 +114,8 @@ class Run:
         self, graph: Graph | Url | None, device: str, settings: dict[str, Any]
     ) -> Iterator[pa.Table]:
         tables = {
-            name: _id_table(settings[name])
-            for name in ("ids", "pairs")
+            name: _id_table(settings[name], width)
+            for name, width in (("ids", 1), ("pairs", 2))
             if settings.get(name) is not None
         }
         options, resources = divide(
@@ -201,11 +205,14 @@ def _same_run(folder: Location, graph: StoredGraph, config: TrainConfig) -> Reco
     return record
 
 
-def _id_table(ids: Any) -> Any:
+def _id_table(ids: Any, width: int) -> Any:
     """A path or a table as it is, and a list of ids or of pairs as a table."""
-    if not isinstance(ids, list | tuple | np.ndarray):
+    ids = ids.tolist() if isinstance(ids, np.ndarray | torch.Tensor) else ids
+    if not isinstance(ids, list | tuple):
         return as_source(ids)
-    rows = np.array(ids, dtype=str).reshape(len(ids), -1 if len(ids) else 1)
+    rows = np.array(ids, dtype=str).reshape(len(ids), -1 if len(ids) else width)
+    if rows.shape[1] != width:
+        raise InputError(f"Expected {width} ids in each row, and found {rows.shape[1]}.")
     return pa.table({str(place): column for place, column in enumerate(rows.T)})
 
 

@@ -75,7 +75,7 @@ def import_(
         raise InputError("Give either --edges FILE with the flags for tables, or --from SOURCE.")
     elif from_.startswith(("pyg:", "ogb:")):
         built = graphfill.Graph.from_dataset(
-            from_, cache=cache_dir, out=graph, parts=parts, overwrite=overwrite
+            from_, cache_dir=cache_dir, out=graph, parts=parts, overwrite=overwrite
         )
     else:
         built = graphfill.Graph.from_npz(from_, out=graph, parts=parts, overwrite=overwrite)

@@ -73,12 +73,25 @@ class UsersEncoder(nn.Module):
                 f"--model {name} requires {', '.join(others)}, which graphfill cannot supply. "
                 f"It can supply: {', '.join(offered)}."
             )
-        self.name, self.width_out = name, width_out
         self.module = kind(**given, **dict(zip(others, widths)))
+        if any(getattr(layer, "cached", False) for layer in self.module.modules()):
+            raise InputError(f"--model {name} has cached=True, but every batch has other edges.")
+        self._try_out(name, width_in, width_out)
+
+    @torch.no_grad()
+    def _try_out(self, name: str, width_in: int, width_out: int) -> None:
+        """This also gives lazy layers their shapes, which DDP and the optimiser need."""
+        need = (
+            f"--model {name} must take x [nodes, {width_in}] and edge_index, "
+            f"and return a tensor [nodes, {width_out}]."
+        )
+        try:
+            out = self.module.eval()(torch.zeros(3, width_in), torch.tensor([[1, 2], [0, 0]]))
+        except (TypeError, RuntimeError, AttributeError) as error:
+            raise InputError(f"{need} It failed: {error}") from error
+        if (found := getattr(out, "shape", type(out))) != (3, width_out):
+            raise InputError(f"{need} For 3 nodes it returned {found}.")
 
     def forward(self, trees: Trees) -> tuple[Tensor, Terms]:
         x = torch.cat([column.dense() for column in trees.columns], 1)[trees.rows]
-        out = self.module(x, trees.edge_index)
-        if not isinstance(out, Tensor) or out.shape != (len(x), self.width_out):
-            raise InputError(f"--model {self.name} must return a tensor [nodes, out_channels].")
-        return out[: trees.seeds], {}
+        return self.module(x, trees.edge_index)[: trees.seeds], {}

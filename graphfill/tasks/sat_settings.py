@@ -43,10 +43,14 @@ def sat_defaults(config: TrainConfig, nodes: int) -> dict[str, Any]:
     if (config.encoder or defaults["encoder"]) == "walk":
         if config.preset == "paper":
             raise InputError("--preset paper takes --encoder gcn, sage or gat, not walk.")
+        if config.fanout:
+            raise InputError("With SAT, --fanout applies only to --encoder gcn, sage or gat.")
         if config.task != "complete":  # no rare values are to be recalled, so short contexts do
             return defaults | {"walks": 256, "context": 48, "cross_weight": 0.1}
         effort = 2 if nodes <= SMALL_GRAPH else 1
         return defaults | {"walks": 1024 * effort, "context": 128 * effort}
+    if config.walks or config.context:
+        raise InputError("--walks and --context apply only to --encoder walk.")
     if (size := 16 * nodes * (config.hidden or defaults["hidden"])) > TABLE_BYTES:
         raise InputError(
             f"A learned row for each of {nodes:,} nodes needs {size / 2**30:.1f} GiB on every "

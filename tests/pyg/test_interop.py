@@ -50,6 +50,23 @@ def test_the_loader_drops_into_a_pyg_script():
     assert (out.argmax(1) == y).float().mean() > 0.9
 
 
+def test_labels_keep_their_numbers_and_masks_may_list_nodes():
+    y, edges = torch.tensor([10, -1, 2, 2]), torch.tensor([[0, 1], [1, 2]])
+    data = Data(
+        torch.ones(4, 1), edges, y=y, train_mask=torch.tensor([0, 1]), test_mask=torch.tensor([3])
+    )
+    (batch,) = NeighborLoader(Graph.from_pyg(data), [1], batch_size=4)
+    assert batch.y.equal(y) and batch.test_mask.tolist() == [False, False, False, True]
+    with pytest.raises(InputError, match="more than one"):
+        Graph.from_pyg(data.update({"val_mask": torch.tensor([1])}))
+
+
+@pytest.mark.parametrize("nodes", [["a"], [True, False], [34]])
+def test_input_nodes_that_are_none_of_the_graphs_are_refused(nodes):
+    with pytest.raises(InputError, match="input_nodes"):
+        NeighborLoader(Graph.from_pyg(KarateClub()[0]), [1], input_nodes=nodes)
+
+
 def test_torchs_sparse_layouts_give_the_same_graph():
     data = KarateClub()[0]
     packed = Data(
@@ -96,7 +113,7 @@ def test_a_pyg_data_set_keeps_its_official_split(tmp_path):
     np.save(raw / "feats.npy", np.arange(12.0).reshape(6, 2))
     (raw / "class_map.json").write_text(json.dumps({node: node % 2 for node in range(6)}))
     (raw / "role.json").write_text(json.dumps({"tr": [0, 3, 5], "va": [1], "te": [2, 4]}))
-    graph = Graph.from_dataset("pyg:Flickr", cache=tmp_path).partition(2).stored
+    graph = Graph.from_dataset("pyg:Flickr", cache_dir=tmp_path).partition(2).stored
     split = split_nodes(graph, TrainConfig(), np.ones(6, bool), official=True)
     ids = graph.topology.stable_ids
     assert [sorted(ids[part]) for part in vars(split).values()] == [[0, 3, 5], [1], [2, 4]]
@@ -124,7 +141,7 @@ def test_an_ogb_node_data_set_keeps_its_official_split(tmp_path):
         "split/time/test": [[4], [5]],
     }
     ogb_folder(tmp_path, "ogbn_arxiv", **stages, **{"node-label": [[0]] * 4 + [[1]] * 2})
-    graph = Graph.from_dataset("ogb:ogbn-arxiv", cache=tmp_path)
+    graph = Graph.from_dataset("ogb:ogbn-arxiv", cache_dir=tmp_path)
     metrics = graphfill.train(graph, task="classify", max_steps=2).metrics
     assert (metrics["validation"]["accuracy"], metrics["test"]["accuracy"]) == (1, 0)
 
@@ -133,7 +150,7 @@ def test_an_ogb_link_data_set_keeps_its_official_split(tmp_path):
     (folder := ogb_folder(tmp_path, "ogbl_collab") / "split/time").mkdir(parents=True)
     for stage, edges in (("valid", [[5, 0], [1, 0]]), ("test", [[2, 5], [0, 5]])):
         torch.save({"edge": np.array(edges)}, folder / f"{stage}.pt")
-    graph = Graph.from_dataset("ogb:ogbl-collab", cache=tmp_path, parts=2).stored
+    graph = Graph.from_dataset("ogb:ogbl-collab", cache_dir=tmp_path, parts=2).stored
     split = split_edges(graph, TrainConfig(task="link"))
     assert (len(split.train), split.validation.tolist(), split.test.tolist()) == (
         4,

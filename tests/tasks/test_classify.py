@@ -53,7 +53,7 @@ def terms_and_gradients(task):
 @on_each_device
 @pytest.mark.parametrize("model", [*EMBEDDERS, *OWN, "torch_geometric.nn:GraphSAGE"])
 def test_every_model_learns_and_labels_every_node(graph, model, device):
-    run = classify(graph, model=model, max_steps=40, fanout="5,5", device=device)
+    run = classify(graph, model=model, max_steps=40, device=device)
     assert run.metrics["test"]["accuracy"] > 0.9
     rows = run.predict(device=device).to_pylist()
     assert [row["id"] for row in rows] == shop()[1]["id"].to_pylist()
@@ -192,6 +192,8 @@ def test_a_hub_with_a_million_neighbours_needs_no_flags(task):
     [
         ({"model": "tests.own_models:Demanding"}, "requires temperature"),
         ({"model": "tests.nowhere:Net"}, "cannot be imported"),
+        ({"model": "tests.own_models:Cached"}, "cached=True"),
+        ({"model": "tests.own_models:TakesData"}, "must take x"),
         ({"model": "json:loads"}, "not a subclass"),
         ({"model": "popular"}, "--model takes api-gnn"),
         ({"model": "gcn", "variant": "a-gnn"}, "--variant applies only"),
@@ -201,6 +203,21 @@ def test_a_hub_with_a_million_neighbours_needs_no_flags(task):
 def test_settings_that_cannot_work_are_refused(graph, settings, message):
     with pytest.raises(InputError, match=message):
         classify(graph, **settings)
+
+
+def test_rows_of_zeros_and_ones_are_several_labels():
+    nodes = pa.table({"id": [1, 2, 3], "y": [[1, 0, 1], [0, 0, 0], None]})
+    label = Graph.from_tables(pa.table({"a": [1], "b": [2]}), nodes, label="y").stored.label()
+    assert label.cells.matrix.dense(3).tolist() == [[1, 0, 1], [0, 0, 0], [0, 0, 0]]
+    assert label.cells.known.tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("labels", [np.arange(50) % 3 - 1, np.arange(50) / 7])
+def test_labels_that_may_not_be_classes_are_asked_about(labels):
+    tables = pa.table({"a": [1], "b": [2]}), pa.table({"id": np.arange(50), "y": labels})
+    with pytest.raises(InputError, match="--kind"):
+        Graph.from_tables(*tables, label="y")
+    assert Graph.from_tables(*tables, label="y", kind="y=category").info()["label"]
 
 
 def test_a_graph_without_labels_is_refused():

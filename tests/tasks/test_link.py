@@ -7,7 +7,7 @@ from hypothesis import given
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import graphfill
-from graphfill import Graph
+from graphfill import Graph, InputError
 from graphfill.config import EMBEDDERS
 from graphfill.sampler import overlap
 from graphfill.sampler.pairs import are_linked
@@ -105,6 +105,20 @@ def test_given_pairs_are_scored_in_order_and_either_way_round(run):
     alike, reverse, unlike = table["score"].to_pylist()
     assert list(zip(table["source"].to_pylist(), table["target"].to_pylist())) == pairs
     assert alike == pytest.approx(reverse, abs=1e-5) and 1 > alike > 0.5 > unlike > 0
+
+
+def test_pairs_that_could_be_misread_are_refused(run, tmp_path):
+    with pytest.raises(InputError, match="2 ids in each row"):
+        run.predict(pairs=[["p0000"] * 3, ["p0001"] * 3])
+    (file := tmp_path / "pairs.csv").write_text("p9998,p9999\np0000,p0001\n")
+    with pytest.raises(InputError, match="no node 'p9998'"):
+        run.predict(pairs=file)
+    file.write_text("buyer,item\np0000,p0001\n")
+    assert len(run.predict(pairs=file)) == 1
+
+
+def test_a_complete_graph_has_no_scores():
+    assert link(Graph.generate(10, 45, 2), max_steps=2).metrics["test"] == {}
 
 
 def test_each_node_gets_its_best_strangers(run, graph):

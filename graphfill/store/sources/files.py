@@ -91,6 +91,16 @@ class Sheet:
             "Add --header or --no-header."
         )
 
+    def starts_with_no_id(self, count: int, ids: pa.Array) -> bool:
+        """Whether the first row's first cells are names of columns, when all ids are known."""
+        cells = _first_row(self.parts[0])[:count]
+        if any(pc.index(ids, cell).as_py() >= 0 for cell in cells):
+            return False
+        shapes = set(map(_shape, ids[:1000].to_pylist()))
+        return not cells[0] or all(
+            ID_WORDS.fullmatch(c.strip()) or _shape(c) not in shapes for c in cells
+        )
+
 
 def _first_row(table: pa.Table) -> list[str]:
     return [column[0].as_py() for column in table.columns]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from graphfill.store.sources.files import NUMBER
 from graphfill.store.sparse import Sparse
 
 FEW_VALUES = 100  # text with no more distinct values than this is always a category
+FEW_CLASSES = 20  # so that half stars are classes
 MOSTLY = 0.9
 AMOUNT = r"^\s*-?([$€£] ?[\d.,]+|[\d.,]+ ?[$€£%]|\d[\d.]*,[\d.,]+)\s*$"
 CODE = r"^\s*(0\d+|\d{16,})\s*$"  # digits that a float would change: 007, or a card number
@@ -110,6 +112,30 @@ def to_attribute(name: str, values: pa.Array, kind: Kind) -> Attribute:
             f"Column {name!r} cannot be read as a {kind}: {error}. "
             "Mend the cell, or use --na, --kind or --ignore."
         ) from None
+
+
+def to_label(name: str, values: pa.Array) -> Attribute:
+    """A category; or a set, from lists of labels or from rows of 0 and 1."""
+    if _is_list(values.type):
+        if infer_kind(name, values) == "vector":
+            cells = to_attribute(name, values, "vector").cells
+            matrix = np.asarray(cells.matrix)
+            if matrix.shape[1] > 1 and np.isin(matrix, (0, 1)).all():
+                rows, places = matrix.nonzero()
+                ones = Sparse.from_entries(rows, places, len(matrix))
+                return Attribute.of(
+                    name, "set", Cells(cells.known, ones), [*map(str, range(matrix.shape[1]))]
+                )
+        return to_attribute(name, values, "set")
+
+    label = to_attribute(name, values, "category")
+    numbers = {float(word) for word in label.vocabulary if re.match(NUMBER, word)}
+    advice = f"If these really are its classes, add --kind '{name}=category'."
+    if len(numbers) > FEW_CLASSES and any(number % 1 for number in numbers):
+        raise InputError(f"The label {name!r} holds fractions, and not classes. {advice}")
+    if {-1, 0} <= numbers:
+        raise InputError(f"The label {name!r} holds -1, which often means none: blank it. {advice}")
+    return label
 
 
 def is_flag(attribute: Attribute) -> bool:

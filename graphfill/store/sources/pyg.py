@@ -41,14 +41,14 @@ def read_data(data: Any) -> Contents:
     )
     if links is None:
         raise InputError("The Data has neither edge_index nor adj_t.")
-    masks = [getattr(data, f"{stage}_mask", None) for stage in ("train", "val", "test")]
-    # Some data sets hold several splits side by side.
-    stages: list[Any] = [
-        [] if mask is None else np.flatnonzero(_array(mask.reshape(len(mask), -1))[:, 0])
-        for mask in masks
+    stages = [
+        members_of(getattr(data, f"{stage}_mask", None), data.num_nodes)
+        for stage in ("train", "val", "test")
     ]
     x, y = (None if (part := getattr(data, name, None)) is None else _array(part) for name in "xy")
     links = _array(links)
+    if not sp.issparse(links) and (links.ndim != 2 or len(links) != 2):
+        raise InputError(f"edge_index must have the shape [2, edges], not {list(links.shape)}.")
     return _contents(
         "The Data",
         links.tocoo().coords if sp.issparse(links) else links,
@@ -57,6 +57,16 @@ def read_data(data: Any) -> Contents:
         y,
         stages,
     )
+
+
+def members_of(mask: Any, nodes: int) -> np.ndarray:
+    """The nodes of a mask or of a list. Of several masks side by side, the first."""
+    members = np.empty(0, int) if mask is None else _array(mask)
+    if len(members) == nodes and np.isin(members, (0, 1)).all():
+        return np.flatnonzero(members.reshape(nodes, -1)[:, 0])
+    if members.dtype.kind not in "iu" or ((members < 0) | (members >= nodes)).any():
+        raise InputError(f"A mask must have an entry for each of the {nodes} nodes, or list nodes.")
+    return members
 
 
 def read_pyg(name: str, cache: Path) -> Contents:
@@ -168,6 +178,10 @@ def _contents(source: str, edges: Any, nodes: int, x: Any, y: Any, stages: list[
         return contents
     node_stages = np.full(nodes, -1, np.int8)
     for stage, members in enumerate(stages):
+        if (node_stages[members] >= 0).any():
+            raise InputError(
+                f"{source} has nodes in more than one of training, validation and test."
+            )
         node_stages[members] = stage
     return replace(contents, node_stages=node_stages)
 

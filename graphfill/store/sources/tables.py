@@ -86,12 +86,13 @@ def read_tables(
 
 def read_node_ids(source: Url | pa.Table, count: int, ids: pa.Array) -> np.ndarray:
     """[count, rows]: the places among `ids` of a table's first `count` columns."""
-    sheet = read_sheet(source, "node")
+    sheet = read_sheet(source, "id" if count == 1 else "pair")
     if sheet.parts[0].num_columns < count:
         raise InputError(f"{sheet.name} needs {count} columns of ids.")
-    (table, _), found = _settle(sheet, [None] * count, [ids], header=None), []
+    header = not sheet.typed and sheet.starts_with_no_id(count, ids)
+    (table, _), found = _settle(sheet, [None] * count, [ids], header), []
     if not len(table.rows):
-        raise InputError(f"{sheet.name} is empty: it has no nodes.")
+        raise InputError(f"{sheet.name} has no rows.")
     for column in table.rows.column_names[:count]:
         found.append(pc.index_in(names := table.ids(column), ids))
         if (row := pc.index(found[-1].is_null(), True).as_py()) >= 0:
@@ -225,11 +226,11 @@ def _attributes(
                 name, table.rows[name].combine_chunks(), declared.get(name), options
             )
             values = pa.concat_arrays([values, pa.nulls(nodes - len(values), values.type)])
-            if name == label:
-                kind = declared.get(name, "set" if pa.types.is_nested(values.type) else "category")
-            else:
-                kind = declared.get(name) or kinds.infer_kind(name, values)
-            return kinds.to_attribute(name, values, kind)
+            if name == label and name not in declared:
+                return kinds.to_label(name, values)
+            return kinds.to_attribute(
+                name, values, declared.get(name) or kinds.infer_kind(name, values)
+            )
         except InputError as error:
             raise InputError(f"{table.name}: {error}") from None
 

@@ -37,9 +37,6 @@ class UsersEmbedder(Embedder):
             len(self.fanouts),
             config.dropout,
         )
-        with torch.no_grad():  # gives lazy layers their shapes, which DDP and the optimiser need
-            nothing = torch.empty(2, 0, dtype=torch.long)
-            encoder.module.eval()(torch.zeros(2, sum(self.widths)), nothing)
         return encoder, None if classes else config.hidden
 
     def sample(self, view: View, seeds: np.ndarray, all_seeds: int, step: int) -> tuple[Any, int]:

@@ -159,5 +159,6 @@ class Linking(Supervised):
         sizes = np.cumsum([group.shape[1] for group in groups[:-1]])
         *own, of_ranked, of_rivals = np.split(score(np.concatenate(groups, 1)), sizes)
         places = ranks(of_ranked, np.where(rivals == NONE, -np.inf, of_rivals).reshape(-1, RIVALS))
+        places = places[(rivals != NONE).reshape(-1, RIVALS).any(1)]  # some nodes know everyone
         of_edges, of_others, places = map(np.concatenate, zip(*self.team.gather([*own, places])))
         return pair_scores(of_edges, of_others) | rank_scores(places), of_edges, of_others
