@@ -53,7 +53,7 @@ PAPER_FORMS = {
     for name in ("gcn", "gat")
 }
 CLASSIFY = {"task": "classify", "split": "0.8,0.1,0.1"}
-LINK = {"task": "link", "split": "0.8,0.1,0.1", "max_steps": 600}
+LINK = {"task": "link", "split": "0.8,0.1,0.1", "max_steps": 300}
 SAT_LINK = {"task": "link", "split": "0.6,0.2,0.2", "max_steps": 300, "model": "sat"}
 CLASSIFIERS = {
     **{f"`{name}`": CLASSIFY | {"model": name} for name in ("mlp", "gcn", "sage", "sat")},

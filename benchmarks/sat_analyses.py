@@ -20,18 +20,19 @@ def ablations(lab: Lab) -> str:
 
 
 def cross_weights(lab: Lab) -> str:
-    cases = {str(weight): {"cross_weight": weight} for weight in (0.1, 1, 10, 100)}
-    return sweep(lab, "cora", "λc", cases, SHORT, "recall@10")
+    cases = {"1": {"cross_weight": 1}, "10": {}, "100": {"cross_weight": 100}}
+    name = "paper's form, GCN"
+    return sweep(lab, "cora", "λc", cases, {name: SHORT[name]}, "recall@10")
 
 
 def observed_shares(lab: Lab) -> str:
-    cases = {f"{share:.0%}": {"split": f"{share},0.1,0.5"} for share in (0.04, 0.1, 0.2)}
+    cases = {f"{share:.0%}": {"split": f"{share},0.1,0.5"} for share in (0.04, 0.16)}
     forms = SHORT | {"`propagation`": {"model": "propagation"}}
     return sweep(lab, "cora", "nodes observed", cases | {"40%": {}}, forms, "recall@10")
 
 
 def observed_links(lab: Lab) -> str:
-    cases = {f"{share:.0%}": {"split": f"{share},0.2,0.2"} for share in (0.12, 0.24, 0.36, 0.6)}
+    cases = {f"{share:.0%}": {"split": f"{share},0.2,0.2"} for share in (0.15, 0.3, 0.6)}
     forms = {
         "default": SAT_LINK,
         "paper's form, GAT": SAT_LINK | {"preset": "paper", "encoder": "gat"},

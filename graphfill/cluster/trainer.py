@@ -10,7 +10,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -89,7 +89,8 @@ def _work(graph: StoredGraph, config: TrainConfig, queue: Queue, threads: int | 
         nonlocal sent
         if rank == 0 and time.monotonic() - sent > REPORT_SECONDS:
             sent = time.monotonic()
-            queue.actor.put_nowait.remote(progress)  # type: ignore[attr-defined]
+            # As a tuple, which the queue's actor can read without importing torch.
+            queue.actor.put_nowait.remote(astuple(progress))  # type: ignore[attr-defined]
 
     if threads:
         torch.set_num_threads(threads)
@@ -129,7 +130,7 @@ def _relay(report: Report) -> Iterator[Queue]:
     def pass_on() -> None:
         while not done.is_set():
             try:
-                report(queue.get(timeout=REPORT_SECONDS))
+                report(Progress(*queue.get(timeout=REPORT_SECONDS)))
             except Empty:
                 continue
 
