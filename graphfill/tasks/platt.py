@@ -36,5 +36,5 @@ def apply_platt(log_odds: np.ndarray, fit: np.ndarray) -> np.ndarray:
 
 def _pieces(log_odds: np.ndarray, knots: np.ndarray) -> list[np.ndarray]:
     """They add up to the log-odds less the first knot."""
-    ends = zip([None, *knots], [*knots, None], [knots[0], *knots])
+    ends = zip([-np.inf, *knots], [*knots, np.inf], [knots[0], *knots])
     return [log_odds.clip(low, high) - origin for low, high, origin in ends]
