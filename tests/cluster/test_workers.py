@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -76,6 +78,14 @@ def test_a_workers_own_message_reaches_the_caller(tmp_path):
     file.write_bytes(file.read_bytes()[::-1])
     with pytest.raises(InputError, match=r"column0\.values is damaged"):
         graphfill.train(graph, workers=2, device="cpu")
+
+
+def test_another_process_joins_by_address_and_leaves_only_the_run(sets, tmp_path):
+    command = [sys.executable, "-m", "graphfill", "train", sets.url, "--out", tmp_path]
+    command += ["--workers", "2", "--max-steps", "3", "--device", "cpu"]
+    subprocess.run([*command, "--address", ray.get_runtime_context().gcs_address], check=True)
+    assert graphfill.Run.open(tmp_path).metrics["workers"] == 2
+    assert all(path.is_file() for path in tmp_path.iterdir())
 
 
 def test_more_gpu_workers_than_gpus_are_refused(sets):

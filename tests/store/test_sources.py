@@ -130,7 +130,7 @@ def test_a_first_row_that_could_be_either_is_asked_about(tmp_path):
         ({"nodes": NODES.encode("utf-16")}, "nodes.csv is not UTF-8"),
         ({"kind": "colour=number"}, "Column 'colour' cannot be read as a number"),
         ({"nodes": 'id,p\na1,x\na2,"y\na3,z\n'}, "nodes.csv, line 3: a quote is not closed"),
-        ({"nodes": "id;p\na1;1,50\na2;2,75\n"}, "numbers spelled like '1,50'"),
+        ({"nodes": "id;p\na1;1,50\na2;2 000,75\n"}, "numbers spelled like '1,50'"),
         ({"nodes": "id,p\na1,[1 2]\n"}, "has brackets"),
         ({"edges": "source,target\na1, a2\na2, a3\n"}, "' a2' where other ids have 'a2'"),
         ({"edges": "src,dst\n1,2.0\n2,3.0\n", "nodes": "id,p\n1,x\n"}, "'2.0' where other"),

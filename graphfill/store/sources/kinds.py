@@ -18,7 +18,7 @@ from graphfill.store.sparse import Sparse
 FEW_VALUES = 100  # text with no more distinct values than this is always a category
 FEW_CLASSES = 20  # so that half stars are classes
 MOSTLY = 0.9
-AMOUNT = r"^\s*-?([$€£] ?[\d.,]+|[\d.,]+ ?[$€£%]|\d[\d.]*,[\d.,]+)\s*$"
+AMOUNT = r"^\s*-?([$€£] ?[\d.,]+|[\d.,]+ ?[$€£%]|\d[\d.\pZ]*,[\d.,]+)\s*$"
 CODE = r"^\s*(0\d+|\d{16,})\s*$"  # digits that a float would change: 007, or a card number
 
 
