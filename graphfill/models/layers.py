@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from graphfill.models.matrix import DenseMatrix, Matrix, side_by_side
 from graphfill.models.ops import attention, dropout, entry_rows, weighted_sum
 from graphfill.sampler.neighbors import Block
+from graphfill.store.topology import Topology
 
 
 class Dropout(nn.Dropout):
@@ -28,6 +30,11 @@ def mlp(width_in: int, hidden: int, width_out: int, dropout: float = 0.0) -> nn.
 
 
 Inputs = Tensor | list[Matrix]
+
+
+def degrees_of(topology: Topology, nodes: np.ndarray) -> Tensor:
+    """[nodes] float, as the models take them."""
+    return torch.from_numpy(topology.degrees(nodes)).float()
 
 
 class Projection(nn.Module):

@@ -39,6 +39,11 @@ class Sample(Generic[Array]):
     blocks: list[Block[Array]]  # in the order of the layers: the outermost first
 
 
+def widened(fanouts: Sequence[int], least: int) -> list[int]:
+    """Fan-outs of at least `least`. One that takes all neighbours, or none, stays."""
+    return [max(count, least) if count > 0 else count for count in fanouts]
+
+
 def sample_hop(
     topology: Topology, nodes: np.ndarray, fanout: int, stream: Key
 ) -> tuple[np.ndarray, np.ndarray]:

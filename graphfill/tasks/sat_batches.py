@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from graphfill.config import TrainConfig
+from graphfill.models.layers import degrees_of
 from graphfill.models.matrix import Matrix, to_matrix
 from graphfill.models.sat.model import LATENT, SatBatch, Structure
 from graphfill.models.sat.table import Neighborhood
 from graphfill.models.sat.walk import Context
 from graphfill.sampler.backends import hop_sampler
-from graphfill.sampler.neighbors import sample_hop, sample_neighbors
+from graphfill.sampler.neighbors import sample_hop, sample_neighbors, widened
 from graphfill.sampler.pairs import NONE, sample_negatives, sample_positives
 from graphfill.sampler.random import Key, choose, draw_each, key, normal
 from graphfill.sampler.relabel import relabel
@@ -51,15 +52,8 @@ class SatSampler:
         """
         view, topology = self.view, self.view.topology
 
-        def degrees(of: np.ndarray) -> torch.Tensor:
-            return torch.from_numpy(topology.degrees(of)).float()
-
         if self.walker is None:
-            fanouts = self.config.fanouts
-            if step is None:
-                fanouts = [
-                    max(count, EVALUATION_FANOUT) if count > 0 else count for count in fanouts
-                ]
+            fanouts = widened(self.config.fanouts, EVALUATION_FANOUT if step is None else 0)
             stream = key(self.config.seed, "neighbors", "evaluation" if step is None else step)
             sample = sample_neighbors(
                 topology, nodes, fanouts, stream, sample_hop if step is None else self.hop_sampler
@@ -67,7 +61,8 @@ class SatSampler:
             stable_ids = torch.from_numpy(topology.stable_ids[sample.nodes])
             blocks = [block.map(torch.from_numpy) for block in sample.blocks]
             edges = sum(len(block.sources) for block in blocks)
-            return Neighborhood(stable_ids, degrees(sample.nodes), blocks), view.cells(also), edges
+            degrees = degrees_of(topology, sample.nodes)
+            return Neighborhood(stable_ids, degrees, blocks), view.cells(also), edges
 
         visited, visits = self.walker.contexts(nodes)
         unused = visited == nodes[:, None]
@@ -80,8 +75,8 @@ class SatSampler:
             torch.from_numpy(index.reshape(visited.shape)),
             torch.from_numpy(visits),
             self.walker.walks,
-            degrees(nodes),
-            degrees(distinct),
+            degrees_of(topology, nodes),
+            degrees_of(topology, distinct),
             self.matrices(cells),
         )
         return context, [column[np.arange(len(also))] for column in cells], edges

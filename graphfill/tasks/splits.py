@@ -12,7 +12,7 @@ from graphfill.store.sparse import Sparse
 from graphfill.store.stored import StoredGraph
 
 STAGES = ("validation", "test")
-MONITORED = 4096  # validation during training looks at no more nodes or edges than this
+MONITORED = 4096  # validation during training looks at no more nodes than this
 STAGE_WORDS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2}
 
 

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
+from graphfill.models.layers import degrees_of
 from graphfill.models.matrix import DenseMatrix, Matrix, to_matrix
 from graphfill.sampler.backends import hop_sampler
 from graphfill.sampler.codecs import Codec
+from graphfill.sampler.neighbors import widened
 from graphfill.sampler.random import Key, key
 from graphfill.sampler.view import View
 from graphfill.tasks.team import Team
@@ -66,14 +68,13 @@ class Embedder(ABC):
         """The nodes' cells. A graph without attributes offers a constant and the degree."""
         if self.codecs:
             return list(map(to_matrix, view.cells(nodes), self.codecs))
-        degrees = torch.from_numpy(view.topology.degrees(nodes)).float().log1p()
+        degrees = degrees_of(view.topology, nodes).log1p()
         ones = torch.ones(len(nodes))
         return [DenseMatrix(ones.bool(), torch.stack([ones, degrees - 1], 1))]
 
     def evaluation(self, quick: bool) -> tuple[list[int], Key]:
         """The fan-outs and the stream."""
-        least = 0 if quick else FINAL_FANOUT
-        fanouts = [max(count, least) if count > 0 else count for count in self.fanouts]
+        fanouts = widened(self.fanouts, 0 if quick else FINAL_FANOUT)
         return fanouts, key(self.config.seed, "neighbors", "evaluation")
 
     @property

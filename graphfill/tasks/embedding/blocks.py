@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from graphfill.config import TrainConfig
 from graphfill.models.api_gnn import ApiGnn, ApiGnnSettings
 from graphfill.models.encoders import Blocks, LayeredEncoder, Stack
+from graphfill.models.layers import degrees_of
 from graphfill.sampler.loader import prefetch
 from graphfill.sampler.neighbors import Block, sample_hop, sample_neighbors
 from graphfill.sampler.random import Key, key
@@ -28,7 +29,7 @@ class BlockEmbedder(Embedder):
         stream = key(self.config.seed, "neighbors", step)
         sample = sample_neighbors(view.topology, seeds, self.fanouts, stream, self.hop_sampler)
         blocks = [block.map(torch.from_numpy) for block in sample.blocks]
-        degrees = torch.from_numpy(view.topology.degrees(sample.nodes)).float()
+        degrees = degrees_of(view.topology, sample.nodes)
         inputs = Blocks(blocks, degrees, self.columns(view, sample.nodes), 1 / all_seeds)
         return inputs, sum(len(block.sources) for block in blocks)
 
@@ -70,7 +71,7 @@ class BlockEmbedder(Embedder):
             indptr, picked = sample_hop(view.topology, chunk, fanout, stream)
             nodes, sources = relabel(chunk, picked, view.topology.nodes)
             block = Block(indptr, sources).map(torch.from_numpy)
-            degrees = torch.from_numpy(view.topology.degrees(nodes)).float()
+            degrees = degrees_of(view.topology, nodes)
             columns = self.columns(view, nodes) if with_columns else []
             return nodes, self.team.move(Blocks([block], degrees, columns))
 
