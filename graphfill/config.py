@@ -165,18 +165,59 @@ class TrainConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Resources:
-    """Where to train. These settings change the speed, and not the result."""
+class Layout:
+    """How a graph is stored."""
+
+    parts: int = 1
+    """How many partitions: at least one for each worker that will train on it."""
+    dtype: Literal["float32", "float16", "int8"] = "float32"
+    """How dense vectors are stored. The narrow types take a half or a quarter of the space."""
+
+    def __post_init__(self) -> None:
+        _check_fields(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machines:
+    """Where to work. These settings change the speed, and not the result."""
 
     workers: int = 1
-    """One trains in this process. More start a private Ray, or use --address."""
+    """One works in this process. More start a private Ray, or use --address."""
     address: str | None = None
     """A running Ray cluster. Default: RAY_ADDRESS."""
+    memory: str | None = None
+    """Each worker's budget for graph data, such as 2GB. Default: half of the machine's memory."""
+    cache_dir: str | None = None
+    """Local disk for blocks, data past --memory, and downloads. Default: ~/.cache/graphfill."""
+    cache_size: str | None = None
+    """The most that blocks from a bucket take in --cache-dir. Default: half of the free space."""
+
+    def __post_init__(self) -> None:
+        _check_fields(self)
+        if self.cache_dir is not None:
+            object.__setattr__(self, "cache_dir", str(self.cache_dir))
+        memory, _ = self.memory_bytes, self.cache_bytes
+        if memory == 0:
+            raise InputError("--memory cannot be 0.")
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return _size("memory", self.memory)
+
+    @property
+    def cache_bytes(self) -> int | None:
+        return _size("cache_size", self.cache_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources(Machines):
+    """Where to run a model."""
+
     device: str = "auto"
     """cpu, cuda, cuda:N, or auto for a GPU if each worker can have one."""
 
     def __post_init__(self) -> None:
-        _check_fields(self)
+        super().__post_init__()
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
             raise InputError(f"--device takes auto, cpu, cuda or cuda:N, not {self.device!r}.")
         if ":" in self.device and self.workers > 1:
@@ -224,6 +265,7 @@ LIMITS = {
     "dropout": (0, 0.99),
     "learning_rate": (0, 10),
     **{item.name: (0, 10**6) for item in fields(TrainConfig) if item.name.endswith("_weight")},
+    "parts": (1, 4096),
     "workers": (1, 4096),
     "top": (1, math.inf),
     "min_score": (0, 1),
@@ -264,6 +306,19 @@ def _check_fields(settings: Any) -> None:
                 reach = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
                 raise InputError(f"{flag(name)} takes {noun} {reach}, not {value!r}.")
             object.__setattr__(settings, name, base(value))
+
+
+def _size(name: str, value: str | int | None) -> int | None:
+    """Bytes. As in Kubernetes, GB and G are powers of ten, and GiB and Gi of two."""
+    if value is None:
+        return None
+    if isinstance(value, int) and value >= 0:
+        return value
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(?:([kmgt])(i?)b?|b)|0", str(value).lower())
+    if not found:
+        raise InputError(f"{flag(name)} takes a size with its unit, such as 2GB, not {value!r}.")
+    number, prefix, binary = found.groups()
+    return int(float(number or 0) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
 
 
 def _listed(value: str | Sequence[str] | Mapping[str, str]) -> list[str]:

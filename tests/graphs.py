@@ -7,12 +7,28 @@ import pyarrow as pa
 from hypothesis import strategies as st
 
 from graphfill import Graph
+from graphfill.store.budget import Budget
+from graphfill.store.contents import Contents
+from graphfill.store.linking import link
+from graphfill.store.pool import Threads
 from graphfill.store.topology import Topology
 
 
 def topology_of(edges, nodes):
-    sources, targets = np.array(edges, np.int32).reshape(-1, 2).T
-    return Topology.from_edges(sources, targets, nodes)
+    return link([np.array(edges, np.int32).reshape(-1, 2).T], nodes, Threads())[0]
+
+
+def reordered(topology, order):
+    """The same graph, where node `i` is the present node `order[i]`."""
+    arrays = Contents(topology, []).arrays(order, Budget.of())
+    return Topology(*(np.concatenate([p.like[:0], *p.read()]) for _, p in arrays))
+
+
+def edges_of(topology):
+    """[edges, 2] stable ids, the lower first, in order."""
+    sources = topology.stable_ids.repeat(np.diff(topology.indptr))
+    arcs = np.stack([sources, topology.stable_ids[topology.neighbors]], 1)
+    return np.unique(arcs[arcs[:, 0] < arcs[:, 1]], axis=0)
 
 
 @st.composite
@@ -21,7 +37,7 @@ def topologies(draw):
     nodes = draw(st.integers(2, 30))
     node = st.integers(0, nodes - 1)
     edges = draw(st.lists(st.tuples(node, node), max_size=120))
-    return topology_of(edges, nodes).reorder(np.array(draw(st.permutations(range(nodes)))))
+    return reordered(topology_of(edges, nodes), np.array(draw(st.permutations(range(nodes)))))
 
 
 def random_topology(nodes, edges, seed=0):

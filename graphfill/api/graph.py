@@ -5,27 +5,32 @@ from __future__ import annotations
 import atexit
 import shutil
 import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
+from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from graphfill.config import TableOptions, divide
+from graphfill.config import Layout, Machines, TableOptions, divide
 from graphfill.errors import InputError
 from graphfill.store import writer
+from graphfill.store.budget import Budget
 from graphfill.store.contents import Contents
-from graphfill.store.location import Url
-from graphfill.store.partition import check_parts
+from graphfill.store.location import Location, Url
+from graphfill.store.manifest import FILE_NAME
+from graphfill.store.pool import Pool, Threads
 from graphfill.store.stored import StoredGraph
 
 
 class Graph:
     """A stored graph.
 
-    The calls that make one take `out`, its folder; `parts`, how many partitions; and `overwrite`.
-    Without `out` it lives in a temporary folder until Python exits.
+    The calls that make one take `out`, its folder; `overwrite`; and the fields of `Layout` and
+    `Machines` in `graphfill.config`, such as `parts`, `workers` and `memory`. Without `out` it
+    lives in a temporary folder until Python exits.
     """
 
     def __init__(self, stored: StoredGraph) -> None:
@@ -36,72 +41,42 @@ class Graph:
         return cls(StoredGraph.open(url))
 
     @classmethod
-    def from_tables(
-        cls,
-        edges: Any,
-        nodes: Any = (),
-        *,
-        out: Url | None = None,
-        parts: int = 1,
-        overwrite: bool = False,
-        **options: Any,
-    ) -> Graph:
+    def from_tables(cls, edges: Any, nodes: Any = (), **settings: Any) -> Graph:
         """From a table of edges, and a table of nodes or a list of them.
 
-        A table is a path or URL, or an Arrow, pandas or polars table. The options are the fields
+        A table is a path or URL, or an Arrow, pandas or polars table. This also takes the fields
         of `graphfill.config.TableOptions`.
         """
         from graphfill.store.sources.tables import read_tables
 
-        check_parts(parts)
-        (table_options,) = divide(options, TableOptions)
         nodes = nodes if isinstance(nodes, list | tuple) else [] if nodes is None else [nodes]
-        contents = read_tables(
-            as_source(edges), [as_source(table) for table in nodes], table_options
-        )
-        return cls._store(contents, out, parts, overwrite)
+        read = partial(read_tables, as_source(edges), [as_source(table) for table in nodes])
+        return cls._store(read, TableOptions, **settings)
 
     @classmethod
-    def from_npz(
-        cls, file: Url, *, out: Url | None = None, parts: int = 1, overwrite: bool = False
-    ) -> Graph:
+    def from_npz(cls, file: Url, **settings: Any) -> Graph:
         """From an `.npz` in the layout of gnn-benchmark."""
         from graphfill.store.sources.npz import read_npz
 
-        check_parts(parts)
-        return cls._store(read_npz(file), out, parts, overwrite)
+        return cls._store(partial(read_npz, file), **settings)
 
     @classmethod
-    def from_pyg(
-        cls, data: Any, *, out: Url | None = None, parts: int = 1, overwrite: bool = False
-    ) -> Graph:
+    def from_pyg(cls, data: Any, **settings: Any) -> Graph:
         """From a PyG `Data` with `edge_index` or `adj_t`, and perhaps `x`, `y` and masks."""
         from graphfill.store.sources.pyg import read_data
 
-        check_parts(parts)
-        return cls._store(read_data(data), out, parts, overwrite)
+        return cls._store(partial(read_data, data), **settings)
 
     @classmethod
-    def from_dataset(
-        cls,
-        name: str,
-        *,
-        cache_dir: Url | None = None,
-        out: Url | None = None,
-        parts: int = 1,
-        overwrite: bool = False,
-    ) -> Graph:
+    def from_dataset(cls, name: str, **settings: Any) -> Graph:
         """From `pyg:NAME` or `ogb:NAME`, downloaded into `cache_dir`, with its official split."""
         from graphfill.store.sources.pyg import read_ogb, read_pyg
 
-        check_parts(parts)
         library, _, member = name.partition(":")
         if library not in ("pyg", "ogb"):
             raise InputError(f"A data set is named pyg:NAME or ogb:NAME, not {name!r}.")
-        folder = Path(cache_dir or "~/.cache/graphfill").expanduser() / library
-        return cls._store(
-            (read_pyg if library == "pyg" else read_ogb)(member, folder), out, parts, overwrite
-        )
+        read = read_pyg if library == "pyg" else read_ogb
+        return cls._store(lambda pool: read(member, pool.budget.folder / library, pool), **settings)
 
     @classmethod
     def generate(
@@ -113,25 +88,25 @@ class Graph:
         sparse: bool = False,
         missing: float = 0.0,
         seed: int = 0,
-        out: Url | None = None,
-        parts: int = 1,
-        overwrite: bool = False,
+        **settings: Any,
     ) -> Graph:
         """A seeded graph whose attributes and labels follow its communities."""
         from graphfill.store.sources.synthetic import generate
 
-        check_parts(parts)
-        contents = generate(nodes, edges, attributes, sparse=sparse, missing=missing, seed=seed)
-        return cls._store(contents, out, parts, overwrite)
+        draw = partial(
+            generate, nodes, edges, attributes, sparse=sparse, missing=missing, seed=seed
+        )
+        return cls._store(draw, **settings)
 
     @property
     def url(self) -> str:
         return str(self.stored.root)
 
-    def partition(self, parts: int) -> Graph:
+    def partition(self, parts: int, **settings: Any) -> Graph:
         """Partition it anew, in its own folder. Runs on the old partitions go on working."""
-        check_parts(parts)
-        return Graph(writer.repartition(self.stored, parts))
+        layout, (machines,) = Layout(parts=parts), divide(settings, Machines)
+        with _pool(machines) as pool:
+            return Graph(writer.repartition(self.stored, layout.parts, pool))
 
     def verify(self) -> None:
         """Check every stored byte, and raise `InputError` if one is damaged."""
@@ -166,11 +141,32 @@ class Graph:
         return f"Graph({self.url!r}, nodes={manifest.nodes}, edges={manifest.edges})"
 
     @classmethod
-    def _store(cls, contents: Contents, out: Url | None, parts: int, overwrite: bool) -> Graph:
+    def _store(
+        cls,
+        read: Callable[..., Contents],
+        *groups: type,
+        out: Url | None = None,
+        overwrite: bool = False,
+        **settings: Any,
+    ) -> Graph:
+        """`read` takes the settings of each of `groups`, and `pool`."""
+        layout, machines, *options = divide(settings, Layout, Machines, *groups)
         if out is None:
             out = tempfile.mkdtemp(prefix="graphfill-")
             atexit.register(shutil.rmtree, out, ignore_errors=True)
-        return cls(writer.store(out, contents, parts, overwrite))
+        root = Location.of(out)
+        if overwrite or not (root / FILE_NAME).exists():
+            root.check_writable()
+        with _pool(machines) as pool:
+            return cls(writer.store(out, read(*options, pool=pool), layout, pool, overwrite))
+
+
+def _pool(machines: Machines) -> AbstractContextManager[Pool]:
+    if machines.workers == 1:
+        return nullcontext(Threads(Budget.of(machines)))
+    from graphfill.cluster.pool import actor_pool
+
+    return actor_pool(machines)
 
 
 def as_source(table: Any) -> Url | pa.Table:

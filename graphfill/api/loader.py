@@ -11,12 +11,12 @@ import torch
 
 from graphfill.api.graph import Graph
 from graphfill.errors import InputError
-from graphfill.sampler.loader import prefetch
 from graphfill.sampler.neighbors import sample_hop
 from graphfill.sampler.random import Key, draw_each, key
 from graphfill.sampler.relabel import relabel
 from graphfill.store.columns import Cells, Column
-from graphfill.store.rows import Shard
+from graphfill.store.prefetch import prefetch
+from graphfill.store.rows import LocalRows
 from graphfill.store.sparse import Sparse
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class NeighborLoader:
         )
         stored = self._graph = graph.stored
         self._shard, self._label, self._stages = (
-            Shard(stored),
+            LocalRows(stored),
             stored.label(),
             stored.optional("node_stages"),
         )
@@ -101,7 +101,7 @@ class NeighborLoader:
     def _batch(self, inputs: np.ndarray, stream: Key) -> Data:
         from torch_geometric.data import Data
 
-        topology, nodes = self._graph.topology, self._seeds[inputs]
+        topology, nodes = self._shard.topology, self._seeds[inputs]
         bounds, edges = [0, len(nodes)], []
         for hop, fanout in enumerate(self.fanouts):  # as in PyG, a node is expanded only once
             indptr, picked = sample_hop(topology, nodes[bounds[-2] :], fanout, key(stream, hop))

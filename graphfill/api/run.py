@@ -4,29 +4,26 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator
+from functools import partial
 from os import PathLike
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import torch
 
-from graphfill.api.graph import Graph, as_source
-from graphfill.config import BASELINES, PredictOptions, Resources, TrainConfig, divide
+from graphfill.api.graph import Graph
+from graphfill.api.predict import Request, nodes_named
+from graphfill.api.workers import alone, run_job
+from graphfill.config import PredictOptions, Resources, TrainConfig, divide
 from graphfill.errors import InputError
 from graphfill.sampler.backends import hop_sampler
-from graphfill.store.export import export
 from graphfill.store.location import Location, Url
-from graphfill.store.rows import Shard
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
 from graphfill.tasks.complete.task import restore
 from graphfill.tasks.explain import attention_table
-from graphfill.tasks.requests import requested_nodes
 from graphfill.tasks.supervised import Supervised
-from graphfill.training.job import Report, Result, work
-from graphfill.training.machine import choose_device, working
+from graphfill.training import job
 from graphfill.training.progress import progress_bar
 from graphfill.training.record import FILE_NAME, GraphPin, Record
 
@@ -57,26 +54,26 @@ class Run:
         """The loss terms and validation figures along the way."""
         return self.record.result.history
 
-    def predict(
-        self, *, graph: Graph | Url | None = None, device: str = "auto", **options: Any
-    ) -> pa.Table:
+    def predict(self, *, graph: Graph | Url | None = None, **settings: Any) -> pa.Table:
         """Predictions for the run's graph, or for a newer one with the same columns.
 
-        The options are the fields of `graphfill.config.PredictOptions`.
+        The settings are the fields of `PredictOptions` and `Resources` in `graphfill.config`.
         """
-        return pa.concat_tables(self._pieces(graph, device, options))
+        return self._request(graph, settings).table()
 
     def write_predictions(
         self,
         out: Url,
         *,
         graph: Graph | Url | None = None,
-        device: str = "auto",
         overwrite: bool = False,
-        **options: Any,
+        **settings: Any,
     ) -> int:
-        """`predict`, piece by piece into a CSV or Parquet file. Returns the number of rows."""
-        return export(self._pieces(graph, device, options), Location.of(out), overwrite)
+        """`predict`, piece by piece into a CSV or Parquet file. Returns the number of rows.
+
+        Several workers write Parquet as a folder of parts.
+        """
+        return self._request(graph, settings).write(Location.of(out), overwrite)
 
     def vocabulary(self, column: str) -> list[str]:
         """The values that the run knows in a column, in the order of `restore`'s matrix."""
@@ -95,8 +92,10 @@ class Run:
         if self.config.task != "complete" or not self.metrics.get(stage):
             raise InputError(f"This run completed no cells of {stage} nodes.")
         graph, learned = self.record.graph.open(), self.record.result.learned
-        with working(choose_device(device), self.config.seed) as team:
-            stable_ids, columns = restore(graph, self.config, learned, stage, team)
+        with alone(graph, self.config, Resources(device=device)) as worker:
+            stable_ids, columns = restore(
+                graph, worker.rows, self.config, learned, stage, worker.team
+            )
         return graph.ids.take(stable_ids), columns
 
     def attention(self, node: str | int, device: str = "auto") -> pa.Table:
@@ -104,30 +103,20 @@ class Run:
         task, graph = TASKS[self.config.task], self.record.graph.open()
         if self.config.model != "api-gnn" or not issubclass(task, Supervised):
             raise InputError("Only a run with --model api-gnn has attention to show.")
-        (place,) = requested_nodes(graph, PredictOptions(ids=_id_table([node], 1)))
-        with working(choose_device(device), self.config.seed) as team:
+        (place,) = nodes_named(graph, [node], 1)[0]
+        with alone(graph, self.config, Resources(device=device), ahead=False) as worker:
+            learned = self.record.result.learned
             return attention_table(
-                task.load(graph, self.config, self.record.result.learned, team), place
+                task.load(graph, worker.rows, self.config, learned, worker.team), place
             )
 
-    def _pieces(
-        self, graph: Graph | Url | None, device: str, settings: dict[str, Any]
-    ) -> Iterator[pa.Table]:
-        tables = {
-            name: _id_table(settings[name], width)
-            for name, width in (("ids", 1), ("pairs", 2))
-            if settings.get(name) is not None
-        }
-        options, resources = divide(
-            settings | tables | {"device": device}, PredictOptions, Resources
-        )
+    def _request(self, graph: Graph | Url | None, settings: dict[str, Any]) -> Request:
+        options, resources = divide(settings, PredictOptions, Resources)
         if options.pairs is not None and self.config.task != "link":
             raise InputError("--pairs needs a run with --task link.")
         stored = self.record.graph.open() if graph is None else _stored(graph)
         self.record.result.learned.check_serves(stored, self.config)
-        with working(choose_device(resources.device), self.config.seed) as team:
-            task, learned = TASKS[self.config.task], self.record.result.learned
-            yield from task.predict(stored, self.config, learned, options, team)
+        return Request.of(stored, self.record, options, resources)
 
     def __repr__(self) -> str:
         return f"Run({self.config.model!r}, test={self.metrics['test']})"
@@ -158,7 +147,7 @@ def train(
         folder.check_writable()
 
     with progress_bar(config.model, progress) as report:
-        result = _work(stored, config, resources, folder, report)
+        result = run_job(partial(job.train, config), stored, config, resources, report)
     result.metrics["seconds"] = time.perf_counter() - started
     if not result.metrics["validation"]:
         log.warning(
@@ -168,28 +157,6 @@ def train(
     if folder:
         record.write(folder)
     return Run(record)
-
-
-def _work(
-    graph: StoredGraph,
-    config: TrainConfig,
-    resources: Resources,
-    out: Location | None,
-    report: Report,
-) -> Result:
-    # A baseline has no steps to share out.
-    if resources.workers == 1 or config.model in BASELINES:
-        with working(choose_device(resources.device), config.seed) as team:
-            return work(graph, Shard(graph), config, team, report)
-
-    from graphfill.cluster.trainer import train_on_cluster
-
-    if resources.workers > graph.manifest.parts:
-        log.info(
-            f"Only {graph.manifest.parts} of the {resources.workers} workers will hold rows. "
-            f"`graphfill partition --parts {resources.workers}` spreads them over all."
-        )
-    return train_on_cluster(graph, config, resources, out, report)
 
 
 def _same_run(folder: Location, graph: StoredGraph, config: TrainConfig) -> Record:
@@ -203,17 +170,6 @@ def _same_run(folder: Location, graph: StoredGraph, config: TrainConfig) -> Reco
         )
     log.info(f"{folder} already holds this run.")
     return record
-
-
-def _id_table(ids: Any, width: int) -> Any:
-    """A path or a table as it is, and a list of ids or of pairs as a table."""
-    ids = ids.tolist() if isinstance(ids, np.ndarray | torch.Tensor) else ids
-    if not isinstance(ids, list | tuple):
-        return as_source(ids)
-    rows = np.array(ids, dtype=str).reshape(len(ids), -1 if len(ids) else width)
-    if rows.shape[1] != width:
-        raise InputError(f"Expected {width} ids in each row, and found {rows.shape[1]}.")
-    return pa.table({str(place): column for place, column in enumerate(rows.T)})
 
 
 def _stored(graph: Graph | Url) -> StoredGraph:

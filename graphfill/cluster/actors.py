@@ -1,19 +1,29 @@
-"""Partition actors, and reading rows from them. Nothing here imports torch."""
+"""Partition actors, and reading from them. Nothing here imports torch."""
 
 from __future__ import annotations
 
+import threading
 import uuid
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from graphfill.cluster.session import unwrapped
 from graphfill.store.columns import Cells
+from graphfill.store.hot import likeliest_first
+from graphfill.store.jit import kernel
+from graphfill.store.narrow import widened
 from graphfill.store.rows import Job, Result, Shard
+from graphfill.store.sparse import offsets, spans
 from graphfill.store.stored import StoredGraph
-from graphfill.store.topology import inverse
+
+CALLS = 4  # that an actor serves at once
 
 
 def owned_partitions(rank: int, workers: int, parts: int) -> range:
@@ -21,43 +31,165 @@ def owned_partitions(rank: int, workers: int, parts: int) -> range:
     return range(-(-rank * parts // workers), -(-(rank + 1) * parts // workers))
 
 
+class PartitionActor(Shard):
+    def traffic(self) -> Counter[str]:
+        return self._traffic.bytes
+
+
 class ClusterRows:
-    """One worker's `Rows`: its own partitions by memory map, and the rest from their actors."""
+    """One worker's `Rows`. It copies what its budget allows: the neighbour lists, and then the
+    rows too. Otherwise it reads its own partitions, keeps the remote lists and rows that it is
+    likeliest to sample, and asks the other workers' actors for the rest."""
 
     def __init__(
         self, graph: StoredGraph, rank: int, workers: int, gather: Callable[[Any], list[Any]]
     ) -> None:
         """Every worker must call this. `gather` exchanges one item among them."""
         manifest, self._rank, self._gather = graph.manifest, rank, gather
+        self._graph, self._lock = graph, threading.Lock()
         owned = [owned_partitions(other, workers, manifest.parts) for other in range(workers)]
-        self._starts = np.array([manifest.bounds[partitions.start] for partitions in owned])
-
-        name, node = f"partitions-{uuid.uuid4().hex}", ray.get_runtime_context().get_node_id()
-        here = NodeAffinitySchedulingStrategy(node, soft=False)
-        actor = ray.remote(Shard).options(name=name, num_cpus=0, scheduling_strategy=here)
-        self._own_actor = actor.remote(graph, owned[rank])
-        self._shard = Shard(graph, owned[rank])
-        self._actors = [ray.get_actor(name) for name in gather(name)]
+        self._owned = [range(*pair) for pair in pairwise(manifest.bounds)][
+            owned[rank].start : owned[rank].stop
+        ]
+        self._node_bounds = np.array(
+            [*(manifest.bounds[own.start] for own in owned), manifest.nodes]
+        )
+        self._arc_bounds = graph.topology.indptr[self._node_bounds]
         self.remote_rows = 0  # that have come from other workers' actors
 
+        lists, rows = manifest.size("neighbors"), manifest.size("column")
+        fits = [graph.has_room(2 * lists, lists), graph.has_room(lists + rows, lists + rows)]
+        copies_lists, self._copies_all = np.all(gather(fits), axis=0)
+        self._actors = [] if self._copies_all else self._start_actors(owned[rank])
+        self._shard = Shard(graph, None if self._copies_all else owned[rank])
+        self.waits = self._shard.waits or not self._copies_all
+        held = graph.arrays["neighbors"].held() if copies_lists or self._copies_all else None
+        self.topology = graph.topology if held is None else replace(graph.topology, lists=held)
+        if not self._copies_all:
+            hot = likeliest_first(graph, self._shard)
+            self._keep_rows(hot[: graph.budget.memory // 4 * manifest.nodes // max(rows, 1)])
+            if held is None:
+                self._keep_lists(hot, graph.budget.memory // 8)
+
     def fetch(self, nodes: np.ndarray) -> list[Cells]:
-        """One call to each other owner, under way while the local rows are read."""
-        owners = np.searchsorted(self._starts, nodes, side="right") - 1
-        order = np.argsort(owners.astype(np.uint16), kind="stable")
-        wanted = np.split(nodes[order], np.cumsum(np.bincount(owners, minlength=len(self._actors))))
-        calls = {
-            owner: actor.fetch.remote(wanted[owner])
-            for owner, actor in enumerate(self._actors)
-            if owner != self._rank and len(wanted[owner])
-        }
-        parts = {self._rank: self._shard.fetch(wanted[self._rank])}
-        parts |= zip(calls, ray.get(list(calls.values())))
-        self.remote_rows += len(nodes) - len(wanted[self._rank])
-        places = inverse(order)
-        return [
-            Cells.concatenate(column)[places] for column in zip(*(parts[o] for o in sorted(parts)))
-        ]
+        if self._copies_all:
+            return self._shard.fetch(nodes)
+        return list(map(widened, self._stored(nodes)))
+
+    def take(self, entries: np.ndarray) -> np.ndarray:
+        """The topology's `FarArray`. Addresses past the last arc are those of the kept lists."""
+        places, shares = _route(entries, self._arc_bounds)
+        owners = zip(shares, np.diff(self._arc_bounds))
+        asked = [share.astype(np.uint32) if size < 2**32 else share for share, size in owners]
+        calls = self._call("entries", asked)
+        own, kept = self._shard.entries(shares[self._rank]), self._kept_lists.take(shares[-1])
+        return np.concatenate([*self._answers(calls, asked, own), kept]).take(places)
+
+    def whole(self) -> np.ndarray:
+        return self._graph.topology.neighbors
 
     def map_partitions(self, job: Job[Result]) -> list[Result]:
         """Every worker must call this, with the same job."""
-        return [result for own in self._gather(self._shard.map_partitions(job)) for result in own]
+        own = [job(self._shard, nodes) for nodes in self._owned]
+        return [result for results in self._gather(own) for result in results]
+
+    def actor_traffic(self) -> Counter[str]:
+        """What this worker's actor has read for the others."""
+        return ray.get(self._actors[self._rank].traffic.remote()) if self._actors else Counter()
+
+    def _start_actors(self, partitions: range) -> list[Any]:
+        name, node = f"partitions-{uuid.uuid4().hex}", ray.get_runtime_context().get_node_id()
+        here = NodeAffinitySchedulingStrategy(node, soft=False)
+        kind = ray.remote(PartitionActor).options(
+            name=name, num_cpus=0, max_concurrency=CALLS, scheduling_strategy=here
+        )
+        self._own_actor = kind.remote(self._graph, partitions)
+        return [ray.get_actor(name) for name in self._gather(name)]
+
+    def _keep_rows(self, nodes: np.ndarray) -> None:
+        count = self._graph.manifest.nodes
+        self._addresses = np.arange(count, dtype=np.uint32)
+        self._kept_rows = self._shard.stored(nodes[:0])
+        size = self._graph.manifest.size("column") * len(nodes) // count
+        pieces = map(
+            self._stored, np.array_split(np.sort(nodes), 1 + size // self._graph.budget.chunk)
+        )
+        self._kept_rows = list(map(Cells.concatenate, zip(*pieces)))
+        self._addresses[np.sort(nodes)] = count + np.arange(len(nodes))
+
+    def _keep_lists(self, nodes: np.ndarray, size: int) -> None:
+        topology = replace(self._graph.topology, lists=self)
+        bounds = offsets(topology.degrees(nodes))
+        bounds = bounds[: bounds.searchsorted(size // 4, "right")]
+        nodes, self._kept_lists = nodes[: len(bounds) - 1], np.empty(0, np.int32)
+        chunks = spans(bounds, self._graph.budget.chunk // 8)
+        runs = [np.sort(nodes[start:stop]) for start, stop in chunks]
+        nodes = np.concatenate([nodes[:0], *runs])
+        self._kept_lists = np.concatenate(
+            [self._kept_lists, *(topology.around(run)[0] for run in runs)]
+        )
+        addresses = topology.indptr[:-1].copy()
+        addresses[nodes] = topology.indptr[-1] + offsets(topology.degrees(nodes))[:-1]
+        self.topology = replace(topology, addresses=addresses)
+
+    def _stored(self, nodes: np.ndarray) -> list[Cells]:
+        """One call to each other owner, under way while the local rows are read."""
+        places, shares = _route(self._addresses[nodes].astype(np.int64), self._node_bounds)
+        asked = [
+            (share + first).astype(np.int32) for share, first in zip(shares, self._node_bounds[:-1])
+        ]
+        calls = self._call("stored", asked)
+        own, kept = self._shard.stored(asked[self._rank]), [c[shares[-1]] for c in self._kept_rows]
+        self._graph.caches.traffic.count("memory", _bytes(kept))
+        with self._lock:
+            self.remote_rows += sum(len(asked[owner]) for owner in calls)
+        parts = *self._answers(calls, asked, own), kept
+        return [Cells.concatenate(column)[places] for column in zip(*parts)]
+
+    def _call(self, method: str, asked: list[np.ndarray]) -> dict[int, ray.ObjectRef]:
+        return {
+            owner: getattr(actor, method).remote(asked[owner])
+            for owner, actor in enumerate(self._actors)
+            if owner != self._rank and len(asked[owner])
+        }
+
+    def _answers(
+        self, calls: dict[int, ray.ObjectRef], asked: list[np.ndarray], own: Any
+    ) -> list[Any]:
+        """In the order of the owners, with this worker's among them."""
+        with unwrapped():
+            answers = dict(zip(calls, ray.get(list(calls.values()))))
+        self._graph.caches.traffic.count("remote", _bytes([[asked[o], answers[o]] for o in calls]))
+        return [answer for _, answer in sorted((answers | {self._rank: own}).items())]
+
+
+def _bytes(item: Any) -> int:
+    return sum(map(_bytes, item)) if isinstance(item, list) else item.nbytes
+
+
+def _route(addresses: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Each address's place among the shares end to end, and the share from each bound on, counted
+    from that bound."""
+    places, sorted_, starts = _sort_by_owner(addresses, bounds)
+    return places, np.split(sorted_, starts[1:-1])
+
+
+@kernel
+def _sort_by_owner(
+    addresses: np.ndarray, bounds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    places, starts = np.zeros(len(addresses), np.int64), np.zeros(len(bounds) + 1, np.int64)
+    for i, address in enumerate(addresses):
+        owner, left = 0, len(bounds)
+        while left > 1:  # a binary search without branches
+            owner += (bounds[owner + left // 2] <= address) * (left // 2)
+            left -= left // 2
+        places[i] = owner
+        starts[owner + 1] += 1
+    starts = np.cumsum(starts)
+    free, out = starts.copy(), np.empty(len(addresses), np.int64)
+    for i, address in enumerate(addresses):
+        owner = places[i]
+        places[i], out[free[owner]] = free[owner], address - bounds[owner]
+        free[owner] += 1
+    return places, out, starts

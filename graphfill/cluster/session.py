@@ -16,7 +16,7 @@ from unittest.mock import patch
 import ray
 from ray._private import ray_constants
 
-from graphfill.errors import InputError
+from graphfill.errors import GraphfillError, InputError
 
 # Ray reads its token once in a process, so every private cluster that it starts shares one.
 _TOKEN = secrets.token_hex(32)
@@ -41,6 +41,17 @@ def ray_session(address: str | None, workers: int) -> Iterator[bool]:
     else:
         with private_ray(workers):
             yield True
+
+
+@contextmanager
+def unwrapped() -> Iterator[None]:
+    """An actor's own message, without the traceback that Ray wraps it in."""
+    try:
+        yield
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, GraphfillError):
+            raise error.cause from None
+        raise
 
 
 @contextmanager

@@ -19,31 +19,32 @@ import ray
 import ray.train
 import torch
 import torch.distributed as dist
-from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Empty, Queue
 
 from graphfill.cluster.actors import ClusterRows
 from graphfill.cluster.session import TRAIN_ENVIRONMENT, ray_session
-from graphfill.config import Resources, TrainConfig
+from graphfill.config import Resources
 from graphfill.errors import GraphfillError, InputError
+from graphfill.store.budget import Budget
 from graphfill.store.location import Location
 from graphfill.store.stored import StoredGraph
-from graphfill.training.job import Report, Result, work
+from graphfill.training.job import Job, Outcome, Report, Worker
 from graphfill.training.loop import Progress
 from graphfill.training.machine import working
 
 REPORT_SECONDS = 0.25
 
 
-def train_on_cluster(
+def run_on_cluster(
+    job: Job[Outcome],
     graph: StoredGraph,
-    config: TrainConfig,
+    seed: int,
     resources: Resources,
-    out: Location | None,
     report: Report,
-) -> Result:
+    shared: Location | None,
+) -> Outcome:
     workers = resources.workers
     with ExitStack() as stack:
         private = stack.enter_context(ray_session(resources.address, workers))
@@ -53,27 +54,22 @@ def train_on_cluster(
         stack.enter_context(_quiet())
         queue = stack.enter_context(_relay(report))
 
-        # Ray Train keeps its own state where every node can see it.
-        storage, name = (
-            Location.of(scratch) if private or out is None else out,
-            f"ray-{uuid.uuid4().hex}",
-        )
-        stack.callback((storage / name).remove)
+        # A folder of the same name on another machine is not the same folder.
+        needed = [graph.root / graph.manifest.generation]
+        if shared is not None and shared.is_local and not private:
+            needed.append(stack.enter_context((shared / "shared").draft()))
+            needed[-1].write_bytes(b"")
         backend = "nccl" if use_gpu else "gloo"
         threads = max(1, torch.get_num_threads() // workers) if private else None
         trainer: Any = TorchTrainer(
-            lambda: _work(graph, config, queue, threads),  # type: ignore[arg-type]
+            lambda: _work(job, graph, seed, resources, needed, queue, threads),  # type: ignore[arg-type]
             torch_config=(
                 _FileRendezvous(backend, path=str(Path(scratch, "rendezvous")))
                 if private
                 else TorchConfig(backend)
             ),
             scaling_config=ray.train.ScalingConfig(num_workers=workers, use_gpu=use_gpu),
-            run_config=ray.train.RunConfig(
-                name,
-                storage.path,
-                None if storage.is_local else PyFileSystem(FSSpecHandler(storage.fs)),
-            ),
+            run_config=ray.train.RunConfig(f"graphfill-{uuid.uuid4().hex}", scratch),
         )
         try:
             return trainer.fit().return_value
@@ -81,7 +77,15 @@ def train_on_cluster(
             raise _cause(error) from None
 
 
-def _work(graph: StoredGraph, config: TrainConfig, queue: Queue, threads: int | None) -> Result:
+def _work(
+    job: Job[Outcome],
+    graph: StoredGraph,
+    seed: int,
+    resources: Resources,
+    needed: list[Location],
+    queue: Queue,
+    threads: int | None,
+) -> Outcome | None:
     context, sent = ray.train.get_context(), 0.0
     rank, size = context.get_world_rank(), context.get_world_size()
 
@@ -92,14 +96,16 @@ def _work(graph: StoredGraph, config: TrainConfig, queue: Queue, threads: int | 
             # As a tuple, which the queue's actor can read without importing torch.
             queue.actor.put_nowait.remote(astuple(progress))  # type: ignore[attr-defined]
 
+    for location in needed:
+        location.check_shared()
     if threads:
         torch.set_num_threads(threads)
-    with working(get_device(), config.seed, rank, size) as team:
+    graph = graph.within(Budget.of(resources, sharers=context.get_local_world_size()))
+    with working(get_device(), seed, rank, size) as team:
         rows = ClusterRows(graph, rank, size, team.gather)
-        result = work(graph, rows, config, team, report)
-        # This also keeps each worker's actor alive until no other needs it.
-        result.metrics["remote_rows"] = sum(team.gather(rows.remote_rows))
-        return result
+        outcome = job(Worker.of(graph, rows, team, report))
+        team.gather(None)  # each worker's actor lives until no other needs it
+        return None if rank else outcome
 
 
 def _use_gpu(resources: Resources) -> bool:

@@ -4,12 +4,12 @@ import json as json_text
 import logging
 import sys
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter
 
 import graphfill
-from graphfill.config import PredictOptions, Resources, TableOptions, TrainConfig
+from graphfill.config import Layout, Machines, PredictOptions, Resources, TableOptions, TrainConfig
 from graphfill.errors import GraphfillError, InputError
 from graphfill.launch.display import describe_graph, describe_run, describe_scores
 
@@ -22,13 +22,22 @@ app = App(
 
 Switch = Annotated[bool, Parameter(negative=())]
 Overwrite = Annotated[Switch, Parameter(help="Replace what other inputs left there.")]
-Parts = Annotated[int, Parameter(help="How many partitions: at least one for each worker.")]
 GraphUrl = Annotated[str, Parameter(help="The stored graph's folder or URL.")]
 
 
 def flat(group: str) -> Parameter:
     """Give each field of a dataclass a flag of its own."""
     return Parameter(name="*", group=group)
+
+
+def settings(*groups: Any) -> dict[str, Any]:
+    """The fields of the dataclasses for which any flag was given."""
+    return {name: value for group in groups if group for name, value in asdict(group).items()}
+
+
+LayoutFlags = Annotated[Layout | None, flat("Storage")]
+MachineFlags = Annotated[Machines | None, flat("Resources")]
+ResourceFlags = Annotated[Resources | None, flat("Resources")]
 
 
 @app.command(sort_key=0)
@@ -53,10 +62,10 @@ def import_(
     edges: str | None = None,
     nodes: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     from_: Annotated[str | None, Parameter(name="--from")] = None,
-    cache_dir: str | None = None,
-    parts: Parts = 1,
     overwrite: Overwrite = False,
     tables: Annotated[TableOptions | None, flat("Tables")] = None,
+    layout: LayoutFlags = None,
+    machines: MachineFlags = None,
 ) -> None:
     """Build a stored graph from tables, an .npz file or a public data set.
 
@@ -64,21 +73,16 @@ def import_(
         edges: The table of edges: CSV, TSV or Parquet, as a file, a glob or a folder of parts.
         nodes: A table of the nodes' attributes. Several are joined by id.
         from_: An .npz file in the layout of gnn-benchmark, pyg:NAME or ogb:NAME.
-        cache_dir: Where data sets are downloaded to. Default: ~/.cache/graphfill.
     """
+    given = settings(tables, layout, machines) | {"out": graph, "overwrite": overwrite}
     if edges is not None and from_ is None:
-        options = asdict(tables or TableOptions())
-        built = graphfill.Graph.from_tables(
-            edges, nodes, out=graph, parts=parts, overwrite=overwrite, **options
-        )
+        built = graphfill.Graph.from_tables(edges, nodes, **given)
     elif from_ is None or edges or nodes or tables:
         raise InputError("Give either --edges FILE with the flags for tables, or --from SOURCE.")
     elif from_.startswith(("pyg:", "ogb:")):
-        built = graphfill.Graph.from_dataset(
-            from_, cache_dir=cache_dir, out=graph, parts=parts, overwrite=overwrite
-        )
+        built = graphfill.Graph.from_dataset(from_, **given)
     else:
-        built = graphfill.Graph.from_npz(from_, out=graph, parts=parts, overwrite=overwrite)
+        built = graphfill.Graph.from_npz(from_, **given)
     print(describe_graph(built.info()))
 
 
@@ -93,8 +97,9 @@ def generate(
     sparse: Switch = False,
     missing: float = 0.0,
     seed: int = 0,
-    parts: Parts = 1,
     overwrite: Overwrite = False,
+    layout: LayoutFlags = None,
+    machines: MachineFlags = None,
 ) -> None:
     """Make a graph with heavy-tailed degrees, and attributes that follow its communities.
 
@@ -114,16 +119,20 @@ def generate(
         missing=missing,
         seed=seed,
         out=graph,
-        parts=parts,
         overwrite=overwrite,
+        **settings(layout, machines),
     )
     print(describe_graph(built.info()))
 
 
 @app.command(sort_key=3)
-def partition(graph: GraphUrl, /, *, parts: Parts) -> None:
-    """Partition a stored graph anew. Runs on the old partitions go on working."""
-    print(describe_graph(graphfill.Graph.open(graph).partition(parts).info()))
+def partition(graph: GraphUrl, /, *, parts: int, machines: MachineFlags = None) -> None:
+    """Partition a stored graph anew. Runs on the old partitions go on working.
+
+    Args:
+        parts: How many partitions: at least one for each worker that will train on it.
+    """
+    print(describe_graph(graphfill.Graph.open(graph).partition(parts, **settings(machines)).info()))
 
 
 @app.command(sort_key=4)
@@ -148,16 +157,15 @@ def train(
     out: str,
     overwrite: Overwrite = False,
     config: Annotated[TrainConfig | None, flat("Training")] = None,
-    resources: Annotated[Resources | None, flat("Resources")] = None,
+    resources: ResourceFlags = None,
 ) -> None:
     """Train a model, and score it on held-out data.
 
     Args:
         out: The folder for the run.
     """
-    settings = asdict(config or TrainConfig()) | asdict(resources or Resources())
     opened = graphfill.Graph.open(graph)  # before torch loads, so that a wrong path fails at once
-    run = graphfill.train(opened, out=out, overwrite=overwrite, **settings)
+    run = graphfill.train(opened, out=out, overwrite=overwrite, **settings(config, resources))
     print(describe_run(run.config.model, run.metrics))
 
 
@@ -168,20 +176,19 @@ def predict(
     *,
     out: str,
     graph: str | None = None,
-    device: str = "auto",
     overwrite: Overwrite = False,
     options: Annotated[PredictOptions | None, flat("Predictions")] = None,
+    resources: ResourceFlags = None,
 ) -> None:
     """Write values for blank cells, labels, links or embeddings, under your own ids.
 
     Args:
         run: The folder of a finished run.
-        out: A .csv or .parquet file.
+        out: A .csv or .parquet file. Several workers write Parquet as a folder of parts.
         graph: A newer graph with the same columns. Default: the one trained on.
-        device: cpu, cuda, cuda:N, or auto for a GPU if there is one.
     """
     rows = graphfill.Run.open(run).write_predictions(
-        out, graph=graph, device=device, overwrite=overwrite, **asdict(options or PredictOptions())
+        out, graph=graph, overwrite=overwrite, **settings(options, resources)
     )
     print(
         f"{rows:,} rows in {out}"

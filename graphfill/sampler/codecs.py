@@ -10,6 +10,7 @@ from operator import add
 import numpy as np
 
 from graphfill.store.columns import Cells, Column
+from graphfill.store.jit import kernel
 from graphfill.store.rows import Rows, Shard
 from graphfill.store.sparse import Sparse
 from graphfill.store.stored import StoredGraph
@@ -17,7 +18,7 @@ from graphfill.store.stored import StoredGraph
 MAX_VALUES = 100_000  # a run keeps this many of a column's commonest values
 MAX_WORDS = 4096  # and this many of a text column's commonest words
 SPELLINGS = (str.lower, str.title, str.upper)
-CHUNK = 1 << 15
+CHUNK = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -124,15 +125,27 @@ def _survey(
 def _moments(cells: Cells, width: int, origin: np.ndarray) -> _Moments:
     count, matrix = int(cells.known.sum()), cells.matrix
     if not isinstance(matrix, Sparse):
-        values = matrix[cells.known].astype(np.float64) - origin
-        totals = np.stack([values.sum(0), np.einsum("ij,ij->j", values, values), np.zeros(width)])
-        extremes = values.min(0, initial=0), values.max(0, initial=0)
-        return _Moments(count, values.size, values.size, totals, *extremes)
+        found = _dense_moments(matrix, cells.known, np.resize(origin, width).astype(np.float64))
+        return _Moments(count, count * width, count * width, found[:3], *found[3:])
     values, shares = matrix.values.astype(np.float64), 1 / np.repeat(matrix.sizes, matrix.sizes)
     sums = [np.bincount(matrix.indices, terms, width) for terms in (values, values**2, shares)]
     fractions = int(np.count_nonzero((values < 0) | (values != np.rint(values))))
     extremes = values.min(initial=0, keepdims=True), values.max(initial=0, keepdims=True)
     return _Moments(count, len(values), fractions, np.stack(sums), *extremes)
+
+
+@kernel
+def _dense_moments(matrix: np.ndarray, known: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """[5, width]: the sums, the sums of squares, zeros, the least and the greatest."""
+    out = np.zeros((5, len(origin)))
+    sums, squares, least, greatest = out[0], out[1], out[3], out[4]
+    for row in np.flatnonzero(known):
+        for k in range(len(origin)):
+            value = matrix[row, k] - origin[k]
+            sums[k] += value
+            squares[k] += value * value
+            least[k], greatest[k] = min(least[k], value), max(greatest[k], value)
+    return out
 
 
 def _codec(column: Column, vocabulary: list[str], origin: np.ndarray, moments: _Moments) -> Codec:

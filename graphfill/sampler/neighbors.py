@@ -49,9 +49,11 @@ def sample_hop(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Up to `fanout` of each node's neighbours, as CSR. A fan-out of -1 takes all."""
     fanout = MAX_NODES if fanout < 0 else fanout
-    return _sample_hop(
-        topology.indptr, topology.neighbors, topology.stable_ids, nodes, fanout, stream
+    near = np.empty(0, np.int64) if topology.near is None else topology.near
+    indptr, picked = _sample_hop(
+        topology.indptr, topology.starts, near, topology.stable_ids, nodes, fanout, stream
     )
+    return indptr, topology.lists.take(picked) if topology.near is None else picked
 
 
 HopSampler = Callable[[Topology, np.ndarray, int, Key], tuple[np.ndarray, np.ndarray]]
@@ -82,13 +84,17 @@ def sample_neighbors(
 @kernel
 def _sample_hop(
     indptr: np.ndarray,
+    addresses: np.ndarray,
     neighbors: np.ndarray,
     stable_ids: np.ndarray,
     nodes: np.ndarray,
     fanout: int,
     stream: Key,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The passes are tight loops of independent loads, so that their cache misses overlap."""
+    """The passes are tight loops of independent loads, so that their cache misses overlap.
+
+    Without `neighbors`, it gives the addresses of the picked entries.
+    """
     out_indptr = np.empty(len(nodes) + 1, np.int64)
     out_indptr[0] = edges = widest = 0
     for i in range(len(nodes)):
@@ -98,7 +104,7 @@ def _sample_hop(
         edges += min(degree, fanout)
         out_indptr[i + 1] = edges
 
-    picked, taken_by = np.empty(edges, np.int32), np.zeros(widest, np.int32)
+    picked, taken_by = np.empty(edges, neighbors.dtype), np.zeros(widest, np.int32)
     starts, degrees = np.empty(GROUP, np.uint64), np.empty(GROUP, np.uint64)
     streams = np.empty(GROUP, np.uint64)
     positions = np.empty(min(edges, GROUP * min(widest, fanout)), np.uint64)
@@ -106,7 +112,7 @@ def _sample_hop(
         count, out = min(GROUP, len(nodes) - first), np.uint64(0)
         for i in range(count):
             node = np.uint64(nodes[first + i])
-            starts[i], degrees[i] = indptr[node], indptr[node + ONE] - indptr[node]
+            starts[i], degrees[i] = addresses[node], indptr[node + ONE] - indptr[node]
             streams[i] = draw(stream, stable_ids[node])
         for i in range(count):
             start, degree, own, mark = starts[i], degrees[i], streams[i], first + i + 1
@@ -126,5 +132,5 @@ def _sample_hop(
                 out += ONE
         group = picked[out_indptr[first] :]
         for k in range(out):
-            group[k] = neighbors[positions[k]]
+            group[k] = neighbors[positions[k]] if len(neighbors) else np.int64(positions[k])
     return out_indptr, picked

@@ -19,8 +19,11 @@ def common_neighbors(topology: Topology, first: np.ndarray, second: np.ndarray) 
 
     A node paired with itself, which stands for no pair, gets zeros.
     """
+    lists, starts, stops = topology.around(np.concatenate([first, second]))
     table = scratch_table(topology.nodes)
-    return _common(topology.indptr, topology.neighbors, topology.stable_ids, first, second, table)
+    return _common(
+        topology.indptr, lists, starts, stops, topology.stable_ids, first != second, table
+    )
 
 
 def reach_of(
@@ -62,17 +65,17 @@ def overlaps(
 @reducing_kernel
 def _common(
     indptr: np.ndarray,
-    neighbors: np.ndarray,
+    lists: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
     stable_ids: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
+    apart: np.ndarray,
     table: np.ndarray,
 ) -> np.ndarray:
-    out = np.zeros((len(first), 3), np.float32)
+    out = np.zeros((len(apart), 3), np.float32)
     shares = table.view(np.float32)  # 1/√degree, at the shorter list's nodes
-    for i in np.flatnonzero(first != second):
-        short = neighbors[indptr[first[i]] : indptr[first[i] + 1]]
-        long = neighbors[indptr[second[i]] : indptr[second[i] + 1]]
+    for i in np.flatnonzero(apart):
+        short, long = lists[starts[i] : stops[i]], lists[starts[len(out) + i] : stops[len(out) + i]]
         if len(short) > len(long):
             short, long = long, short
         search = len(long) > LOPSIDED * len(short)

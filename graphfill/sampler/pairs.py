@@ -16,7 +16,7 @@ def sample_positives(
     topology: Topology, nodes: np.ndarray, allowed: np.ndarray, streams: np.ndarray
 ) -> np.ndarray:
     """For each node and its stream, a neighbour for which `allowed` is true, or else `NONE`."""
-    return _positives(topology.indptr, topology.neighbors, nodes, allowed, streams)
+    return _positives(*topology.around(nodes), allowed, streams)
 
 
 def sample_negatives(
@@ -26,40 +26,38 @@ def sample_negatives(
 
     The order of `candidates` must not depend on the partitioning.
     """
-    return _negatives(
-        topology.indptr, topology.neighbors, topology.stable_ids, nodes, candidates, streams
-    )
+    return _negatives(*topology.around(nodes), topology.stable_ids, nodes, candidates, streams)
 
 
 def are_linked(topology: Topology, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return _are_linked(topology.indptr, topology.neighbors, topology.stable_ids, first, second)
+    return _are_linked(*topology.around(first), topology.stable_ids, second)
 
 
 @kernel
 def _are_linked(
-    indptr: np.ndarray,
-    neighbors: np.ndarray,
+    lists: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
     stable_ids: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
+    others: np.ndarray,
 ) -> np.ndarray:
-    linked = np.empty(len(first), np.bool_)
-    for i, node in enumerate(first):
-        linked[i] = holds(neighbors[indptr[node] : indptr[node + 1]], second[i], stable_ids)
+    linked = np.empty(len(others), np.bool_)
+    for i, other in enumerate(others):
+        linked[i] = holds(lists[starts[i] : stops[i]], other, stable_ids)
     return linked
 
 
 @kernel
 def _positives(
-    indptr: np.ndarray,
-    neighbors: np.ndarray,
-    nodes: np.ndarray,
+    lists: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
     allowed: np.ndarray,
     streams: np.ndarray,
 ) -> np.ndarray:
-    found = np.full(len(nodes), NONE, np.int32)
-    for i, node in enumerate(nodes):
-        around = neighbors[indptr[node] : indptr[node + 1]]
+    found = np.full(len(starts), NONE, np.int32)
+    for i in range(len(starts)):
+        around = lists[starts[i] : stops[i]]
         for attempt in range(TRIES if len(around) else 0):
             other = around[below(draw(streams[i], attempt), len(around))]
             if allowed[other]:
@@ -70,8 +68,9 @@ def _positives(
 
 @kernel
 def _negatives(
-    indptr: np.ndarray,
-    neighbors: np.ndarray,
+    lists: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
     stable_ids: np.ndarray,
     nodes: np.ndarray,
     candidates: np.ndarray,
@@ -79,7 +78,7 @@ def _negatives(
 ) -> np.ndarray:
     found = np.full(len(nodes), NONE, np.int32)
     for i, node in enumerate(nodes):
-        around = neighbors[indptr[node] : indptr[node + 1]]
+        around = lists[starts[i] : stops[i]]
         stream: Key = streams[i]
         for attempt in range(TRIES):
             other = candidates[below(draw(stream, attempt), len(candidates))]

@@ -25,12 +25,17 @@ class Split:
     def draw(
         cls, nodes: np.ndarray, stable_ids: np.ndarray, shares: Sequence[float], seed: int
     ) -> Split:
-        """The test nodes come off the far end, so they stay put when the other shares change."""
         order = shuffle(nodes, stable_ids, key(seed, "split")).astype(np.int32)
-        validation, test = (round(share * len(order)) for share in shares[1:])
-        end = max(0, len(order) - validation - test)
-        train = end if sum(shares) > 0.9999 else min(end, round(shares[0] * len(order)))
-        return cls(order[:train], order[end : len(order) - test], order[len(order) - test :])
+        train, validation, test = split_points(len(order), shares)
+        return cls(order[:train], order[validation:test], order[test:])
+
+
+def split_points(count: int, shares: Sequence[float]) -> tuple[int, int, int]:
+    """Where training ends, and where validation and test begin. The test items come off the far
+    end, so they stay put when the other shares change."""
+    validation, test = (round(share * count) for share in shares[1:])
+    end = max(0, count - validation - test)
+    return end if sum(shares) > 0.9999 else min(end, round(shares[0] * count)), end, count - test
 
 
 def default_batch_size(training_nodes: int) -> int:

@@ -26,7 +26,7 @@ class View:
         self, graph: StoredGraph, rows: Rows, codecs: Sequence[Codec], shown: np.ndarray | None
     ) -> None:
         """`shown` lists the nodes whose cells may be seen. None shows all."""
-        self.graph, self.topology, self.codecs, self._rows = graph, graph.topology, codecs, rows
+        self.graph, self.topology, self.codecs, self._rows = graph, rows.topology, codecs, rows
         self.places = [_place(graph, codec.column) for codec in codecs]
         self._mappings = [
             codec.mapping(graph.vocabulary(place)) for codec, place in zip(codecs, self.places)

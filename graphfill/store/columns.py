@@ -36,6 +36,10 @@ class Cells:
     def __len__(self) -> int:
         return len(self.known)
 
+    @property
+    def nbytes(self) -> int:
+        return self.known.nbytes + self.matrix.nbytes
+
     def __getitem__(self, rows: np.ndarray) -> Cells:
         matrix = self.matrix
         return Cells(

@@ -1,48 +1,70 @@
-"""Writing a table for the user."""
+"""Writing a table for the user: one file, or a folder of Parquet parts."""
 
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
+import pyarrow.parquet as pq
 
 from graphfill.errors import InputError
 from graphfill.store.location import Location
 
-WRITERS = {"csv": pyarrow.csv.CSVWriter, "parquet": pyarrow.parquet.ParquetWriter}
+WRITERS = {"csv": pyarrow.csv.CSVWriter, "parquet": pq.ParquetWriter}
 GROUP_BYTES = 32 << 20
+DONE = "_SUCCESS"
+PART = re.compile(r"part-\d{5}\.parquet")
 
 
 def export(pieces: Iterator[pa.Table], file: Location, overwrite: bool) -> int:
     """Write the pieces as one file, whole or not at all. Returns the number of rows."""
-    if (open_writer := WRITERS.get(file.name.rpartition(".")[2].lower())) is None:
-        raise InputError(f"--out must end in .csv or .parquet, and {file.name} does not.")
-    if file.fs.isdir(file.path):
-        raise InputError(f"--out must be a file, and {file} is a folder.")
-    file.parent.check_writable()
-    if open_writer is WRITERS["csv"]:
-        pieces = map(_without_lists, pieces)
-    held, rows = [next(pieces)], 0
+    _check(file)
     with file.draft() as draft:
-        with (
-            file.fs.open(draft.path, "wb") as stream,
-            open_writer(stream, held[0].schema) as writer,
-        ):
-            size = 0
-            for piece in pieces:
-                held.append(piece)
-                if (size := size + piece.nbytes) > GROUP_BYTES:
-                    rows, held, size = rows + _flush(writer, held), [piece[:0]], 0
-            rows += _flush(writer, held)
-        if overwrite or not file.exists():
+        rows = write_table(pieces, draft)
+        if _make_way(file, [draft], overwrite):
             draft.move_to(file)
-        elif _digest(draft) != _digest(file):
-            raise InputError(f"{file} holds something else. Use a new --out, or --overwrite.")
     return rows
+
+
+@contextmanager
+def export_parts(target: Location, overwrite: bool) -> Iterator[Location]:
+    """Yields a folder for workers to write their `part_of`. Those then become the target: a folder
+    of Parquet parts whose `_SUCCESS` comes last, or else one file."""
+    _check(target)
+    with target.draft() as folder:
+        folder.make_folder()
+        yield folder
+        parts = _parts(folder)
+        if _suffix(target) != "parquet":
+            export(_batches(parts), target, overwrite)
+        elif _make_way(target, parts, overwrite):
+            target.remove()
+            target.make_folder()
+            for part in parts:
+                part.move_to(target / part.name)
+            (target / DONE).write_bytes(b"")
+
+
+def part_of(folder: Location, rank: int) -> Location:
+    return folder / f"part-{rank:05}.parquet"
+
+
+def write_table(pieces: Iterator[pa.Table], file: Location) -> int:
+    """There must be at least one piece."""
+    if (suffix := _suffix(file)) == "csv":
+        pieces = map(_without_lists, pieces)
+    held, rows, size = [next(pieces)], 0, 0
+    with file.fs.open(file.path, "wb") as stream, WRITERS[suffix](stream, held[0].schema) as writer:
+        for piece in pieces:
+            held.append(piece)
+            if (size := size + piece.nbytes) > GROUP_BYTES:
+                rows, held, size = rows + _flush(writer, held), [piece[:0]], 0
+        return rows + _flush(writer, held)
 
 
 def vectors_as_json(vectors: pa.Array) -> pa.Array:
@@ -50,17 +72,71 @@ def vectors_as_json(vectors: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise("[", items, "]", "")
 
 
+def _suffix(file: Location) -> str:
+    return file.name.rpartition(".")[2].lower()
+
+
+def _check(target: Location) -> None:
+    if _suffix(target) not in WRITERS:
+        raise InputError(f"--out must end in .csv or .parquet, and {target.name} does not.")
+    if target.is_folder():
+        names = [child.name for child in target.children() if child.name != DONE]
+        if _suffix(target) != "parquet" or not all(map(PART.fullmatch, names)):
+            raise InputError(f"--out must be a file, and {target} is a folder that holds others.")
+    target.parent.check_writable()
+
+
+def _make_way(target: Location, fresh: list[Location], overwrite: bool) -> bool:
+    """Whether the target is still to be written. If it is a folder, it is then gone."""
+    folder = target.is_folder()
+    finished = (target / DONE if folder else target).exists()
+    if finished and not overwrite:
+        if _digest(_parts(target) if folder else [target]) != _digest(fresh):
+            raise InputError(f"{target} holds something else. Use a new --out, or --overwrite.")
+        return False
+    if folder:
+        (target / DONE).remove()
+        target.remove()
+    return True
+
+
+def _parts(folder: Location) -> list[Location]:
+    return [child for child in folder.children() if PART.fullmatch(child.name)]
+
+
+def _batches(files: list[Location]) -> Iterator[pa.Table]:
+    for file in files:
+        with file.open() as stream:
+            parquet = pq.ParquetFile(stream)
+            yield parquet.schema_arrow.empty_table()
+            yield from map(parquet.read_row_group, range(parquet.num_row_groups))
+
+
+def _digest(files: list[Location]) -> bytes:
+    """Of the rows, however they are cut into parts."""
+    digest = hashlib.sha256()
+    if _suffix(files[0]) != "parquet":
+        with files[0].open() as stream:
+            return hashlib.file_digest(stream, "sha256").digest()  # type: ignore[call-overload]
+    try:
+        for number, table in enumerate(_batches(files)):
+            sink, options = (
+                pa.BufferOutputStream(),
+                pyarrow.csv.WriteOptions(include_header=not number),
+            )
+            pyarrow.csv.write_csv(_without_lists(table), sink, options)
+            digest.update(sink.getvalue())
+    except pa.ArrowException:
+        return b""  # it is not a table of ours
+    return digest.digest()
+
+
 def _without_lists(table: pa.Table) -> pa.Table:
     columns = [vectors_as_json(c) if pa.types.is_nested(c.type) else c for c in table.columns]
     return pa.table(columns, table.column_names)
 
 
-def _flush(writer: pyarrow.parquet.ParquetWriter, pieces: list[pa.Table]) -> int:
+def _flush(writer: pq.ParquetWriter, pieces: list[pa.Table]) -> int:
     table = pa.concat_tables(pieces)
     writer.write_table(table)
     return len(table)
-
-
-def _digest(file: Location) -> bytes:
-    with file.open() as stream:
-        return hashlib.file_digest(stream, "sha256").digest()  # type: ignore[call-overload]

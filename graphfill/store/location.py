@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
+import random
+import re
+import socket
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 from urllib.parse import urlsplit
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from graphfill.errors import InputError
+from graphfill.errors import GraphfillError, InputError
 
 Url = str | os.PathLike[str]
+Result = TypeVar("Result")
+
+log = logging.getLogger("graphfill")
+EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure"}
+RETRY_SECONDS = 120  # how long a server may fail before the work does
+DENIALS = re.compile("Credential|Authenticat|Authoriz|Forbidden|Unauthorized")
 
 
 @dataclass(frozen=True)
@@ -36,9 +47,12 @@ class Location:
             # Locations are written into runs and messages.
             raise InputError("A URL holds a password. Give credentials through the environment.")
         try:
-            fs, path = fsspec.url_to_fs(url)
+            # Other processes write here too, so a remembered listing would soon be wrong.
+            fs, path = fsspec.url_to_fs(url, use_listings_cache=False)
         except (ImportError, ValueError) as error:
-            raise InputError(f"Cannot open {url}: {error}") from None
+            extra = isinstance(error, ImportError) and EXTRAS.get(url.partition(":")[0])
+            cause = f"install graphfill with its '{extra}' extra." if extra else error
+            raise InputError(f"Cannot open {url}: {cause}") from None
         return cls(fs, path.rstrip("/") or "/")
 
     def __truediv__(self, name: str) -> Location:
@@ -59,15 +73,54 @@ class Location:
     def parent(self) -> Location:
         return Location(self.fs, self.path.rpartition("/")[0] or "/")
 
+    def retrying(self, action: Callable[[], Result]) -> Result:
+        """Do something here. On a server, try again with back-off while it fails."""
+        deadline, pause = None, 0.1
+        while True:
+            try:
+                return action()
+            except (FileNotFoundError, GraphfillError, MemoryError):
+                raise
+            except Exception as error:  # each store's client has its own kinds
+                if self.is_local:
+                    raise
+                cause = f"{type(error).__name__}: {error}"
+                if isinstance(error, PermissionError) or DENIALS.search(cause):
+                    raise InputError(
+                        f"Access to {self} is denied ({cause}). "
+                        "Check the credentials in the environment, on every machine."
+                    ) from None
+                if deadline is None:
+                    log.warning(f"{self} failed ({cause}). Trying again.")
+                    deadline = time.monotonic() + RETRY_SECONDS
+                if time.monotonic() > deadline:
+                    raise GraphfillError(f"{self} failed for {RETRY_SECONDS} s. {cause}") from None
+            time.sleep(pause * random.uniform(0.5, 1))
+            pause = min(2 * pause, 5)
+
+    def details(self) -> dict[str, Any] | None:
+        """Its `type` and `size`, or None. fsspec's own tests take any failure for absence."""
+        try:
+            return self.retrying(lambda: self.fs.info(self.path))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
     def exists(self) -> bool:
-        return self.fs.exists(self.path)
+        return self.details() is not None
+
+    def is_folder(self) -> bool:
+        return (self.details() or {}).get("type") == "directory"
 
     def children(self) -> list[Location]:
-        return [Location(self.fs, path) for path in sorted(self.fs.ls(self.path, detail=False))]
+        paths = self.retrying(lambda: self.fs.ls(self.path, detail=False))
+        return [Location(self.fs, path.rstrip("/")) for path in sorted(paths)]
 
     def make_folder(self) -> None:
-        self.check_writable()
-        self.fs.makedirs(self.path, exist_ok=True)
+        """A bucket has no folders, and is never made: its name may be a slip."""
+        if self.is_local:
+            self.check_writable()
+        if self.is_local or not self.fs.async_impl:
+            self.fs.makedirs(self.path, exist_ok=True)
 
     def check_writable(self) -> None:
         """Fail now, and not after the work, if no folder can be written here. It leaves nothing."""
@@ -77,22 +130,39 @@ class Location:
             )
             if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
                 raise InputError(f"Cannot write to {self}: {nearest} is not a writable folder.")
+            return
+        try:
+            with (self / "probe").draft() as draft:
+                self.retrying(lambda: self.fs.pipe_file(draft.path, b""))
+        except FileNotFoundError:
+            raise InputError(f"Cannot write to {self}: there is no such bucket.") from None
+
+    def check_shared(self) -> None:
+        """On a worker: refuse a folder if this file in it is on another machine alone."""
+        if self.is_local and not self.exists():
+            raise InputError(
+                f"A worker on {socket.gethostname()} cannot see {self.parent}. "
+                "Use a bucket, such as s3://BUCKET/PATH, or a folder that every machine mounts."
+            )
 
     def remove(self) -> None:
         if self.exists():
-            self.fs.rm(self.path, recursive=True)
+            self.retrying(lambda: self.fs.rm(self.path, recursive=True))
 
     def open(self, compression: str | None = None) -> IO[bytes]:
         try:
-            return self.fs.open(self.path, "rb", compression=compression)
+            return self.retrying(lambda: self.fs.open(self.path, "rb", compression=compression))
         except FileNotFoundError:
             raise InputError(f"{self} does not exist. Check the path.") from None
         except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
             raise InputError(f"Cannot read {self}: {error.strerror}.") from None
 
     def read_bytes(self) -> bytes:
-        with self.open() as file:
-            return file.read()
+        def read() -> bytes:
+            with self.open() as file:
+                return file.read()
+
+        return self.retrying(read)
 
     def read_json(self) -> Any:
         try:
@@ -111,10 +181,13 @@ class Location:
             draft.remove()
 
     def move_to(self, target: Location) -> None:
-        self.fs.mv(self.path, target.path)
+        self.retrying(lambda: self.fs.mv(self.path, target.path))
 
     def write_bytes(self, content: bytes) -> None:
         """Readers see the old file or the new one, never a part."""
+        if self.fs.async_impl:  # a bucket shows an object only when it is whole
+            self.retrying(lambda: self.fs.pipe_file(self.path, content))
+            return
         with self.draft() as draft:
             self.fs.pipe_file(draft.path, content)
             draft.move_to(self)

@@ -13,7 +13,7 @@ from graphfill.store.columns import Column
 from graphfill.store.contents import Tally
 from graphfill.store.location import Location
 
-FORMAT = 1
+FORMAT = 2  # format 1 is a subset, and is read as it is
 FILE_NAME = "manifest.json"
 
 
@@ -39,6 +39,10 @@ class Manifest:
     @property
     def parts(self) -> int:
         return len(self.bounds) - 1
+
+    def size(self, prefix: str) -> int:
+        """The bytes of the arrays whose names start so."""
+        return sum(spec.size for name, spec in self.arrays.items() if name.startswith(prefix))
 
     def write(self, folder: Location) -> None:
         write_sealed(folder / FILE_NAME, FORMAT, asdict(self))

@@ -1,21 +1,30 @@
-"""Attribute rows: the protocol to read them, and its local form."""
+"""A graph's rows and neighbour lists: the protocol to read them, and its local form."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
 from typing import Protocol, TypeVar
 
 import numpy as np
 
 from graphfill.store.columns import Cells
+from graphfill.store.narrow import widened
 from graphfill.store.stored import StoredGraph
+from graphfill.store.topology import Topology
 
 Result = TypeVar("Result")
 Job = Callable[["Shard", range], Result]
 
 
 class Rows(Protocol):
-    """Every node's attributes, wherever they are held."""
+    """Every node's attributes and neighbours, wherever they are held."""
+
+    topology: Topology
+    waits: bool  # whether a read may wait for the network
+    remote_rows: int  # that have come from other workers
 
     def fetch(self, nodes: np.ndarray) -> list[Cells]:
         """These nodes' cells in each column."""
@@ -23,20 +32,56 @@ class Rows(Protocol):
     def map_partitions(self, job: Job[Result]) -> list[Result]:
         """Run `job(shard, nodes)` on each partition where it is held. Results are in order."""
 
+    def actor_traffic(self) -> Counter[str]:
+        """The bytes that were read here for other workers."""
+
 
 class Shard:
-    """The rows of a run of partitions. The shard of all partitions is the local form of `Rows`."""
+    """A run of partitions. It reads its blocks at once if the caches have room for them, or with
+    `ahead=False` as they are asked for."""
 
-    def __init__(self, graph: StoredGraph, partitions: range | None = None) -> None:
-        manifest = graph.manifest
+    def __init__(self, graph: StoredGraph, partitions: range | None = None, ahead: bool = True):
+        manifest, self._traffic = graph.manifest, graph.caches.traffic
         partitions = range(manifest.parts) if partitions is None else partitions
         self.bounds = manifest.bounds[partitions.start : partitions.stop + 1]
-        nodes = range(self.bounds[0], self.bounds[-1])
-        self.columns = [graph.cells(column, nodes) for column in range(len(manifest.columns))]
+        self.nodes = range(self.bounds[0], self.bounds[-1])
+        # The lists come first: a step reads them many times over, and the rows once.
+        self.arcs = range(*graph.topology.indptr[[self.nodes.start, self.nodes.stop]].tolist())
+        self._stored_lists = graph.arrays["neighbors"]
+        self.lists = self._stored_lists.held(self.arcs)
+        self.columns = [graph.column(c, self.nodes, ahead) for c in range(len(manifest.columns))]
+        self.waits = self.lists is None or not all(isinstance(c, Cells) for c in self.columns)
+
+    def stored(self, nodes: np.ndarray) -> list[Cells]:
+        """The cells of some of its nodes, as narrow as they are stored."""
+        local = nodes - self.nodes.start
+        columns = [cells[local] for cells in self.columns]
+        self._traffic.count("local", sum(cells.nbytes for cells in columns))
+        return columns
 
     def fetch(self, nodes: np.ndarray) -> list[Cells]:
-        local = nodes - self.bounds[0]
-        return [cells[local] for cells in self.columns]
+        return list(map(widened, self.stored(nodes)))
+
+    def entries(self, places: np.ndarray) -> np.ndarray:
+        """Some entries of its neighbour lists, counted from its first."""
+        if self.lists is None:
+            return self._stored_lists.take(places.astype(np.int64) + self.arcs.start)
+        return self.lists.take(places)
 
     def map_partitions(self, job: Job[Result]) -> list[Result]:
-        return [job(self, range(*pair)) for pair in zip(self.bounds, self.bounds[1:])]
+        return [job(self, range(*pair)) for pair in pairwise(self.bounds)]
+
+
+class LocalRows(Shard):
+    """The `Rows` of a worker that reads the whole graph for itself."""
+
+    remote_rows = 0
+
+    def __init__(self, graph: StoredGraph, ahead: bool = True) -> None:
+        super().__init__(graph, ahead=ahead)
+        self.topology = graph.topology
+        if self.lists is not None:
+            self.topology = replace(graph.topology, lists=self.lists)
+
+    def actor_traffic(self) -> Counter[str]:
+        return Counter()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -48,6 +49,10 @@ class Sparse:
     def sizes(self) -> np.ndarray:
         return np.diff(self.indptr)
 
+    @property
+    def nbytes(self) -> int:
+        return self.indptr.nbytes + self.indices.nbytes + self.values.nbytes
+
     def dense(self, width: int) -> np.ndarray:
         return _dense(self.indptr, self.indices, self.values, width)
 
@@ -63,11 +68,23 @@ def offsets(sizes: np.ndarray) -> np.ndarray:
     return indptr
 
 
+def spans(indptr: np.ndarray, entries: int) -> list[tuple[int, int]]:
+    """The rows of a CSR matrix in runs of about so many entries, as (start, stop)."""
+    cuts = indptr.searchsorted(np.arange(entries, indptr[-1], entries))
+    return list(pairwise(np.unique([0, *cuts, len(indptr) - 1]).tolist()))
+
+
+def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Each pair of non-negative 32-bit integers as one number, which sorts as the pair does."""
+    codes = first.astype(np.int64)
+    codes <<= 32
+    codes |= second
+    return codes
+
+
 def sorted_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct pairs of two arrays of non-negative 32-bit integers, in order."""
-    keys = first.astype(np.int64)
-    keys <<= 32
-    keys |= second
+    keys = pair_codes(first, second)
     keys.sort()
     fresh = np.ones(len(keys), bool)
     np.not_equal(keys[1:], keys[:-1], out=fresh[1:])

@@ -2,20 +2,43 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from graphfill.store.arrays import read_array, table_from_bytes
+from graphfill.store.arrays import open_parquet
+from graphfill.store.blocks import StoredArray
+from graphfill.store.budget import Budget
+from graphfill.store.cache import Caches
 from graphfill.store.columns import Attribute, Cells, Column
 from graphfill.store.contents import Contents
 from graphfill.store.location import Location, Url
 from graphfill.store.manifest import Manifest
-from graphfill.store.sparse import Sparse
+from graphfill.store.sparse import Sparse, offsets
 from graphfill.store.topology import Topology
+
+
+@dataclass(frozen=True)
+class StreamedCells:
+    """Some nodes' cells in a column whose values are read as they are asked for."""
+
+    first: int  # node
+    known: np.ndarray
+    values: StoredArray
+    indptr: np.ndarray | None = None  # if it is sparse, into `values` and `indices`
+    indices: StoredArray | None = None
+
+    def __getitem__(self, rows: np.ndarray) -> Cells:
+        if self.indptr is None or self.indices is None:
+            return Cells(self.known[rows], self.values.take(self.first + rows))
+        firsts = self.indptr[rows]
+        sizes = self.indptr[rows + 1] - firsts
+        indices, values = (array.runs(firsts, sizes) for array in (self.indices, self.values))
+        return Cells(self.known[rows], Sparse(offsets(sizes), indices, values))
 
 
 @dataclass(frozen=True)
@@ -24,6 +47,7 @@ class StoredGraph:
 
     root: Location
     manifest: Manifest
+    budget: Budget = field(default_factory=Budget.of)
 
     @classmethod
     def open(cls, url: Url, generation: str | None = None) -> StoredGraph:
@@ -31,86 +55,114 @@ class StoredGraph:
         root = Location.of(url)
         return cls(root, Manifest.read(root / generation if generation else root))
 
-    def __reduce__(self) -> tuple[type[StoredGraph], tuple[Location, Manifest]]:
+    def within(self, budget: Budget) -> StoredGraph:
+        """The same graph, with nothing read yet."""
+        return StoredGraph(self.root, self.manifest, budget)
+
+    def __reduce__(self) -> tuple[type[StoredGraph], tuple[Location, Manifest, Budget]]:
         # Another process maps the files for itself; what this one has read stays here.
-        return StoredGraph, (self.root, self.manifest)
+        return StoredGraph, (self.root, self.manifest, self.budget)
+
+    @cached_property
+    def caches(self) -> Caches:
+        return Caches(self.budget)
+
+    @cached_property
+    def arrays(self) -> dict[str, StoredArray]:
+        folder, specs = self.root / self.manifest.generation, self.manifest.arrays
+        return {name: StoredArray(folder / name, spec, self.caches) for name, spec in specs.items()}
 
     @cached_property
     def topology(self) -> Topology:
-        return Topology(self._array("indptr"), self._array("neighbors"), self._array("stable_ids"))
+        """With its lists still unread. `Rows.topology` is the one to sample from."""
+        return Topology(self._whole("indptr"), self.arrays["neighbors"], self._whole("stable_ids"))
 
     @cached_property
     def ids(self) -> pa.Array:
         """The user's id for each stable id."""
-        if "ids.parquet" in self.manifest.arrays:
-            return self._table("ids.parquet")["id"].combine_chunks()
+        if file := self.parquet("ids"):
+            return file.read()["id"].combine_chunks()
         return pc.cast(pa.array(np.arange(self.manifest.nodes)), pa.large_string())
 
-    @property
-    def table(self) -> pa.Table | None:
-        """The user's node table, as it came."""
-        return self._table("table.parquet") if "table.parquet" in self.manifest.arrays else None
+    def has_room(self, memory: int, disk: int) -> bool:
+        """Whether the budget allows so many bytes in memory, and so many from a bucket."""
+        cached = self.root.is_local or disk <= max(
+            self.caches.disk.capacity, self.caches.memory.free
+        )
+        return memory <= self.budget.memory and cached
+
+    def parquet(self, name: str) -> pq.ParquetFile | None:
+        """One of the tables that only some graphs have, such as `table`, the user's own."""
+        raw = self.optional(f"{name}.parquet")
+        return None if raw is None else open_parquet(raw)
 
     def known(self, column: int) -> np.ndarray:
-        return self._array(f"column{column}.known")
+        return self._whole(f"column{column}.known")
 
     def vocabulary(self, column: int) -> list[str]:
         return self._vocabulary(f"column{column}")
 
-    def cells(self, column: int, nodes: range) -> Cells:
-        return self._cells(f"column{column}", self.manifest.columns[column], nodes)
+    def column(self, column: int, nodes: range, ahead: bool) -> Cells | StreamedCells:
+        """With `ahead`, the values are read now if there is room to hold them."""
+        stem, sparse = f"column{column}", self.manifest.columns[column].sparse
+        known, values = self.known(column)[nodes.start : nodes.stop], self.arrays[f"{stem}.values"]
+        if not sparse:
+            matrix = values.held(nodes) if ahead else None
+            return (
+                StreamedCells(nodes.start, known, values)
+                if matrix is None
+                else Cells(known, matrix)
+            )
+        indptr = self.arrays[f"{stem}.indptr"].whole(range(nodes.start, nodes.stop + 1))
+        indices, entries = self.arrays[f"{stem}.indices"], range(indptr[0], indptr[-1])
+        held = [array.held(entries) if ahead else None for array in (indices, values)]
+        if held[0] is None or held[1] is None:
+            return StreamedCells(nodes.start, known, values, indptr, indices)
+        return Cells(known, Sparse(indptr - indptr[0] if indptr[0] else indptr, held[0], held[1]))
+
+    def attribute(self, column: int) -> Attribute:
+        return self._attribute(f"column{column}", self.manifest.columns[column])
 
     def label(self) -> Attribute | None:
-        column = self.manifest.label
-        if column is None:
-            return None
-        cells = self._cells("label", column, range(self.manifest.nodes))
-        return Attribute(column, cells, self._vocabulary("label"))
+        return self._attribute("label", self.manifest.label) if self.manifest.label else None
 
     def optional(self, name: str) -> np.ndarray | None:
         """One of the arrays that only some graphs have: see `Contents`."""
-        return self._array(name) if name in self.manifest.arrays else None
+        return self._whole(name) if name in self.arrays else None
 
     def contents(self) -> Contents:
-        """The whole graph as it was imported."""
-        manifest, order = self.manifest, self.topology.by_stable_id
-
-        def attribute(stem: str, column: Column) -> Attribute:
-            cells = self._cells(stem, column, range(manifest.nodes))
-            return Attribute(column, cells[order], self._vocabulary(stem))
-
+        """The whole graph, without the user's table."""
         return Contents(
-            self.topology.reorder(order),
-            [attribute(f"column{index}", column) for index, column in enumerate(manifest.columns)],
-            label=attribute("label", manifest.label) if manifest.label else None,
-            ids=self.ids if "ids.parquet" in manifest.arrays else None,
-            table=self.table,
-            tally=manifest.tally,
+            self.topology,
+            [self.attribute(column) for column in range(len(self.manifest.columns))],
+            label=self.label(),
+            ids=self.ids if "ids.parquet" in self.arrays else None,
+            tally=self.manifest.tally,
             node_stages=self.optional("node_stages"),
             held_out_edges=self.optional("held_out_edges"),
         )
 
     def verify(self) -> None:
         """Check every stored byte."""
-        for name in self.manifest.arrays:
-            self._array(name)
+        for array in self.within(self.budget).arrays.values():
+            array.verify()
 
-    def _array(self, name: str, rows: range | None = None) -> np.ndarray:
-        file = self.root / self.manifest.generation / name
-        return read_array(file, self.manifest.arrays[name], rows)
+    @cached_property
+    def _read(self) -> dict[str, np.ndarray]:
+        return {}
 
-    def _table(self, name: str) -> pa.Table:
-        return table_from_bytes(self._array(name))
+    def _whole(self, name: str) -> np.ndarray:
+        if name not in self._read:
+            self._read[name] = self.arrays[name].whole()
+        return self._read[name]
 
     def _vocabulary(self, stem: str) -> list[str]:
-        name = f"{stem}.vocabulary.parquet"
-        return self._table(name)["value"].to_pylist() if name in self.manifest.arrays else []
+        file = self.parquet(f"{stem}.vocabulary")
+        return file.read()["value"].to_pylist() if file else []
 
-    def _cells(self, stem: str, column: Column, nodes: range) -> Cells:
-        known = self._array(f"{stem}.known", nodes)
+    def _attribute(self, stem: str, column: Column) -> Attribute:
+        known, values = self._whole(f"{stem}.known"), self._whole(f"{stem}.values")
         if not column.sparse:
-            return Cells(known, self._array(f"{stem}.values", nodes))
-        indptr = self._array(f"{stem}.indptr", range(nodes.start, nodes.stop + 1))
-        entries = range(indptr[0], indptr[-1])
-        indices, values = (self._array(f"{stem}.{name}", entries) for name in ("indices", "values"))
-        return Cells(known, Sparse(indptr - indptr[0], indices, values))
+            return Attribute(column, Cells(known, values))
+        sparse = Sparse(self._whole(f"{stem}.indptr"), self._whole(f"{stem}.indices"), values)
+        return Attribute(column, Cells(known, sparse), self._vocabulary(stem))

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
-from graphfill.store.jit import kernel
-from graphfill.store.sparse import offsets, sorted_pairs, take_ragged
+from graphfill.store.sparse import offsets
 
 MAX_NODES = 2**31 - 1
+
+
+class FarArray(Protocol):
+    """An array that is elsewhere. A call is slow, so each asks for much."""
+
+    def take(self, rows: np.ndarray, /) -> np.ndarray: ...
+
+    def whole(self) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -20,17 +28,15 @@ class Topology:
     Partitioning renumbers the nodes. A node's *stable id* is its number at import, and never
     changes. Neighbours are listed in the order of their stable ids, so "the third neighbour" is
     the same node however the graph is partitioned.
+
+    The arrays with an entry for each node are always at hand. The lists may be far: a sampler
+    then works out which entries it wants from the degrees, and takes them in one call.
     """
 
     indptr: np.ndarray  # [nodes + 1] int64
-    neighbors: np.ndarray  # [2 * edges] int32
+    lists: np.ndarray | FarArray  # [2 * edges] int32
     stable_ids: np.ndarray  # [nodes] int32
-
-    @classmethod
-    def from_edges(cls, sources: np.ndarray, targets: np.ndarray, nodes: int) -> Topology:
-        """Repeated edges become one, and self loops are left out."""
-        low, high = sorted_pairs(np.minimum(sources, targets), np.maximum(sources, targets))
-        return cls(*_link(low, high, nodes), np.arange(nodes, dtype=np.int32))
+    addresses: np.ndarray | None = None  # [nodes] int64: where each list starts, if not at `indptr`
 
     @property
     def nodes(self) -> int:
@@ -38,7 +44,20 @@ class Topology:
 
     @property
     def edges(self) -> int:
-        return len(self.neighbors) // 2
+        return int(self.indptr[-1]) // 2
+
+    @property
+    def near(self) -> np.ndarray | None:
+        return self.lists if isinstance(self.lists, np.ndarray) else None
+
+    @property
+    def starts(self) -> np.ndarray:
+        return self.indptr if self.addresses is None else self.addresses
+
+    @cached_property
+    def neighbors(self) -> np.ndarray:
+        """All the lists, brought here if they are far."""
+        return self.lists if isinstance(self.lists, np.ndarray) else self.lists.whole()
 
     @cached_property
     def by_stable_id(self) -> np.ndarray:
@@ -48,44 +67,18 @@ class Topology:
     def degrees(self, nodes: np.ndarray) -> np.ndarray:
         return self.indptr[nodes + 1] - self.indptr[nodes]
 
-    def edge_list(self) -> np.ndarray:
-        """[edges, 2] stable ids, the lower first, in order."""
-        plain = self.reorder(self.by_stable_id)
-        sources = np.repeat(plain.stable_ids, np.diff(plain.indptr))
-        once = sources < plain.neighbors
-        return np.stack([sources[once], plain.neighbors[once]], axis=1)
-
-    def with_edges(self, edges: np.ndarray) -> Topology:
-        """The same nodes under the same numbers, linked by these pairs of stable ids."""
-        return Topology.from_edges(edges[:, 0], edges[:, 1], self.nodes).reorder(self.stable_ids)
-
-    def reorder(self, order: np.ndarray) -> Topology:
-        """The same graph, where node `i` is the present node `order[i]`."""
-        indptr = offsets(self.degrees(order))
-        neighbors = take_ragged(self.indptr, self.neighbors, order, indptr)
-        return Topology(indptr, inverse(order)[neighbors], self.stable_ids[order])
+    def around(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """An array that holds these nodes' lists, and where each starts and stops in it."""
+        if self.near is not None:
+            return self.near, self.indptr[nodes], self.indptr[nodes + 1]
+        distinct, places = np.unique(nodes, return_inverse=True)
+        degrees = self.degrees(distinct)
+        bounds = offsets(degrees)
+        entries = np.repeat(self.starts[distinct] - bounds[:-1], degrees) + np.arange(bounds[-1])
+        return self.lists.take(entries), bounds[places], bounds[places + 1]
 
 
 def inverse(permutation: np.ndarray) -> np.ndarray:
     result = np.empty(len(permutation), np.int32)
     result[permutation] = np.arange(len(permutation), dtype=np.int32)
     return result
-
-
-@kernel
-def _link(low: np.ndarray, high: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs come sorted, so each node's list fills in ascending order."""
-    indptr = np.zeros(nodes + 1, np.int64)
-    for a, b in zip(low, high):
-        indptr[a + 1] += a != b
-        indptr[b + 1] += a != b
-    indptr = np.cumsum(indptr)
-    free = indptr[:-1].copy()
-    neighbors = np.empty(indptr[-1], np.int32)
-    for a, b in zip(low, high):
-        if a != b:
-            neighbors[free[a]] = b
-            neighbors[free[b]] = a
-            free[a] += 1
-            free[b] += 1
-    return indptr, neighbors

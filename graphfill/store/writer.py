@@ -4,29 +4,40 @@ from __future__ import annotations
 
 import re
 import uuid
-from itertools import chain
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, zip_longest
 
 import numpy as np
 import pyarrow as pa
 
-from graphfill.errors import InputError
-from graphfill.store.arrays import table_from_bytes, table_to_bytes, write_array
+from graphfill.config import Layout
+from graphfill.errors import GraphfillError, InputError
+from graphfill.store.arrays import Pieces, open_parquet, table_to_bytes, write_array
 from graphfill.store.contents import Contents
 from graphfill.store.location import Location, Url
 from graphfill.store.manifest import FILE_NAME, Manifest
-from graphfill.store.partition import assign_parts, balance, edge_cut
-from graphfill.store.sparse import offsets
+from graphfill.store.narrow import narrowed
+from graphfill.store.partition import partition
+from graphfill.store.pool import Pool
 from graphfill.store.stored import StoredGraph
 
 GENERATION = re.compile(r"generation-[0-9a-f]{12}")
+COMPARED_ROWS = 1 << 14
 
 
-def store(url: Url, contents: Contents, parts: int, overwrite: bool = False) -> StoredGraph:
+def store(url: Url, contents: Contents, layout: Layout, pool: Pool, overwrite: bool) -> StoredGraph:
     """Store a graph, or find it already stored."""
-    root, digest = Location.of(url), contents.digest()
+    root, budget, parts = Location.of(url), pool.budget, layout.parts
+    attributes = [narrowed(attribute, layout.dtype, budget) for attribute in contents.attributes]
+    contents = replace(contents, attributes=attributes)
     if (root / FILE_NAME).exists() and not overwrite:
-        graph = StoredGraph.open(url)
-        if graph.manifest.digest != digest or not _same_table(graph.table, contents.table):
+        graph = StoredGraph.open(url).within(budget)
+        if graph.manifest.digest != contents.digest(budget) or not _has_table(
+            graph, contents.table
+        ):
             raise InputError(f"{root} holds another graph. Use a new folder, or --overwrite.")
         if parts not in (graph.manifest.imported_parts, graph.manifest.parts):
             raise InputError(
@@ -36,64 +47,89 @@ def store(url: Url, contents: Contents, parts: int, overwrite: bool = False) -> 
         graph.verify()
         return graph
 
-    graph = _write_generation(root, contents, digest, parts, imported_parts=parts)
+    with ThreadPoolExecutor(1) as aside:
+        digest = aside.submit(contents.digest, budget).result
+        graph = _write_generation(
+            root, contents, contents.tables(budget), digest, parts, parts, pool
+        )
     for child in root.children():
         if GENERATION.fullmatch(child.name) and child.name != graph.manifest.generation:
             child.remove()
     return graph
 
 
-def repartition(graph: StoredGraph, parts: int) -> StoredGraph:
+def repartition(graph: StoredGraph, parts: int, pool: Pool) -> StoredGraph:
     """Write a new generation. The old ones stay, for the runs that use them."""
-    manifest = graph.manifest
+    manifest, graph = graph.manifest, graph.within(pool.budget)
     if parts == manifest.parts:
         return graph
+    tables = (
+        (name, Pieces.of(array.whole()))
+        for name, array in graph.arrays.items()
+        if name.endswith(".parquet")
+    )
     return _write_generation(
-        graph.root, graph.contents(), manifest.digest, parts, manifest.imported_parts
+        graph.root,
+        graph.contents(),
+        tables,
+        lambda: manifest.digest,
+        parts,
+        manifest.imported_parts,
+        pool,
     )
 
 
-def _same_table(stored: pa.Table | None, fresh: pa.Table | None) -> bool:
+def _has_table(graph: StoredGraph, table: pa.Table | None) -> bool:
     """The digest leaves out what only the user's table holds, such as ignored columns."""
-    if stored is None or fresh is None:
-        return stored is fresh
+    stored, budget = graph.parquet("table"), graph.budget
+    if stored is None or table is None:
+        return stored is table
     # As bytes, where NaN equals NaN; and after the same trip, which renames the items of lists.
-    fresh = table_from_bytes(table_to_bytes(fresh))
-    return np.array_equal(table_to_bytes(stored), table_to_bytes(fresh))
+    files = stored, open_parquet(table_to_bytes(table, budget))
+    return all(
+        None not in pair
+        and len({table_to_bytes(pa.table(one), budget).tobytes() for one in pair}) == 1
+        for pair in zip_longest(*(file.iter_batches(COMPARED_ROWS) for file in files))
+    )
 
 
 def _write_generation(
-    root: Location, contents: Contents, digest: str, parts: int, imported_parts: int
+    root: Location,
+    contents: Contents,
+    tables: Iterable[tuple[str, Pieces]],
+    digest: Callable[[], str],
+    parts: int,
+    imported_parts: int,
+    pool: Pool,
 ) -> StoredGraph:
     topology = contents.topology
-    owners = assign_parts(topology, parts)
-    order = np.argsort(owners, kind="stable") if parts > 1 else None
+    cut = partition(topology, parts, pool)
     folder = root / f"generation-{uuid.uuid4().hex[:12]}"
-    root.make_folder()
     folder.make_folder()
     try:
         manifest = Manifest(
+            arrays={
+                name: write_array(folder / name, pieces)
+                for name, pieces in chain(contents.arrays(cut.order, pool.budget), tables)
+            },
             generation=folder.name,
-            digest=digest,
+            digest=digest(),
             imported_parts=imported_parts,
             nodes=topology.nodes,
             edges=topology.edges,
             isolated_nodes=int(np.count_nonzero(np.diff(topology.indptr) == 0)),
             tally=contents.tally,
-            bounds=offsets(np.bincount(owners, minlength=parts)).tolist(),
-            edge_cut=edge_cut(topology, owners) if parts > 1 else 0.0,
-            balance=balance(topology, owners, parts),
+            bounds=cut.bounds,
+            edge_cut=cut.edge_cut,
+            balance=cut.balance,
             columns=[attribute.column for attribute in contents.attributes],
             missing=[int((~attribute.cells.known).sum()) for attribute in contents.attributes],
             label=contents.label.column if contents.label else None,
-            arrays={
-                name: write_array(folder / name, array)
-                for name, array in chain(contents.arrays(order), contents.tables())
-            },
         )
         manifest.write(folder)
     except BaseException:
-        folder.remove()
+        with suppress(GraphfillError, OSError):  # the first failure is the one to tell of
+            folder.remove()
         raise
     manifest.write(root)
-    return StoredGraph(root, manifest)
+    return StoredGraph(root, manifest, pool.budget)

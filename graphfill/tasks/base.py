@@ -11,10 +11,11 @@ import pyarrow as pa
 import torch
 from torch import nn
 
-from graphfill.config import PredictOptions, TrainConfig
+from graphfill.config import TrainConfig
 from graphfill.store.rows import Rows
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.learned import Learned
+from graphfill.tasks.requests import Query
 from graphfill.tasks.team import Team
 
 TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)  # the shares of a correction that validation chooses among
@@ -70,9 +71,10 @@ class Task(ABC):
     def predict(
         cls,
         graph: StoredGraph,
+        rows: Rows,
         config: TrainConfig,
         learned: Learned,
-        options: PredictOptions,
+        query: Query,
         team: Team,
     ) -> Iterator[pa.Table]:
-        """The predictions, in one or more pieces of one schema."""
+        """This worker's run of the predictions, in one or more pieces of one schema."""

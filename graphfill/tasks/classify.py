@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphfill.config import PredictOptions, TrainConfig
+from graphfill.config import TrainConfig
 from graphfill.errors import InputError
 from graphfill.models.layers import Dropout
 from graphfill.sampler.seeds import Schedule, Split, default_batch_size
@@ -22,9 +22,9 @@ from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Step
 from graphfill.tasks.embedding import Embedder, embedder_for
 from graphfill.tasks.learned import Learned
-from graphfill.tasks.requests import chunks, ids_of, requested_nodes
-from graphfill.tasks.splits import MONITORED, STAGES, split_nodes
-from graphfill.tasks.supervised import PIECE_ROWS, Network, Supervised, Trained, smoothness
+from graphfill.tasks.requests import Query, ids_of
+from graphfill.tasks.splits import MONITORED, SCORED, STAGES, split_nodes
+from graphfill.tasks.supervised import Network, Supervised, Trained, smoothness
 from graphfill.tasks.team import Team
 
 SHARPNESSES = 2 ** np.linspace(-4, 1, 26)  # inverse temperatures that validation chooses among
@@ -115,7 +115,9 @@ class Classification(Supervised):
         if not len(monitored := np.sort(self.split.validation[:MONITORED])):
             return {}
         nodes = self.team.share(monitored)
-        logits = model.head(self.embedder.embed(model.encoder, self.view, nodes, quick))
+        logits = model.head(
+            self.team.move(self.embedder.embed(model.encoder, self.view, nodes, quick))
+        )
         truth = self.team.move(self._truth(nodes))
         own = torch.stack([model.surprise(logits * sharpness, truth) for sharpness in SHARPNESSES])
         costs = torch.stack(self.team.gather(own.cpu())).sum(0) / len(monitored)
@@ -126,12 +128,12 @@ class Classification(Supervised):
     def conclude(self) -> tuple[dict[str, Any], Learned]:
         model, team = self.model.eval(), self.team
         self._calibrate(model, quick=False)
-        own = [team.share(np.sort(getattr(self.split, stage))) for stage in STAGES]
+        own = [team.share(np.sort(getattr(self.split, stage)[:SCORED])) for stage in STAGES]
         in_order = self.graph.topology.by_stable_id
         probed = in_order[:: -(-len(in_order) // SMV_NODES)]
         groups = [*own, probed]
         embeddings = self.embedder.embed(model.encoder, self.view, np.concatenate(groups))
-        *by_stage, of_probed = embeddings.split([len(group) for group in groups])
+        *by_stage, of_probed = team.move(embeddings).split([len(group) for group in groups])
 
         scores, baseline = {}, {}
         for stage, nodes, found in zip(STAGES, own, by_stage):
@@ -164,16 +166,14 @@ class Classification(Supervised):
 
     @staticmethod
     @torch.no_grad()
-    def tables(trained: Trained, options: PredictOptions) -> Iterator[pa.Table]:
+    def tables(trained: Trained, query: Query) -> Iterator[pa.Table]:
         graph, network = trained.view.graph, trained.network
-        nodes, classes = requested_nodes(graph, options), pa.array(trained.learned.facts["classes"])
-        for piece, embeddings in zip(
-            chunks(nodes, PIECE_ROWS), trained.embed(nodes).split(PIECE_ROWS)
-        ):
+        classes = pa.array(trained.learned.facts["classes"])
+        for piece, embeddings in trained.pieces(query):
             chances = network.chances(embeddings)
             given = network.chosen(chances).scatter(1, chances.argmax(1, keepdim=True), True)
             chances, order = chances.sort(dim=1, descending=True, stable=True)
-            kept = given.gather(1, order) & (chances >= options.min_score)
+            kept = given.gather(1, order) & (chances >= query.min_score)
             ids = ids_of(graph, piece[kept.nonzero()[:, 0].numpy()])
             yield pa.table(
                 {

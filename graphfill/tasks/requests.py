@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
-from graphfill.config import PredictOptions
-from graphfill.store.sources.tables import read_node_ids
 from graphfill.store.stored import StoredGraph
 
 
-def requested_nodes(graph: StoredGraph, options: PredictOptions) -> np.ndarray:
-    """Those of `--ids` in its order, or else all in the order of import."""
-    in_order = graph.topology.by_stable_id
-    return (
-        in_order if options.ids is None else in_order[read_node_ids(options.ids, 1, graph.ids)[0]]
-    )
+@dataclass(frozen=True)
+class Query:
+    """`PredictOptions`, with nodes in place of ids."""
+
+    top: int
+    min_score: float
+    embeddings: bool
+    nodes: np.ndarray | None
+    pairs: np.ndarray | None  # [2, pairs]
+
+    def asked(self, graph: StoredGraph) -> np.ndarray:
+        """Those of `--ids` in its order, or else all in the order of import."""
+        return graph.topology.by_stable_id if self.nodes is None else self.nodes
 
 
 def ids_of(graph: StoredGraph, nodes: np.ndarray) -> pa.Array:

@@ -41,7 +41,9 @@ class SatSampler:
         if config.encoder == "walk":
             assert config.walks and config.context
             stream = key(config.seed, "walks")
-            self.walker = Walker(view.topology, view.visible, config.walks, config.context, stream)
+            self.walker = Walker(
+                view.topology, view.visible, config.walks, config.context, stream, view.graph.budget
+            )
 
     def surroundings(
         self, nodes: np.ndarray, also: np.ndarray, step: int | None = None

@@ -13,6 +13,7 @@ from graphfill.store.stored import StoredGraph
 
 STAGES = ("validation", "test")
 MONITORED = 4096  # validation during training looks at no more nodes than this
+SCORED = 1 << 16  # and the final scores of a stage at no more than this
 STAGE_WORDS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2}
 
 
@@ -52,7 +53,7 @@ def _stages_from(graph: StoredGraph, name: str) -> np.ndarray:
         raise InputError(
             f"--split-column: {name!r} holds {strange[0]!r}. Use train, validation or test."
         )
-    cells = graph.cells(found[0], range(graph.manifest.nodes))
+    cells = graph.attribute(found[0]).cells
     assert isinstance(cells.matrix, Sparse)
     stages = np.full(len(cells), -1, np.int8)
     stages[cells.known] = np.array([STAGE_WORDS[w.strip().lower()] for w in words])[

@@ -13,19 +13,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphfill.config import PredictOptions, TrainConfig
+from graphfill.config import TrainConfig
 from graphfill.sampler.codecs import Codec, fit_codecs
 from graphfill.sampler.view import View
-from graphfill.store.rows import Rows, Shard
+from graphfill.store.rows import Rows
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Objective, Task
 from graphfill.tasks.embedding import Embedder, embedder_for
 from graphfill.tasks.learned import Learned
-from graphfill.tasks.requests import chunks, embedding_table, requested_nodes
+from graphfill.tasks.requests import Query, chunks, embedding_table
 from graphfill.tasks.splits import input_columns
 from graphfill.tasks.team import Team
 
-PIECE_ROWS = 1 << 16
+PIECE_ROWS = 1 << 12
 
 
 class Network(nn.Module):
@@ -56,6 +56,16 @@ class Trained:
     def embed(self, nodes: np.ndarray) -> Tensor:
         return self.embedder.embed(self.network.encoder, self.view, nodes)
 
+    def share(self, query: Query) -> np.ndarray:
+        """This worker's run of the nodes that are asked for."""
+        return self.embedder.team.share(query.asked(self.view.graph), PIECE_ROWS)
+
+    def pieces(self, query: Query) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """One or more runs of this worker's nodes, with their embeddings."""
+        nodes = self.share(query)
+        embeddings = map(self.embedder.team.move, self.embed(nodes).split(PIECE_ROWS))
+        return zip(chunks(nodes, PIECE_ROWS) or [nodes], embeddings)
+
 
 class Supervised(Task, Objective):
     """Attributes are inputs here, so all of them are visible. Labels or edges are held out."""
@@ -73,7 +83,7 @@ class Supervised(Task, Objective):
 
     @staticmethod
     @abstractmethod
-    def tables(trained: Trained, options: PredictOptions) -> Iterator[pa.Table]: ...
+    def tables(trained: Trained, query: Query) -> Iterator[pa.Table]: ...
 
     def optimizer(self) -> torch.optim.Optimizer:
         assert self.config.learning_rate is not None
@@ -83,32 +93,30 @@ class Supervised(Task, Objective):
         )
 
     @classmethod
-    def load(cls, graph: StoredGraph, config: TrainConfig, learned: Learned, team: Team) -> Trained:
+    def load(
+        cls, graph: StoredGraph, rows: Rows, config: TrainConfig, learned: Learned, team: Team
+    ) -> Trained:
         codecs: Sequence[Codec] = learned.codecs()
         config = replace(config, sampler="native")  # only training uses another
         embedder = embedder_for(config.model)(config, codecs, learned.facts["nodes"], team)
         network = cls.build(embedder, learned.facts)
         learned.load_into(network)
-        return Trained(
-            network.to(team.device), embedder, View(graph, Shard(graph), codecs, None), learned
-        )
+        return Trained(network.to(team.device), embedder, View(graph, rows, codecs, None), learned)
 
     @classmethod
     def predict(
         cls,
         graph: StoredGraph,
+        rows: Rows,
         config: TrainConfig,
         learned: Learned,
-        options: PredictOptions,
+        query: Query,
         team: Team,
     ) -> Iterator[pa.Table]:
-        trained = cls.load(graph, config, learned, team)
-        if not options.embeddings:
-            yield from cls.tables(trained, options)
-            return
-        nodes = requested_nodes(graph, options)
-        for piece in zip(chunks(nodes, PIECE_ROWS), trained.embed(nodes).split(PIECE_ROWS)):
-            yield embedding_table(graph, *piece)
+        trained = cls.load(graph, rows, config, learned, team)
+        if query.embeddings:
+            return (embedding_table(graph, *piece) for piece in trained.pieces(query))
+        return cls.tables(trained, query)
 
 
 def smoothness(embeddings: Tensor) -> float:

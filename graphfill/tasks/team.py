@@ -9,7 +9,10 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from graphfill.store.budget import Budget
+
 Item = TypeVar("Item")
+Items = TypeVar("Items", np.ndarray, list)
 
 
 @dataclass(frozen=True)
@@ -19,11 +22,24 @@ class Team:
     size: int = 1
     loader_threads: int = 1
 
-    def share(self, items: np.ndarray) -> np.ndarray:
-        """This worker's slice, which may be empty."""
-        return items[
-            len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size
-        ]
+    def share(self, items: Items, unit: int = 1) -> Items:
+        """This worker's slice, which may be empty. Slices begin at multiples of `unit`."""
+        units = -(-len(items) // unit)
+        start, stop = (units * rank // self.size * unit for rank in (self.rank, self.rank + 1))
+        return items[start:stop]
+
+    def union(self, nodes: np.ndarray, count: int) -> np.ndarray:
+        """Which of `count` nodes any worker names, in order. All workers must call it."""
+        named = np.zeros(count, bool)
+        named[nodes] = True
+        bits = np.bitwise_or.reduce(self.gather(np.packbits(named)))
+        return np.flatnonzero(np.unpackbits(bits).view(bool)).astype(np.int32)
+
+    def table(self, rows: int, width: int, budget: Budget) -> torch.Tensor:
+        """Room for a result: on the device, or if it is large then in a scratch file."""
+        if 4 * rows * width <= budget.largest:
+            return torch.empty(rows, width, device=self.device)
+        return torch.from_numpy(budget.zeros((rows, width), np.float32))
 
     def gather(self, item: Item) -> list[Item]:
         """Every worker's item, by rank. All workers must call it."""

@@ -16,7 +16,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from graphfill.config import TrainConfig
 from graphfill.errors import GraphfillError
-from graphfill.sampler.loader import prefetch
+from graphfill.store.cache import Traffic
+from graphfill.store.prefetch import prefetch
 from graphfill.tasks.base import Objective
 from graphfill.tasks.team import Team
 
@@ -41,11 +42,16 @@ class Trace:
     final_loss: float | None = None
     seeds_per_s: float = 0.0
     edges_per_s: float = 0.0
+    remote_bytes_per_step: float = 0.0
     history: list[dict[str, Any]] = field(default_factory=list)  # one entry for each validation
 
 
 def fit(
-    objective: Objective, config: TrainConfig, team: Team, report: Callable[[Progress], None]
+    objective: Objective,
+    config: TrainConfig,
+    team: Team,
+    traffic: Traffic,
+    report: Callable[[Progress], None],
 ) -> Trace:
     """Train `objective.model`, and leave it with the weights that validated best."""
     model, optimizer = objective.model.train(), objective.optimizer()
@@ -59,7 +65,7 @@ def fit(
     assert config.epochs
     last_step = min(config.epochs * objective.steps_per_epoch, config.max_steps or 2**62)
     interval = min(max(objective.steps_per_epoch, VALIDATE_EVERY[0]), VALIDATE_EVERY[1])
-    trace, meter, note = Trace(), _Meter(team), ""
+    trace, meter, note = Trace(), _Meter(team, traffic), ""
 
     with closing(prefetch(objective.step, range(last_step), team.loader_threads)) as steps:
         for trace.steps, step in enumerate(steps, 1):
@@ -71,7 +77,7 @@ def fit(
             best.follow(trace.steps)
             meter.count(step.seeds, step.edges)
             if trace.steps == WARM_UP_STEPS < last_step:
-                meter = _Meter(team)
+                meter = _Meter(team, traffic)
 
             if trace.steps % interval == 0 or trace.steps == last_step:
                 meter.pause()
@@ -88,7 +94,7 @@ def fit(
 
     model.load_state_dict(best.state)
     trace.best_step = best.step
-    trace.seeds_per_s, trace.edges_per_s = meter.rates()
+    trace.seeds_per_s, trace.edges_per_s, trace.remote_bytes_per_step = meter.rates()
     return trace
 
 
@@ -135,23 +141,27 @@ class _BestWeights:
 class _Meter:
     """Work over the wall clock, less the time spent validating."""
 
-    def __init__(self, team: Team) -> None:
-        self.team, self.seeds, self.edges, self.seconds = team, 0, 0, 0.0
+    def __init__(self, team: Team, traffic: Traffic) -> None:
+        self.team, self.traffic, self.seconds = team, traffic, 0.0
+        self.steps = self.seeds = self.edges = self.remote = 0
         self.resume()
 
     def count(self, seeds: int, edges: int) -> None:
+        self.steps += 1
         self.seeds += seeds
         self.edges += edges
 
     def resume(self) -> None:
-        self._since = self._now()
+        self._since, self._read = self._now(), self.traffic.bytes["remote"]
 
     def pause(self) -> None:
         self.seconds += self._now() - self._since
+        self.remote += self.traffic.bytes["remote"] - self._read
 
-    def rates(self) -> tuple[float, float]:
-        seeds, edges, seconds = zip(*self.team.gather((self.seeds, self.edges, self.seconds)))
-        return sum(seeds) / max(seconds), sum(edges) / max(seconds)
+    def rates(self) -> tuple[float, float, float]:
+        own = self.seeds, self.edges, self.remote, self.seconds
+        seeds, edges, remote, seconds = zip(*self.team.gather(own))
+        return sum(seeds) / max(seconds), sum(edges) / max(seconds), sum(remote) / self.steps
 
     def _now(self) -> float:
         if self.team.device.type == "cuda":

@@ -24,8 +24,8 @@ def stored(request, tmp_path_factory):
 
 def test_the_graph_opens_whole(stored):
     graph = Graph.open(stored / "graph").stored
-    assert graph.contents().digest() == graph.manifest.digest
-    assert (graph.manifest.parts, len(graph.table)) == (2, 40)
+    assert graph.contents().digest(graph.budget) == graph.manifest.digest
+    assert (graph.manifest.parts, len(graph.parquet("table").read())) == (2, 40)
 
 
 @pytest.mark.parametrize("name", ["complete", "paper", "classify", "link"])

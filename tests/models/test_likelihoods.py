@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from graphfill import Graph
 from graphfill.models.likelihoods import likelihood_for
 from graphfill.sampler.codecs import fit_codecs
-from graphfill.store.rows import Shard
+from graphfill.store.rows import LocalRows
 from tests.graphs import save_npz
 
 COUNTS = [[0, 3, 0, 1], [2, 0, 0, 0], [0, 0, 5, 1]]
@@ -35,7 +35,7 @@ def test_each_kind_of_attribute_gets_its_loss(tmp_path, rows, paper, reference):
     graph = Graph.from_npz(
         save_npz(tmp_path / "g.npz", sp.csr_array(np.ones((3, 3))), sp.csr_array(np.array(rows)))
     ).stored
-    (codec,) = fit_codecs(graph, Shard(graph), graph.topology.by_stable_id, [0])
+    (codec,) = fit_codecs(graph, LocalRows(graph), graph.topology.by_stable_id, [0])
     output, truth = torch.randn(3, 4), torch.tensor(rows).float()
     loss = likelihood_for(codec, paper).loss(output, truth)
     torch.testing.assert_close(loss.mean(), reference(output, truth))

@@ -3,7 +3,7 @@ import torch
 
 from graphfill import Graph
 from graphfill.config import TrainConfig
-from graphfill.store.rows import Shard
+from graphfill.store.rows import LocalRows
 from graphfill.tasks.complete.task import Completion
 from graphfill.tasks.team import Team
 from tests.devices import needs_gpu
@@ -20,7 +20,9 @@ def graph():
 def objective(graph, device="cpu", rank=0, size=1, **settings):
     torch.manual_seed(0)
     config = Completion.resolve(graph, TrainConfig(dropout=0, **settings))
-    made = Completion(graph, Shard(graph), config, Team(torch.device(device), rank, size)).objective
+    made = Completion(
+        graph, LocalRows(graph), config, Team(torch.device(device), rank, size)
+    ).objective
     for parameter in made.model.decode_attributes.parameters():  # zeros would stop the gradients
         parameter.data.copy_(0.05 * torch.randn(parameter.shape))
     return made

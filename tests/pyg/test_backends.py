@@ -13,7 +13,7 @@ from graphfill import Graph, InputError
 from graphfill.sampler.backends import LIBRARIES, PygSampler
 from graphfill.sampler.neighbors import sample_hop
 from graphfill.sampler.random import key
-from tests.graphs import random_topology
+from tests.graphs import edges_of, random_topology
 
 INSTALLED = all(map(find_spec, LIBRARIES)) or "REQUIRE_PYG_LIB" in os.environ
 needs_libraries = pytest.mark.skipif(not INSTALLED, reason="needs pyg-lib and torch-sparse")
@@ -55,7 +55,7 @@ def test_the_loader_yields_what_pygs_does_at_full_fanout():
     from torch_geometric.loader import NeighborLoader
     from torch_geometric.utils import to_undirected
 
-    edges = to_undirected(torch.from_numpy(random_topology(80, 120).edge_list().T).long())
+    edges = to_undirected(torch.from_numpy(edges_of(random_topology(80, 120)).T).long())
     data = Data(torch.randn(80, 3), edges, y=torch.arange(80) % 3)
     settings = {
         "num_neighbors": [-1, -1],

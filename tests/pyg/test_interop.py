@@ -152,7 +152,7 @@ def test_an_ogb_link_data_set_keeps_its_official_split(tmp_path):
         torch.save({"edge": np.array(edges)}, folder / f"{stage}.pt")
     graph = Graph.from_dataset("ogb:ogbl-collab", cache_dir=tmp_path, parts=2).stored
     split = split_edges(graph, TrainConfig(task="link"))
-    assert (len(split.train), split.validation.tolist(), split.test.tolist()) == (
+    assert (split.train.edges, split.validation.tolist(), split.test.tolist()) == (
         4,
         [[0, 5]],
         [[2, 5]],

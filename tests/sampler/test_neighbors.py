@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from graphfill import InputError
-from graphfill.sampler.loader import prefetch
 from graphfill.sampler.neighbors import sample_neighbors
 from graphfill.sampler.random import key
-from tests.graphs import neighbors_of, random_topology, topologies, topology_of
+from graphfill.store.prefetch import prefetch
+from tests.graphs import neighbors_of, random_topology, reordered, topologies, topology_of
 
 
 def picks(sample, topology):
@@ -61,7 +61,7 @@ def test_nodes_in_one_batch_sample_independently():
 
 def test_a_seeds_tree_depends_on_neither_its_batch_nor_the_partitioning():
     topology = random_topology(200, 2000)
-    moved = topology.reorder(np.random.default_rng(0).permutation(200))
+    moved = reordered(topology, np.random.default_rng(0).permutation(200))
     alone = picks(sample_neighbors(topology, np.array([7]), [3, 2], key(1)), topology)
     among = picks(sample_neighbors(moved, moved.by_stable_id[:40], [3, 2], key(1)), moved)
     assert all(few.items() <= many.items() for few, many in zip(alone, among))

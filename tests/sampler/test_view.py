@@ -5,7 +5,7 @@ import pytest
 from graphfill import Graph
 from graphfill.sampler.codecs import fit_codecs
 from graphfill.sampler.view import View
-from graphfill.store.rows import Shard
+from graphfill.store.rows import LocalRows
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def view():
     }
     graph = Graph.from_tables(pa.table({"a": [0, 1], "b": [1, 2]}), pa.table(nodes)).stored
     shown = np.array([0, 1])
-    return View(graph, Shard(graph), fit_codecs(graph, Shard(graph), shown, [0, 1]), shown)
+    return View(graph, LocalRows(graph), fit_codecs(graph, LocalRows(graph), shown, [0, 1]), shown)
 
 
 def test_hidden_cells_are_blank(view):

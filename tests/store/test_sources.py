@@ -83,7 +83,7 @@ def test_pandas_tables_however_they_are_indexed_and_saved(tmp_path, through, arr
     graph = Graph.from_tables(*tables)
     assert (graph.stored.ids.to_pylist(), graph.info()["edges"]) == (["2", "0", "1"], 2)
     assert list(columns(graph).values()) == [("number", 1, 0), ("set", 2, 1), ("vector", 2, 1)]
-    assert graph.stored.cells(0, range(3)).matrix[:, 0].tolist() == [20, 0, 10]
+    assert graph.stored.attribute(0).cells.matrix[:, 0].tolist() == [20, 0, 10]
 
 
 def test_a_header_of_positions_is_not_an_edge(tmp_path):
@@ -173,7 +173,7 @@ def test_node_tables_are_joined_by_id():
     tables = [pa.table({"id": [1, 2], "x": [10, 20]}), pa.table({"key": [3, 2], "y": [3.5, 2.5]})]
     graph = Graph.from_tables(pa.table({"a": [1, 2], "b": [2, 3]}), tables).stored
     assert graph.ids.to_pylist() == ["1", "2", "3"]
-    assert [graph.cells(c, range(3)).matrix[:, 0].tolist() for c in (0, 1)] == [
+    assert [graph.attribute(c).cells.matrix[:, 0].tolist() for c in (0, 1)] == [
         [10, 20, 0],
         [0, 2.5, 3.5],
     ]

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphfill import Graph, InputError
-from graphfill.store import arrays, writer
-from graphfill.store.location import Location
+from graphfill.store import writer
+from graphfill.store.budget import Budget
 from graphfill.store.rows import Shard
 from tests.graphs import neighbors_of, shop, topology_of
 
@@ -21,22 +21,12 @@ def test_topology_is_the_set_of_edges_without_loops(edges):
         assert neighbors_of(topology, node) == sorted(linked)
 
 
-@pytest.mark.parametrize("remote", [False, True])
-def test_any_range_of_an_array_reads_back(tmp_path, monkeypatch, remote):
-    monkeypatch.setattr(arrays, "BLOCK_BYTES", 100)
-    file = Location.of(f"memory://{tmp_path}/array" if remote else tmp_path / "array")
-    array = np.arange(300, dtype=np.float32).reshape(100, 3)
-    spec = arrays.write_array(file, array)
-    for start, stop in [(0, 100), (8, 9), (25, 50), (99, 100), (40, 40)]:
-        assert np.array_equal(arrays.read_array(file, spec, range(start, stop)), array[start:stop])
-
-
 @pytest.mark.parametrize("parts", [2, 7])
 def test_partitioning_changes_no_content(parts):
     whole = Graph.from_tables(*shop())
     cut = whole.partition(parts).stored
     assert cut.manifest.parts == parts
-    assert cut.contents().digest() == whole.stored.manifest.digest
+    assert cut.contents().digest(cut.budget) == whole.stored.manifest.digest
     whole.verify()  # the old generation is still there
 
 
@@ -59,7 +49,7 @@ def test_a_graph_works_where_it_is_copied_and_through_fsspec(tmp_path):
     shutil.move(tmp_path / "a", tmp_path / "b")
     Graph.generate(200, 500, 8, out=f"memory://{tmp_path}/c", parts=2)
     for url in (tmp_path / "b", f"memory://{tmp_path}/c"):
-        assert Graph.open(url).stored.contents().digest() == made.stored.manifest.digest
+        assert Graph.open(url).stored.contents().digest(Budget.of()) == made.stored.manifest.digest
 
 
 def test_the_same_import_finds_its_work_and_another_is_refused(tmp_path):

@@ -9,7 +9,7 @@ import torch
 import graphfill
 from graphfill import Graph, InputError
 from graphfill.config import EMBEDDERS, TrainConfig
-from graphfill.store.rows import Shard
+from graphfill.store.rows import LocalRows
 from graphfill.tasks import TASKS
 from graphfill.tasks.embedding import blocks
 from graphfill.tasks.supervised import smoothness
@@ -38,7 +38,7 @@ def task_of(graph, device="cpu", rank=0, size=1, **settings):
     torch.manual_seed(0)
     config = TrainConfig(dropout=0, **settings)
     kind, team = TASKS[config.task], Team(torch.device(device), rank, size)
-    return kind(graph.stored, Shard(graph.stored), kind.resolve(graph.stored, config), team)
+    return kind(graph.stored, LocalRows(graph.stored), kind.resolve(graph.stored, config), team)
 
 
 def terms_and_gradients(task):

@@ -8,13 +8,14 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import graphfill
 from graphfill import Graph, InputError
-from graphfill.config import EMBEDDERS
+from graphfill.config import EMBEDDERS, Layout
 from graphfill.sampler import overlap
 from graphfill.sampler.pairs import are_linked
 from graphfill.store import writer
+from graphfill.store.pool import Threads
 from graphfill.tasks.link.scores import pair_scores, rank_scores, ranks
 from tests.devices import on_each_device
-from tests.graphs import adjacency_of, noise, shop, topologies, topology_of
+from tests.graphs import adjacency_of, edges_of, noise, reordered, shop, topologies, topology_of
 from tests.tasks.test_classify import task_of
 
 
@@ -33,7 +34,7 @@ def link(graph, **settings):
 
 
 def pairs_of(topology):
-    return set(map(tuple, topology.edge_list().tolist()))
+    return set(map(tuple, edges_of(topology).tolist()))
 
 
 @on_each_device
@@ -59,7 +60,7 @@ def test_a_graph_without_attributes_is_linked():
 
 def test_a_step_sees_neither_its_targets_nor_held_out_edges(graph):
     task = task_of(graph, task="link", batch_size=100)
-    train, targets = set(map(tuple, task.split.train.tolist())), []
+    train, targets = pairs_of(task.split.train), []
     assert pairs_of(task.view.topology) == train and len(train) < 0.81 * graph.info()["edges"]
     for number in range(task.steps_per_epoch):
         fold = task.folds.step(number)
@@ -71,13 +72,20 @@ def test_a_step_sees_neither_its_targets_nor_held_out_edges(graph):
 
 def test_held_out_edges_change_no_weight(graph, tmp_path):
     contents = graph.stored.contents()
-    edges = contents.topology.edge_list()
+    edges = edges_of(contents.topology)
     train, validation = edges[::2], edges[1::8]
     for name, test in (("a", edges[3::8]), ("b", edges[5::8])):
         held_out = np.concatenate([np.insert(validation, 2, 1, 1), np.insert(test, 2, 2, 1)])
-        topology = contents.topology.with_edges(np.concatenate([train, validation, test]))
+        topology = reordered(
+            topology_of(np.concatenate([train, validation, test]), 500),
+            contents.topology.stable_ids,
+        )
         writer.store(
-            tmp_path / name, replace(contents, topology=topology, held_out_edges=held_out), 1
+            tmp_path / name,
+            replace(contents, topology=topology, held_out_edges=held_out),
+            Layout(),
+            Threads(),
+            False,
         )
     runs = [link(tmp_path / name, max_steps=15).record.result.learned.arrays for name in "ab"]
     assert all(

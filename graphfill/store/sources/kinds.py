@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from graphfill.config import Kind, TableOptions
 from graphfill.errors import InputError
+from graphfill.store.budget import Budget
 from graphfill.store.columns import Attribute, Cells, Column
-from graphfill.store.sources.files import NUMBER
+from graphfill.store.sources.sheets import NUMBER
 from graphfill.store.sparse import Sparse
 
 FEW_VALUES = 100  # text with no more distinct values than this is always a category
@@ -26,8 +27,11 @@ def as_text(values: pa.Array) -> pa.Array:
     return pc.cast(values, pa.large_string())
 
 
-def clean(name: str, values: pa.Array, kind: Kind | None, options: TableOptions) -> pa.Array:
+def clean(name: str, values: pa.ChunkedArray, kind: Kind | None, options: TableOptions) -> pa.Array:
     """Blank cells become null, and text that spells lists becomes lists."""
+    if _is_embedding(values.type):  # it may be larger than memory, so it stays in its chunks
+        return values
+    values = values.combine_chunks()
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     dtype = values.type
@@ -64,13 +68,14 @@ def _literal_lists(name: str, values: pa.Array) -> pa.Array:
 
 
 def infer_kind(name: str, values: pa.Array) -> Kind:
-    known = values.drop_null()
-    if not len(known):
+    if values.null_count == len(values):
         return "category"
+    if _is_embedding(values.type):
+        return "vector"
+    known = values.drop_null()
     if _is_list(values.type):
-        items = values.type.value_type
         even = len(pc.unique(pc.list_value_length(known))) == 1
-        return "vector" if _is_real(items) or (pa.types.is_integer(items) and even) else "set"
+        return "vector" if pa.types.is_integer(values.type.value_type) and even else "set"
     if _is_real(values.type) or pa.types.is_integer(values.type):
         return "number"
     if not _is_text(values.type):
@@ -97,11 +102,19 @@ def infer_kind(name: str, values: pa.Array) -> Kind:
     return "text" if distinct > max(FEW_VALUES, len(known) / 2) else "category"
 
 
-def to_attribute(name: str, values: pa.Array, kind: Kind) -> Attribute:
+def padded(values: pa.Array | pa.ChunkedArray, size: int) -> pa.Array | pa.ChunkedArray:
+    """With blanks at the end."""
+    blanks = pa.nulls(size - len(values), values.type)
+    if isinstance(values, pa.ChunkedArray):
+        return pa.chunked_array([*values.chunks, blanks])
+    return pa.concat_arrays([values, blanks])
+
+
+def to_attribute(name: str, values: pa.Array, kind: Kind, budget: Budget) -> Attribute:
     known = values.is_valid().to_numpy(zero_copy_only=False)
     try:
         if kind in ("number", "vector"):
-            matrix = _quantities(values, kind, known)
+            matrix = _quantities(values, kind, known, budget)
             return Attribute(Column(name, kind, matrix.shape[1], False), Cells(known, matrix))
         if kind == "text":
             values = pc.split_pattern_regex(pc.utf8_lower(as_text(values)), r"[^\pL\pN]+")
@@ -114,11 +127,11 @@ def to_attribute(name: str, values: pa.Array, kind: Kind) -> Attribute:
         ) from None
 
 
-def to_label(name: str, values: pa.Array) -> Attribute:
+def to_label(name: str, values: pa.Array, budget: Budget) -> Attribute:
     """A category; or a set, from lists of labels or from rows of 0 and 1."""
     if _is_list(values.type):
         if infer_kind(name, values) == "vector":
-            cells = to_attribute(name, values, "vector").cells
+            cells = to_attribute(name, values, "vector", budget).cells
             matrix = np.asarray(cells.matrix)
             if matrix.shape[1] > 1 and np.isin(matrix, (0, 1)).all():
                 rows, places = matrix.nonzero()
@@ -126,9 +139,9 @@ def to_label(name: str, values: pa.Array) -> Attribute:
                 return Attribute.of(
                     name, "set", Cells(cells.known, ones), [*map(str, range(matrix.shape[1]))]
                 )
-        return to_attribute(name, values, "set")
+        return to_attribute(name, values, "set", budget)
 
-    label = to_attribute(name, values, "category")
+    label = to_attribute(name, values, "category", budget)
     numbers = {float(word) for word in label.vocabulary if re.match(NUMBER, word)}
     advice = f"If these really are its classes, add --kind '{name}=category'."
     if len(numbers) > FEW_CLASSES and any(number % 1 for number in numbers):
@@ -154,22 +167,27 @@ def merge_flags(flags: list[Attribute]) -> Attribute:
     return Attribute.of(f"{names[0]}..{names[-1]}", "set", cells, names)
 
 
-def _quantities(values: pa.Array, kind: Kind, known: np.ndarray) -> np.ndarray:
-    items, width = values.drop_null(), 1
+def _quantities(values: pa.Array, kind: Kind, known: np.ndarray, budget: Budget) -> np.ndarray:
+    width = 1
     if kind == "vector":
-        if not _is_list(items.type):
+        if not _is_list(values.type):
             raise ValueError("its cells are not lists; --list-separator splits text")
-        lengths = pc.unique(pc.list_value_length(items)).to_pylist() or [1]
-        if len(lengths) > 1:
-            raise ValueError(f"its rows have {lengths[0]} and {lengths[1]} entries")
-        items, width = pc.list_flatten(items), lengths[0]
-    if _is_text(items.type):
-        items = pc.utf8_trim_whitespace(items)
-    flat = pc.cast(items, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    matrix = np.zeros((len(known), width), np.float64 if kind == "number" else np.float32)
-    matrix[known] = flat.reshape(np.count_nonzero(known), width)
-    if len(bad := np.flatnonzero(~np.isfinite(matrix).all(axis=1))):
-        raise ValueError(f"row {bad[0] + 1} holds a value that is not finite")
+        width, *others = pc.unique(pc.list_value_length(values).drop_null()).to_pylist() or [1]
+        if others:
+            raise ValueError(f"its rows have {width} and {others[0]} entries")
+    matrix = budget.zeros((len(known), width), np.float64 if kind == "number" else np.float32)
+    step = max(1, budget.chunk // (8 * max(width, 1)))
+    for start in range(0, len(known), step):
+        rows, present = matrix[start : start + step], known[start : start + step]
+        items = values[start : start + step].drop_null()
+        items = pc.list_flatten(items) if kind == "vector" else items
+        items = pc.utf8_trim_whitespace(items) if _is_text(items.type) else items
+        flat = pc.cast(items, pa.from_numpy_dtype(matrix.dtype), safe=False)
+        rows[present] = flat.to_numpy(zero_copy_only=False).reshape(
+            np.count_nonzero(present), width
+        )
+        if len(bad := np.flatnonzero(~np.isfinite(rows).all(axis=1))):
+            raise ValueError(f"row {start + bad[0] + 1} holds a value that is not finite")
     return matrix
 
 
@@ -188,6 +206,10 @@ def _names(values: pa.Array, several: bool) -> tuple[Sparse, list[str]]:
 
 def _is_text(dtype: pa.DataType) -> bool:
     return dtype in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _is_embedding(dtype: pa.DataType) -> bool:
+    return _is_list(dtype) and _is_real(dtype.value_type)
 
 
 def _is_real(dtype: pa.DataType) -> bool:

@@ -12,19 +12,20 @@ import scipy.sparse as sp
 from graphfill.errors import InputError
 from graphfill.store.columns import Attribute, Cells, Column
 from graphfill.store.contents import Contents, Tally
+from graphfill.store.linking import link
 from graphfill.store.location import Location, Url
+from graphfill.store.pool import Pool
 from graphfill.store.sparse import Sparse
-from graphfill.store.topology import Topology
 
 Arrays = Mapping[str, np.ndarray]
 
 
-def read_npz(url: Url) -> Contents:
+def read_npz(url: Url, pool: Pool) -> Contents:
     file = Location.of(url)
     with file.open() as stream:
         try:
             arrays = np.lib.npyio.NpzFile(stream, allow_pickle=False)
-            return contents_of(_csr(arrays, "adj").tocoo(), arrays)
+            return contents_of(_csr(arrays, "adj").tocoo(), arrays, pool)
         except (KeyError, ValueError, TypeError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(
                 f"{file} is not a graph in gnn-benchmark's .npz layout: {error.args[0]}. "
@@ -32,16 +33,16 @@ def read_npz(url: Url) -> Contents:
             ) from None
 
 
-def contents_of(adjacency: sp.coo_array, arrays: Arrays) -> Contents:
+def contents_of(adjacency: sp.coo_array, arrays: Arrays, pool: Pool) -> Contents:
     """With the attributes and labels among `arrays`. Raises ValueError if they do not fit."""
     nodes = adjacency.shape[0]
     if adjacency.shape != (nodes, nodes):
         raise ValueError(f"adj_shape is {adjacency.shape}, which is not square")
-    topology = Topology.from_edges(adjacency.row, adjacency.col, nodes)
+    topology, loops, _ = link([np.stack(adjacency.coords, dtype=np.int32)], nodes, pool)
     if not topology.edges:
         raise ValueError("it has no edges")
     # A symmetric matrix states each edge twice, and neither is a repeat.
-    tally = Tally(self_loops=int(np.count_nonzero(adjacency.row == adjacency.col)))
+    tally = Tally(self_loops=loops)
     label = _label(arrays["labels"], nodes) if "labels" in arrays else None
     return Contents(topology, list(_attributes(arrays, nodes)), label, tally=tally)
 

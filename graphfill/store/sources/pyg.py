@@ -16,8 +16,9 @@ import scipy.sparse as sp
 
 from graphfill.errors import InputError
 from graphfill.store.contents import Contents
+from graphfill.store.pool import Pool
 from graphfill.store.sources.npz import contents_of
-from graphfill.store.sparse import sorted_pairs
+from graphfill.store.sparse import pair_codes, sorted_pairs
 
 # PyG names its families of data sets, and users name the members.
 FAMILIES = {
@@ -28,7 +29,7 @@ FAMILIES = {
 SPARSE_BELOW = 0.15
 
 
-def read_data(data: Any) -> Contents:
+def read_data(data: Any, pool: Pool) -> Contents:
     if not hasattr(data, "num_nodes") or hasattr(data, "node_types"):
         raise InputError("Expected a PyG Data with one type of node and one of edge.")
     links = next(
@@ -56,6 +57,7 @@ def read_data(data: Any) -> Contents:
         x,
         y,
         stages,
+        pool,
     )
 
 
@@ -69,7 +71,7 @@ def members_of(mask: Any, nodes: int) -> np.ndarray:
     return members
 
 
-def read_pyg(name: str, cache: Path) -> Contents:
+def read_pyg(name: str, cache: Path, pool: Pool) -> Contents:
     """`Cora`, a class such as `Flickr`, or a class and a member such as `WebKB/Texas`."""
     datasets = _library("torch_geometric.datasets", "pyg")
     family, _, member = name.partition("/")
@@ -86,10 +88,10 @@ def read_pyg(name: str, cache: Path) -> Contents:
         raise InputError(f"PyG cannot load {name} into {cache / family}: {error}") from None
     if len(graphs) != 1:
         raise InputError(f"pyg:{name} holds {len(graphs)} graphs, and graphfill takes one.")
-    return read_data(graphs[0])
+    return read_data(graphs[0], pool)
 
 
-def read_ogb(name: str, cache: Path) -> Contents:
+def read_ogb(name: str, cache: Path, pool: Pool) -> Contents:
     """OGB downloads the raw files and reads them. Its own cache is a pickle, and is not used."""
     with patch.dict(sys.modules, outdated=None):  # or importing it asks PyPI for a newer version
         raw = _library("ogb.io.read_graph_raw", "ogb")
@@ -107,7 +109,12 @@ def read_ogb(name: str, cache: Path) -> Contents:
         edges, nodes, x = graph["edge_index"], graph["num_nodes"], graph["node_feat"]
         if links:
             return _with_held_out(
-                name, edges, nodes, x, [_ogb_edges(split / f"{s}.pt") for s in ("valid", "test")]
+                name,
+                edges,
+                nodes,
+                x,
+                [_ogb_edges(split / f"{s}.pt") for s in ("valid", "test")],
+                pool,
             )
         y = (
             np.load(folder / "raw/node-label.npz")["node_label"]
@@ -117,7 +124,7 @@ def read_ogb(name: str, cache: Path) -> Contents:
         stages = [
             _ogb_table(split / stage)[:, 0].astype(int) for stage in ("train", "valid", "test")
         ]
-        return _contents(name, edges, nodes, x, y, stages)
+        return _contents(name, edges, nodes, x, y, stages, pool)
     except (OSError, KeyError, ValueError) as error:
         raise InputError(
             f"Cannot load {name} from {folder}, as a graph of one node type: {error}"
@@ -145,21 +152,23 @@ def _ogb_edges(file: Path) -> np.ndarray:
 
 
 def _with_held_out(
-    name: str, edges: np.ndarray, nodes: int, x: Any, stages: list[np.ndarray]
+    name: str, edges: np.ndarray, nodes: int, x: Any, stages: list[np.ndarray], pool: Pool
 ) -> Contents:
     """A pair that is in two stages stays in the earlier one."""
-    seen, held_out = edges.min(0).astype(np.int64) << 32 | edges.max(0), []
+    seen, held_out = pair_codes(edges.min(0), edges.max(0)), []
     for stage, ends in enumerate(stages, 1):
         low, high = sorted_pairs(ends.min(0), ends.max(0))
-        codes = low.astype(np.int64) << 32 | high
+        codes = pair_codes(low, high)
         fresh = (low != high) & ~np.isin(codes, seen)
         held_out.append(np.stack([low, high, np.full_like(low, stage)], axis=1)[fresh])
         seen = np.concatenate([seen, codes])
-    contents = _contents(name, np.concatenate([edges, *stages], axis=1), nodes, x, None, [])
+    contents = _contents(name, np.concatenate([edges, *stages], axis=1), nodes, x, None, [], pool)
     return replace(contents, held_out_edges=np.concatenate(held_out))
 
 
-def _contents(source: str, edges: Any, nodes: int, x: Any, y: Any, stages: list[Any]) -> Contents:
+def _contents(
+    source: str, edges: Any, nodes: int, x: Any, y: Any, stages: list[Any], pool: Pool
+) -> Contents:
     arrays = {}
     if x is not None:
         x = x.reshape(len(x), -1) if isinstance(x, np.ndarray) else x
@@ -170,7 +179,7 @@ def _contents(source: str, edges: Any, nodes: int, x: Any, y: Any, stages: list[
         arrays["labels"] = y.ravel() if y.size == nodes else y
     try:
         contents = contents_of(
-            sp.coo_array((np.ones(len(edges[0]), bool), tuple(edges)), (nodes, nodes)), arrays
+            sp.coo_array((np.ones(len(edges[0]), bool), tuple(edges)), (nodes, nodes)), arrays, pool
         )
     except (ValueError, TypeError) as error:
         raise InputError(f"{source} is not a graph that graphfill can take: {error}.") from None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -12,181 +11,94 @@ import pyarrow.compute as pc
 
 from graphfill.config import TableOptions
 from graphfill.errors import InputError
+from graphfill.store.budget import Budget
 from graphfill.store.columns import Attribute
 from graphfill.store.contents import Contents, Tally
+from graphfill.store.linking import link
 from graphfill.store.location import Url
+from graphfill.store.pool import Pool
 from graphfill.store.sources import kinds
-from graphfill.store.sources.files import ID_WORDS, Sheet, read_sheet
-from graphfill.store.topology import Topology
+from graphfill.store.sources.edges import Edges
+from graphfill.store.sources.headers import Table, find, lookup
+from graphfill.store.sources.ids import Keyed, Numbering, in_order_met
+from graphfill.store.sources.sheets import read_sheet
+from graphfill.store.topology import inverse
 
-Key = str | int  # a column as the user named it, or a position
 FLAG_RUN = 8  # this many 0/1 columns side by side are one set
 
 
-@dataclass(frozen=True)
-class _Table:
-    """A table whose header is settled."""
-
-    name: str
-    rows: pa.Table
-    first_row: int  # the number that the user's editor gives to row 0
-
-    def find(self, column: Key, flag: str) -> str:
-        if (found := _find(self.rows.column_names, column)) is None:
-            names = ", ".join(self.rows.column_names[:20])
-            raise InputError(f"{flag}: {self.name} has no column {column!r}. It has: {names}.")
-        return found
-
-    def ids(self, column: str) -> pa.ChunkedArray:
-        try:
-            ids = kinds.as_text(self.rows[column])
-        except pa.ArrowException:
-            raise InputError(f"Column {column!r} of {self.name} cannot hold ids.") from None
-        blank = pc.index(pc.fill_null(pc.equal(pc.utf8_trim_whitespace(ids), ""), True), True)
-        if blank.as_py() >= 0:
-            row = blank.as_py() + self.first_row
-            raise InputError(f"{self.name}, row {row}: column {column!r} is blank. It needs an id.")
-        return ids
-
-
 def read_tables(
-    edges: Url | pa.Table, nodes: Sequence[Url | pa.Table], options: TableOptions
+    edge_source: Url | pa.Table,
+    sources: Sequence[Url | pa.Table],
+    options: TableOptions,
+    pool: Pool,
 ) -> Contents:
-    edge_sheet = read_sheet(edges, "edge")
-    node_sheets = [read_sheet(source, "node") for source in nodes]
-    if edge_sheet.parts[0].num_columns < 2:
+    """Stable ids follow the node tables' rows. Then come other sources, and then other targets."""
+    edge_sheet, sheets = read_sheet(edge_source, "edge"), [read_sheet(s, "node") for s in sources]
+    if edge_sheet.heads[0].num_columns < 2:
         raise InputError(f"{edge_sheet.name} has one column. An edge needs a source and a target.")
+    numbering, firsts = Numbering(pool.budget), [sheet.heads[0].column(0) for sheet in sheets]
+    edge_table = Table.settle(edge_sheet, [options.source, options.target], firsts, options.header)
+    edges = Edges.read(edge_table, numbering, pool)
 
-    listed = [sheet.table(False).column(0) for sheet in node_sheets]
-    edge_table, keys = _settle(edge_sheet, [options.source, options.target], listed, options.header)
-    source, target = map(edge_table.find, keys, ("--source", "--target"))
-    if source == target:
-        raise InputError(f"--source and --target both name column {source!r}.")
-    ends = edge_table.ids(source).chunks + edge_table.ids(target).chunks
-    coded = pc.dictionary_encode(pa.chunked_array(ends, pa.large_string())).combine_chunks()
-    linked, codes = coded.dictionary, coded.indices.to_numpy()
-
-    tables = [_settle(sheet, [options.id], [linked], options.header) for sheet in node_sheets]
-    node_table, ids = _join(tables, linked)
-    edge_only = linked.filter(pc.invert(pc.is_in(linked, ids)))
-    ids = pa.concat_arrays([ids, edge_only])
-    numbers = pc.index_in(linked, ids).to_numpy()
-    sources, targets = np.split(numbers[codes], 2)
-    _check_spelling(
-        edge_table, (source, target), ids, [sources, targets], len(ids) - len(edge_only)
-    )
-    topology = Topology.from_edges(sources, targets, len(ids))
+    tables = [Table.settle(s, [options.id], [numbering.ids()], options.header) for s in sheets]
+    rows, listed = _join(tables, numbering, pool)
+    ids, ends = numbering.ids(), edges.nodes(numbering.count)
+    del numbering
+    edges.check_spelling(ids, ends, listed)
+    order = in_order_met(np.concatenate([listed, *ends]), np.zeros(len(ids), bool))
+    stable_ids = inverse(order)
+    pairs = (np.stack([stable_ids.take(numbers) for numbers in chunk]) for chunk in edges.chunks())
+    topology, loops, repeats = link(pairs, len(ids), pool)
     if not topology.edges:
         raise InputError(f"{edge_sheet.name} has no edges between different nodes.")
 
-    attributes, label = _attributes(node_table, len(ids), options)
-    tally = Tally.of(sources, targets, topology, len(edge_only))
-    return Contents(topology, attributes, label, ids, node_table.rows if tables else None, tally)
+    name = " and ".join(table.name for table in tables) or "the node table"
+    attributes, label = _attributes(name, rows, len(ids), options, pool.budget)
+    tally = Tally(loops, repeats, len(ids) - len(listed))
+    return Contents(topology, attributes, label, ids.take(order), rows if tables else None, tally)
 
 
-def read_node_ids(source: Url | pa.Table, count: int, ids: pa.Array) -> np.ndarray:
-    """[count, rows]: the places among `ids` of a table's first `count` columns."""
-    sheet = read_sheet(source, "id" if count == 1 else "pair")
-    if sheet.parts[0].num_columns < count:
-        raise InputError(f"{sheet.name} needs {count} columns of ids.")
-    header = not sheet.typed and sheet.starts_with_no_id(count, ids)
-    (table, _), found = _settle(sheet, [None] * count, [ids], header), []
-    if not len(table.rows):
-        raise InputError(f"{sheet.name} has no rows.")
-    for column in table.rows.column_names[:count]:
-        found.append(pc.index_in(names := table.ids(column), ids))
-        if (row := pc.index(found[-1].is_null(), True).as_py()) >= 0:
-            raise InputError(
-                f"{table.name}, row {row + table.first_row}: "
-                f"the graph has no node {names[row].as_py()!r}."
-            )
-    return np.stack([places.to_numpy() for places in found])
+def _join(tables: list[Table], numbering: Numbering, pool: Pool) -> tuple[pa.Table, np.ndarray]:
+    """One row for each id in any node table, and those ids' numbers.
 
-
-def _find(names: list[str], column: Key) -> str | None:
-    """A column by name, or else by position."""
-    if isinstance(column, str) and column in names:
-        return column
-    if str(column).removeprefix("-").isdecimal() and -len(names) <= int(column) < len(names):
-        return names[int(column)]
-    return None
-
-
-def _settle(
-    sheet: Sheet, given: Sequence[str | None], ids: list[pa.Array], header: bool | None
-) -> tuple[_Table, list[Key]]:
-    """The table, and its columns of ids: those given, or else the first ones."""
-    keys: list[Key] = [place if key is None else key for place, key in enumerate(given)]
-    if header is None and not sheet.typed:
-        found = [_find(sheet.parts[0].column_names, key) for key in keys]
-        positions = [int(name) for name in found if name is not None]
-        others = [kinds.as_text(column) for column in ids if not pa.types.is_nested(column.type)]
-        header = None in found or sheet.has_header(positions, others)
-    rows = sheet.table(bool(header))
-
-    # pandas writes its row numbers as a first column without a name.
-    first, *rest = rows.column_names
-    spare = first in ("", "Unnamed: 0") and len(rest) >= len(keys) and "0" not in given
-    if spare and (len(keys) == 2 or given[0] in rest or ID_WORDS.fullmatch(rest[0])):
-        # A position that the user gave counts that column too.
-        keys = [
-            key if isinstance(key, int) else _find(rows.column_names, key) or key for key in keys
-        ]
-        rows = rows.remove_column(0)
-    return _Table(sheet.name, rows, 2 if header and not sheet.typed else 1), keys
-
-
-def _check_spelling(
-    table: _Table, columns: tuple[str, str], ids: pa.Array, ends: list[np.ndarray], listed: int
-) -> None:
-    """Refuse an end whose ids would meet the others' but for padding or a float's `.0`."""
-    for column, own, other in zip(columns, ends, ends[::-1]):
-        used, elsewhere = np.zeros((2, len(ids)), bool)
-        used[own] = elsewhere[other] = elsewhere[:listed] = True
-        if (used & elsewhere).any():
-            continue
-        spelled = ids.filter(used)
-        plain = pc.replace_substring_regex(pc.utf8_trim_whitespace(spelled), r"^(\d+)\.0$", r"\1")
-        if (row := pc.index(pc.is_in(plain, ids.filter(elsewhere)), True).as_py()) >= 0:
-            raise InputError(
-                f"Column {column!r} of {table.name} has {spelled[row].as_py()!r} where other ids "
-                f"have {plain[row].as_py()!r}. Ids are text, and must be spelled alike."
-            )
-
-
-def _join(settled: list[tuple[_Table, list[Key]]], linked: pa.Array) -> tuple[_Table, pa.Array]:
-    """One row for each id in any node table. The id column's name is in the schema's metadata."""
-    if not settled:
-        return _Table("the node table", pa.table({}), 1), pa.array([], pa.large_string())
-    tables = [table for table, _ in settled]
-    named = [_find(table.rows.column_names, key) for table, (key,) in settled]
+    The id column's name is in the schema's metadata.
+    """
+    if not tables:
+        return pa.table({}), np.empty(0, np.int32)
+    named = [lookup(table.names, table.keys[0]) for table in tables]
     if named.count(None) == len(named):
-        tables[0].find(settled[0][1][0], "--id")
-    keys = [
-        table.rows.column_names[0] if name is None else name for name, table in zip(named, tables)
-    ]
-    own_ids = [_node_ids(table, key, linked) for table, key in zip(tables, keys)]
-    ids = pc.unique(pa.chunked_array(own_ids))
+        find(tables[0].name, tables[0].names, tables[0].keys[0], "--id")
+    keys = [table.names[0] if name is None else name for name, table in zip(named, tables)]
+    linked, contents = numbering.ids(), [table.read(pool) for table in tables]
+    numbers = [_number(*own, linked, numbering) for own in zip(tables, contents, keys)]
+    listed = in_order_met(np.concatenate(numbers), np.zeros(numbering.count, bool))
 
     columns: dict[str, pa.ChunkedArray] = {}
-    for table, key, own in zip(tables, keys, own_ids):
-        rows = table.rows.take(pc.index_in(ids, own)) if len(tables) > 1 else table.rows
+    for table, rows, key, own in zip(tables, contents, keys, numbers):
         rows = rows.drop_columns(key) if columns else rows
         if clash := columns.keys() & rows.column_names:
             raise InputError(f"{table.name} repeats column {min(clash)!r} of another node table.")
+        if not np.array_equal(own, listed):
+            places = np.full(numbering.count, -1, np.int32)
+            places[own] = np.arange(len(own))
+            rows = rows.take(pa.array(places[listed], mask=places[listed] < 0))
         columns |= dict(zip(rows.column_names, rows.columns))
-    if len(ids) > len(own_ids[0]):
-        columns[keys[0]] = ids
-    joined = pa.table(columns, metadata={"id": keys[0]})
-    return _Table(" and ".join(table.name for table in tables), joined, 1), ids
+    if len(listed) > len(numbers[0]):
+        columns[keys[0]] = numbering.ids().take(listed)
+    return pa.table(columns, metadata={"id": keys[0]}), listed
 
 
-def _node_ids(table: _Table, key: str, linked: pa.Array) -> pa.Array:
-    ids = table.ids(key).combine_chunks()
-    matches = _matches(ids, linked)
+def _number(
+    table: Table, rows: pa.Table, key: str, linked: pa.Array, numbering: Numbering
+) -> np.ndarray:
+    ids = table.ids(rows, key)
+    numbers = numbering.number(Keyed.of(ids))
+    distinct = in_order_met(numbers, np.zeros(numbering.count, bool))
+    matches = int(np.count_nonzero(distinct < len(linked)))
     # A column without a name may be row numbers, which match ids that count from 0 by chance.
     if len(ids) and len(linked) and not (matches and key):
-        for name, values in zip(table.rows.column_names, table.rows.columns):
+        for name, values in zip(rows.column_names, rows.columns):
             if name != key and _matches(values, linked) >= max(matches, 1):
                 raise InputError(
                     f"Column {key!r} of {table.name} does not seem to hold the edges' ids. "
@@ -197,12 +109,12 @@ def _node_ids(table: _Table, key: str, linked: pa.Array) -> pa.Array:
                 f"No id in column {key!r} of {table.name} matches an edge. It has "
                 f"{ids[0].as_py()!r} and the edges have {linked[0].as_py()!r}; ids are text."
             )
-    if len(repeats := np.flatnonzero(pc.index_in(ids, ids).to_numpy() != np.arange(len(ids)))):
+    if len(distinct) < len(numbers):
+        row = int(np.argmax(np.append(distinct, -1) != numbers[: len(distinct) + 1]))
         raise InputError(
-            f"{table.name}, row {repeats[0] + table.first_row}: id {ids[repeats[0]].as_py()!r} "
-            "is repeated. Keep one row for each node."
+            f"{table.at(row)}: id {ids[row].as_py()!r} is repeated. Keep one row for each node."
         )
-    return ids
+    return numbers
 
 
 def _matches(values: pa.ChunkedArray, linked: pa.Array) -> int:
@@ -213,28 +125,25 @@ def _matches(values: pa.ChunkedArray, linked: pa.Array) -> int:
 
 
 def _attributes(
-    table: _Table, nodes: int, options: TableOptions
+    table: str, rows: pa.Table, nodes: int, options: TableOptions, budget: Budget
 ) -> tuple[list[Attribute], Attribute | None]:
-    declared = {table.find(name, "--kind"): kind for name, kind in options.kinds.items()}
-    label = table.find(options.label, "--label") if options.label else None
-    skipped = {table.find(name, "--ignore") for name in options.ignore}
-    skipped |= {label or "", (table.rows.schema.metadata or {}).get(b"id", b"").decode()}
+    names = rows.column_names
+    declared = {find(table, names, name, "--kind"): kind for name, kind in options.kinds.items()}
+    label = find(table, names, options.label, "--label") if options.label else None
+    skipped = {find(table, names, name, "--ignore") for name in options.ignore}
+    skipped |= {label or "", (rows.schema.metadata or {}).get(b"id", b"").decode()}
 
     def read(name: str) -> Attribute:
         try:
-            values = kinds.clean(
-                name, table.rows[name].combine_chunks(), declared.get(name), options
-            )
-            values = pa.concat_arrays([values, pa.nulls(nodes - len(values), values.type)])
+            values = kinds.padded(kinds.clean(name, rows[name], declared.get(name), options), nodes)
             if name == label and name not in declared:
-                return kinds.to_label(name, values)
-            return kinds.to_attribute(
-                name, values, declared.get(name) or kinds.infer_kind(name, values)
-            )
+                return kinds.to_label(name, values, budget)
+            kind = declared.get(name) or kinds.infer_kind(name, values)
+            return kinds.to_attribute(name, values, kind, budget)
         except InputError as error:
-            raise InputError(f"{table.name}: {error}") from None
+            raise InputError(f"{table}: {error}") from None
 
-    attributes = (read(name) for name in table.rows.column_names if name not in skipped)
+    attributes = (read(name) for name in names if name not in skipped)
     return list(_merge_flags(attributes, set(declared))), read(label) if label else None
 
 

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from torch import Tensor
 
-from graphfill.config import PredictOptions
 from graphfill.sampler.codecs import Codec
 from graphfill.store.export import vectors_as_json
 from graphfill.tasks.complete.calibration import rank
+from graphfill.tasks.requests import Query
 
 FIELDS = {"id": pa.string(), "column": pa.string(), "value": pa.string(), "score": pa.float32()}
 INTERVAL = {"low": pa.float64(), "high": pa.float64()}
@@ -22,16 +22,16 @@ def schema(codecs: list[Codec]) -> pa.Schema:
 
 
 class ColumnWriter:
-    def __init__(self, codec: Codec, fit: np.ndarray, options: PredictOptions, schema: pa.Schema):
-        self.codec, self.fit, self.options, self.schema = codec, fit, options, schema
+    def __init__(self, codec: Codec, fit: np.ndarray, query: Query, schema: pa.Schema):
+        self.codec, self.fit, self.query, self.schema = codec, fit, query, schema
         self.vocabulary = pa.array(codec.vocabulary, pa.string())
 
     def rows(self, ids: pa.Array, estimate: Tensor) -> tuple[np.ndarray, pa.Table]:
         """Each row's place among `ids`, and the rows."""
         codec, places = self.codec, np.arange(len(ids))
         if codec.column.discrete:
-            values, chances = (t.numpy() for t in rank(estimate, self.options.top, codec, self.fit))
-            kept = chances >= self.options.min_score
+            values, chances = (t.numpy() for t in rank(estimate, self.query.top, codec, self.fit))
+            kept = chances >= self.query.min_score
             places = np.nonzero(kept)[0]
             filled = {"value": self.vocabulary.take(values[kept]), "score": chances[kept]}
         elif codec.column.kind == "number":

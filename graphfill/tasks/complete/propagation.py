@@ -11,6 +11,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from graphfill.errors import InputError
 from graphfill.models.ops import weighted_sum
 from graphfill.sampler.view import View
 from graphfill.tasks.complete.baselines import as_scipy
@@ -86,6 +87,12 @@ class _Diffusion:
 
     def __init__(self, view: View, column: int, team: Team) -> None:
         topology, codec = view.topology, view.codecs[column]
+        need = 32 * topology.edges + 512 * topology.nodes + 3 * view.graph.manifest.size("column")
+        if need > max(view.graph.budget.memory, 1 << 30):
+            raise InputError(
+                f"--model propagation holds the whole graph, which takes about {need / 1e9:.0f}GB. "
+                "Give that much --memory, or use another model."
+            )
         self.move = team.move
         self.indptr, self.neighbors = self.move([topology.indptr.copy(), topology.neighbors.copy()])
         degrees = self.indptr.diff()

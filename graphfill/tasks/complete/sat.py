@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from graphfill.config import TrainConfig
 from graphfill.models.matrix import to_matrix
 from graphfill.models.sat.model import LATENT, SAT, Structure
-from graphfill.sampler.loader import prefetch
 from graphfill.sampler.random import key, normal
 from graphfill.sampler.seeds import Schedule, default_batch_size
 from graphfill.sampler.view import View
+from graphfill.store.prefetch import prefetch
 from graphfill.tasks.base import TRUSTS, Objective, Step
 from graphfill.tasks.complete.problem import Completer, Estimates, Problem, chunk_size
 from graphfill.tasks.complete.scores import discrepancy
@@ -26,6 +26,7 @@ from graphfill.tasks.sat_batches import SatSampler
 from graphfill.tasks.sat_settings import sat_defaults, sat_settings
 
 COMPARED_CODES = 256
+SAT_CHUNK = 512  # nodes that are estimated at once
 
 
 @dataclass
@@ -67,7 +68,7 @@ class SatCompleter(Completer):
             return chunk, self.team.move(sampler.surroundings(chunk, also=chunk[:0])[0])
 
         return prefetch(
-            sample, chunks(nodes, chunk_size(self.codecs, 512)), self.team.loader_threads
+            sample, chunks(nodes, chunk_size(self.codecs, SAT_CHUNK)), self.team.loader_threads
         )
 
 

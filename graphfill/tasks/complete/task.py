@@ -9,24 +9,31 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from graphfill.config import PredictOptions, TrainConfig
+from graphfill.config import TrainConfig
 from graphfill.errors import InputError
+from graphfill.models.sat.model import LATENT
 from graphfill.sampler.codecs import fit_codecs
 from graphfill.sampler.seeds import Split
 from graphfill.sampler.view import View, any_known
-from graphfill.store.rows import Rows, Shard
+from graphfill.store.rows import Rows
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Task
 from graphfill.tasks.complete import output
 from graphfill.tasks.complete.baselines import NeighborMean, Popular
 from graphfill.tasks.complete.calibration import calibrate, rank
-from graphfill.tasks.complete.problem import Completer, Problem, choose_targets, shown_nodes
+from graphfill.tasks.complete.problem import (
+    Completer,
+    Problem,
+    choose_targets,
+    chunk_size,
+    shown_nodes,
+)
 from graphfill.tasks.complete.propagation import Propagation
-from graphfill.tasks.complete.sat import SatCompleter
+from graphfill.tasks.complete.sat import SAT_CHUNK, SatCompleter
 from graphfill.tasks.complete.scores import CUTOFFS, Scoreboard, mean_scores, outcomes
 from graphfill.tasks.learned import Learned
-from graphfill.tasks.requests import embedding_table, ids_of, requested_nodes
-from graphfill.tasks.splits import STAGES, input_columns, split_nodes
+from graphfill.tasks.requests import Query, embedding_table, ids_of
+from graphfill.tasks.splits import SCORED, STAGES, input_columns, split_nodes
 from graphfill.tasks.team import Team
 
 COMPLETERS: dict[str, type[Completer]] = {
@@ -85,7 +92,7 @@ class Completion(Task):
         codecs = [completer.codecs[target] for target in problem.targets]
         scores: list[dict[str, Any]] = [{} for _ in codecs]
         for stage in STAGES:
-            nodes = team.share(np.sort(getattr(problem.split, stage)))
+            nodes = team.share(np.sort(getattr(problem.split, stage)[:SCORED]))
             boards = [Scoreboard(codec) for codec in codecs]
             for found in outcomes(problem, completer.estimate(problem.view, nodes)):
                 for board, codec, fit, outcome in zip(boards, codecs, fits, found):
@@ -101,43 +108,48 @@ class Completion(Task):
     def predict(
         cls,
         graph: StoredGraph,
+        rows: Rows,
         config: TrainConfig,
         learned: Learned,
-        options: PredictOptions,
+        query: Query,
         team: Team,
     ) -> Iterator[pa.Table]:
         completer, fits = _load(config, learned, team), learned.calibration
-        view = View(graph, Shard(graph), completer.codecs, shown=None)
-        asked = requested_nodes(graph, options)
-        if options.embeddings:
+        view = View(graph, rows, completer.codecs, shown=None)
+        asked, unit = query.asked(graph), chunk_size(completer.codecs, SAT_CHUNK)
+        if query.embeddings:
             if not isinstance(completer, SatCompleter):
                 raise InputError(f"--model {config.model} has no embeddings.")
-            yield from (embedding_table(graph, *piece) for piece in completer.embed(view, asked))
+            yield embedding_table(graph, asked[:0], torch.empty(0, LATENT))
+            for piece in completer.embed(view, team.share(asked, unit)):
+                yield embedding_table(graph, *piece)
             return
 
         codecs = [completer.codecs[target] for target in completer.targets]
         blanks = np.stack([~graph.known(view.places[target]) for target in completer.targets])
         schema = output.schema(codecs)
         writers = [
-            output.ColumnWriter(codec, fit, options, schema) for codec, fit in zip(codecs, fits)
+            output.ColumnWriter(codec, fit, query, schema) for codec, fit in zip(codecs, fits)
         ]
 
         yield schema.empty_table()
-        for nodes, estimates in completer.estimate(view, asked[blanks[:, asked].any(0)]):
+        for nodes, estimates in completer.estimate(
+            view, team.share(asked[blanks[:, asked].any(0)], unit)
+        ):
             ids, pieces = ids_of(graph, nodes), []
             for writer, blank, estimate in zip(writers, blanks[:, nodes], estimates):
-                places, rows = writer.rows(ids.filter(blank), estimate.cpu()[blank])
-                pieces.append((np.flatnonzero(blank)[places], rows))
+                places, table = writer.rows(ids.filter(blank), estimate.cpu()[blank])
+                pieces.append((np.flatnonzero(blank)[places], table))
             by_node = np.argsort(np.concatenate([places for places, _ in pieces]), kind="stable")
-            yield pa.concat_tables(rows for _, rows in pieces).take(by_node)
+            yield pa.concat_tables(table for _, table in pieces).take(by_node)
 
 
 def restore(
-    graph: StoredGraph, config: TrainConfig, learned: Learned, stage: str, team: Team
+    graph: StoredGraph, rows: Rows, config: TrainConfig, learned: Learned, stage: str, team: Team
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """A stage's stable ids, and their cells as the model estimates them from the training view."""
     completer, (wanted, split) = _load(config, learned, team), _divide(graph, config)
-    view = View(graph, Shard(graph), completer.codecs, shown_nodes(graph, config, split, wanted))
+    view = View(graph, rows, completer.codecs, shown_nodes(graph, config, split, wanted))
     nodes = getattr(split, stage)
     columns = zip(*(estimates for _, estimates in completer.estimate(view, nodes)))
     codecs = [completer.codecs[target] for target in completer.targets]

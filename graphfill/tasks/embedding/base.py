@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,17 @@ class Embedder(ABC):
 
     @abstractmethod
     def embed(self, encoder: Any, view: View, nodes: np.ndarray, quick: bool = False) -> Tensor:
-        """[nodes, width], the same each time. `quick` may sample as few neighbours as training."""
+        """[nodes, width], the same each time. `quick` may sample as few neighbours as training.
+
+        All workers must call it. Past the budget, the result is on the CPU, in a scratch file.
+        """
+
+    def stacked(self, pieces: Iterator[Tensor], rows: int, view: View) -> Tensor:
+        first, done = next(pieces), 0
+        table = self.team.table(rows, first.shape[1], view.graph.budget)
+        for piece in chain([first], pieces):
+            table[done : done + len(piece)], done = piece, done + len(piece)
+        return table
 
     @property
     def widths(self) -> list[int]:

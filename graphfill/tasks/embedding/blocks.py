@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,11 @@ from graphfill.config import TrainConfig
 from graphfill.models.api_gnn import ApiGnn, ApiGnnSettings
 from graphfill.models.encoders import Blocks, LayeredEncoder, Stack
 from graphfill.models.layers import degrees_of
-from graphfill.sampler.loader import prefetch
-from graphfill.sampler.neighbors import Block, sample_hop, sample_neighbors
-from graphfill.sampler.random import Key, key
-from graphfill.sampler.relabel import relabel
+from graphfill.sampler.neighbors import sample_neighbors
+from graphfill.sampler.random import key
 from graphfill.sampler.view import View
-from graphfill.store.topology import Topology
 from graphfill.tasks.embedding.base import DEFAULTS, Embedder
-
-CHUNK_EDGES = 1 << 17
+from graphfill.tasks.embedding.layerwise import Hop, Layerwise
 
 
 class BlockEmbedder(Embedder):
@@ -38,45 +34,14 @@ class BlockEmbedder(Embedder):
     ) -> Tensor:
         return encoder.embedding(self.states(encoder, view, nodes, len(self.fanouts), quick))
 
-    @torch.no_grad()
     def states(
         self, encoder: LayeredEncoder, view: View, nodes: np.ndarray, layers: int, quick: bool
     ) -> Tensor:
-        """The nodes' states after some layers. Each layer is finished, for every node that the next
-        needs, before the next begins. So no state is computed twice, and the cost is linear."""
+        """The nodes' states after some layers."""
         fanouts, stream = self.evaluation(quick)
-        hops = [(fanout, key(stream, hop)) for hop, fanout in enumerate(fanouts)][::-1][:layers]
-        needed = [np.unique(nodes).astype(np.int32)]
-        for hop in hops[:0:-1]:
-            needed.insert(0, _with_neighbors(view.topology, needed[0], *hop))
-
-        state, places = None, np.empty(view.topology.nodes, np.int32)
-        for depth, (destinations, hop) in enumerate(zip(needed, hops)):
-            pieces = []
-            for sources, layer in self._layer_inputs(
-                view, destinations, *hop, encoder.rereads or not depth
-            ):
-                before = None if state is None else state[self.team.move(places[sources])]
-                pieces.append(
-                    encoder.advance(depth, before, layer.columns, layer.blocks[0], layer.degrees)
-                )
-            state, places[destinations] = torch.cat(pieces), np.arange(len(destinations))
-        assert state is not None
-        return state[self.team.move(places[nodes])]
-
-    def _layer_inputs(
-        self, view: View, destinations: np.ndarray, fanout: int, stream: Key, with_columns: bool
-    ) -> Iterator[tuple[np.ndarray, Any]]:
-        def sample(chunk: np.ndarray) -> tuple[np.ndarray, Blocks]:
-            indptr, picked = sample_hop(view.topology, chunk, fanout, stream)
-            nodes, sources = relabel(chunk, picked, view.topology.nodes)
-            block = Block(indptr, sources).map(torch.from_numpy)
-            degrees = degrees_of(view.topology, nodes)
-            columns = self.columns(view, nodes) if with_columns else []
-            return nodes, self.team.move(Blocks([block], degrees, columns))
-
-        return prefetch(
-            sample, _by_edges(view.topology, destinations, fanout), self.team.loader_threads
+        hops = [Hop(fanout, key(stream, hop)) for hop, fanout in enumerate(fanouts)][::-1]
+        return Layerwise(encoder, view, partial(self.columns, view), self.team).run(
+            nodes, hops[:layers]
         )
 
 
@@ -107,18 +72,3 @@ class ApiGnnEmbedder(BlockEmbedder):
             reg_weight=config.reg_weight,
         )
         return ApiGnn(self.widths, settings), config.hidden
-
-
-def _by_edges(topology: Topology, nodes: np.ndarray, fanout: int) -> list[np.ndarray]:
-    """Runs of nodes with about `CHUNK_EDGES` sampled edges each. There is at least one."""
-    degrees = topology.degrees(nodes)
-    work = np.cumsum(4 + (degrees if fanout < 0 else np.minimum(degrees, fanout)))
-    return np.split(nodes, np.flatnonzero(np.diff(work // CHUNK_EDGES)) + 1)
-
-
-def _with_neighbors(topology: Topology, nodes: np.ndarray, fanout: int, stream: Key) -> np.ndarray:
-    reached = np.zeros(topology.nodes, bool)
-    reached[nodes] = True
-    for chunk in _by_edges(topology, nodes, fanout) if len(nodes) < topology.nodes else []:
-        reached[sample_hop(topology, chunk, fanout, stream)[1]] = True
-    return np.flatnonzero(reached).astype(np.int32)

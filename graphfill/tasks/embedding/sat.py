@@ -14,8 +14,8 @@ from graphfill.errors import InputError
 from graphfill.models.encoders import Terms
 from graphfill.models.matrix import Matrix
 from graphfill.models.sat.model import LATENT, SAT, SatBatch
-from graphfill.sampler.loader import prefetch
 from graphfill.sampler.view import View
+from graphfill.store.prefetch import prefetch
 from graphfill.tasks.embedding.base import Embedder
 from graphfill.tasks.requests import chunks
 from graphfill.tasks.sat_batches import SatSampler
@@ -73,11 +73,10 @@ class SatEmbedder(Embedder):
             return self.team.move([structure, sampler.matrices(cells)])
 
         batches = prefetch(sample, chunks(nodes, 1024) or [nodes], self.team.loader_threads)
-        return torch.cat(
-            [
-                encoder.join(
-                    sat.encode_attributes(columns), sat.read_structure(structure, 0)[0], columns
-                )
-                for structure, columns in batches
-            ]
+        pieces = (
+            encoder.join(
+                sat.encode_attributes(columns), sat.read_structure(structure, 0)[0], columns
+            )
+            for structure, columns in batches
         )
+        return self.stacked(pieces, len(nodes), view)

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
 from graphfill.models.users import Trees, UsersEncoder, find_class
-from graphfill.sampler.loader import prefetch
 from graphfill.sampler.neighbors import HopSampler, sample_hop
 from graphfill.sampler.random import Key, key
 from graphfill.sampler.relabel import relabel
 from graphfill.sampler.view import View
+from graphfill.store.prefetch import prefetch
 from graphfill.tasks.embedding.base import DEFAULTS, Embedder
 from graphfill.tasks.requests import chunks
 
@@ -55,7 +55,7 @@ class UsersEmbedder(Embedder):
             return self.team.move(self._grow(view, chunk, *self.evaluation(quick=True), sample_hop))
 
         batches = prefetch(sample, chunks(nodes, 256) or [nodes], self.team.loader_threads)
-        return torch.cat([encoder(trees)[0] for trees in batches])
+        return self.stacked((encoder(trees)[0] for trees in batches), len(nodes), view)
 
     def _grow(
         self,

@@ -1,9 +1,15 @@
-"""Which edges are held out, which are a step's targets, and which it may pass messages along."""
+"""Which edges are held out, which are a step's targets, and which it may pass messages along.
+
+An edge's *code* is its two stable ids in one number, the lower first. A stream puts the edges in
+a random order, by the hash of their codes. So a run of that order is a range of hashes, and is
+found, or left out, in one pass over the lists, without a list of all the edges.
+"""
 
 from __future__ import annotations
 
 import math
 import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,29 +19,113 @@ from graphfill.config import TrainConfig
 from graphfill.errors import InputError
 from graphfill.sampler.pairs import NONE, are_linked, sample_negatives
 from graphfill.sampler.random import Key, choose, draw_each, key
-from graphfill.sampler.seeds import Split
+from graphfill.sampler.seeds import split_points
 from graphfill.sampler.view import View
+from graphfill.store.budget import Budget, Spill
+from graphfill.store.sparse import offsets, pair_codes, spans
 from graphfill.store.stored import StoredGraph
 from graphfill.store.topology import Topology
+from graphfill.tasks.splits import SCORED
 
 FOLDS = 12
 TRIES = 32
+WINDOW = 1 << 20  # targets that are found at once
+BIN_BITS = 12
 
 
-def split_edges(graph: StoredGraph, config: TrainConfig) -> Split:
-    """Each part is [edges, 2] stable ids, in a random order that no partitioning changes."""
-    edges = graph.topology.edge_list()
+@dataclass(frozen=True)
+class EdgeSplit:
+    train: Topology
+    validation: np.ndarray  # [at most SCORED, 2] stable ids, in a random order
+    test: np.ndarray
+
+
+def split_edges(graph: StoredGraph, config: TrainConfig) -> EdgeSplit:
+    topology, stream, budget = graph.topology, key(config.seed, "split"), graph.budget
     held_out = None if config.split else graph.optional("held_out_edges")
     if held_out is None:
-        split = Split.draw(np.arange(len(edges)), _codes(edges), config.shares, config.seed)
-        parts = [edges[part] for part in (split.train, split.validation, split.test)]
+        order, (train, *starts) = (
+            Order(topology, stream, budget),
+            split_points(topology.edges, config.shares),
+        )
+        ends = [
+            min(stop, start + SCORED) for start, stop in zip(starts, [starts[1], topology.edges])
+        ]
+        split = EdgeSplit(order.without(train, topology.edges), *map(order.edges, starts, ends))
     else:
-        parts = [edges[~np.isin(_codes(edges), _codes(held_out))]]
-        parts += [held_out[held_out[:, 2] == stage, :2] for stage in (1, 2)]
-        parts = [_shuffled(part, key(config.seed, "split")) for part in parts]
-    if not len(parts[0]):
-        raise InputError(f"The split leaves none of the {len(edges)} edges for training.")
-    return Split(*parts)
+        codes = np.sort(_codes(held_out))
+        stages = (held_out[held_out[:, 2] == stage, :2] for stage in (1, 2))
+        split = EdgeSplit(
+            _filtered(
+                topology,
+                lambda own: codes.searchsorted(own) == codes.searchsorted(own, "right"),
+                budget,
+            ),
+            *(edges[np.argsort(draw_each(stream, _codes(edges)))[:SCORED]] for edges in stages),
+        )
+    if not split.train.edges:
+        raise InputError(f"The split leaves none of the {topology.edges} edges for training.")
+    return split
+
+
+class Order:
+    """A topology's edges in a random order that no partitioning changes."""
+
+    def __init__(self, topology: Topology, stream: Key, budget: Budget) -> None:
+        self._topology, self._stream, self._budget = topology, stream, budget
+        counts = (np.bincount(bins, minlength=1 << BIN_BITS) for _, bins in self._binned())
+        self._bin_starts = offsets(np.sum(list(counts), axis=0))
+
+    def edges(self, start: int, stop: int) -> np.ndarray:
+        """[edges, 2] stable ids: those at these places in the order."""
+        low, high = self._bin_starts.searchsorted([start, stop - 1], "right") - 1
+        codes = np.concatenate(
+            [codes[(low <= bins) & (bins <= high)] for codes, bins in self._binned()]
+        )
+        codes = codes[np.argsort(draw_each(self._stream, codes))][start - self._bin_starts[low] :][
+            : stop - start
+        ]
+        return np.stack([codes >> 32, codes & 0xFFFFFFFF], 1, dtype=np.int32)
+
+    def without(self, start: int, stop: int) -> Topology:
+        """The same nodes, without the edges at these places in the order."""
+        if start == stop:
+            return Topology(
+                self._topology.indptr, self._topology.neighbors, self._topology.stable_ids
+            )
+        ends = np.concatenate([self.edges(place, place + 1) for place in (start, stop - 1)])
+        low, high = draw_each(self._stream, _codes(ends))
+        return _filtered(
+            self._topology,
+            lambda codes: draw_each(self._stream, codes) - low > high - low,
+            self._budget,
+        )
+
+    def _binned(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each edge's code once, with the leading bits of its hash."""
+        for _, _, sources, targets in _arcs(self._topology, self._budget):
+            codes = pair_codes(sources, targets)[sources < targets]
+            yield codes, (draw_each(self._stream, codes) >> np.uint64(64 - BIN_BITS)).view(np.int64)
+
+
+def _arcs(topology: Topology, budget: Budget) -> Iterator[tuple[np.ndarray, ...]]:
+    """For each run of nodes: its CSR pointers from 0, its lists, and their ends' stable ids."""
+    for start, stop in spans(topology.indptr, min(budget.chunk // 8, 1 << 16)):
+        indptr = topology.indptr[start : stop + 1]
+        lists = topology.neighbors[indptr[0] : indptr[-1]]
+        sources = topology.stable_ids[start:stop].repeat(np.diff(indptr))
+        yield indptr - indptr[0], lists, sources, topology.stable_ids.take(lists)
+
+
+def _filtered(
+    topology: Topology, keep: Callable[[np.ndarray], np.ndarray], budget: Budget
+) -> Topology:
+    degrees, spill = [], Spill(budget)
+    for indptr, lists, *ends in _arcs(topology, budget):
+        kept = keep(pair_codes(np.minimum(*ends), np.maximum(*ends)))
+        degrees.append(np.diff(offsets(kept)[indptr]))
+        spill.append(lists[kept])
+    return Topology(offsets(np.concatenate(degrees)), spill.array(np.int32), topology.stable_ids)
 
 
 @dataclass(frozen=True)
@@ -49,28 +139,31 @@ class Folds:
     sees a graph without that whole fold. So no block, walk, degree or count of common neighbours
     can give a target away."""
 
-    def __init__(self, view: View, edges: np.ndarray, config: TrainConfig) -> None:
+    def __init__(self, view: View, config: TrainConfig) -> None:
+        """The view has the training edges."""
         assert config.batch_size
-        self._view, self._edges, self._seed = view, edges, config.seed
-        self._count, self._batch_size = min(FOLDS, len(edges)), config.batch_size
-        self._steps_per_fold = math.ceil(len(edges) // self._count / config.batch_size)
-        self.steps_per_epoch = self._count * self._steps_per_fold
+        self._view, self._batch_size, edges = view, config.batch_size, view.topology.edges
+        count = min(FOLDS, edges)
+        self._bounds = offsets(edges // count + (np.arange(count) < edges % count)).tolist()
+        self._steps_per_fold = math.ceil(edges // count / config.batch_size)
+        self.steps_per_epoch = count * self._steps_per_fold
         self._lock = threading.Lock()  # so that loader threads build each fold once
-        self._fold = lru_cache(3)(self._build)
-        self._order = lru_cache(2)(lambda epoch: _shuffled(edges, key(self._seed, "folds", epoch)))
+        self._order = lru_cache(2)(
+            lambda epoch: Order(view.topology, key(config.seed, "folds", epoch), view.graph.budget)
+        )
+        self._others = lru_cache(3)(lambda order, *span: view.on(order.without(*span)))
+        self._window = lru_cache(3)(Order.edges)
 
     def step(self, number: int) -> Fold:
-        fold_number, batch = divmod(number, self._steps_per_fold)
+        epoch, step = divmod(number, self.steps_per_epoch)
+        fold, batch = divmod(step, self._steps_per_fold)
+        start, stop = self._bounds[fold : fold + 2]
+        size = max(1, WINDOW // self._batch_size) * self._batch_size
+        window, place = divmod(batch * self._batch_size, size)
         with self._lock:
-            fold = self._fold(fold_number)
-        return Fold(fold.targets[batch * self._batch_size :][: self._batch_size], fold.view)
-
-    def _build(self, number: int) -> Fold:
-        epoch, place = divmod(number, self._count)
-        folds = np.array_split(self._order(epoch), self._count)
-        targets = folds.pop(place)
-        others = np.concatenate([targets[:0], *folds])
-        return Fold(targets, self._view.on(self._view.topology.with_edges(others)))
+            order, first = self._order(epoch), start + window * size
+            targets = self._window(order, first, min(first + size, stop))
+            return Fold(targets[place : place + self._batch_size], self._others(order, start, stop))
 
 
 def oriented(topology: Topology, edges: np.ndarray, stream: Key) -> np.ndarray:
@@ -101,8 +194,4 @@ def non_edges(topology: Topology, stream: Key, counters: np.ndarray) -> np.ndarr
 
 
 def _codes(edges: np.ndarray) -> np.ndarray:
-    return edges[:, 0].astype(np.int64) << 32 | edges[:, 1]
-
-
-def _shuffled(edges: np.ndarray, stream: Key) -> np.ndarray:
-    return edges[np.argsort(draw_each(stream, _codes(edges)))]
+    return pair_codes(edges[:, 0], edges[:, 1])

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from graphfill.models.link_heads import ConcatHead, DotHead, OverlapHead, Surrounds
 from graphfill.models.matrix import to_matrix
-from graphfill.sampler.loader import prefetch
 from graphfill.sampler.overlap import overlaps, reach_of
 from graphfill.sampler.random import key
 from graphfill.sampler.relabel import relabel
 from graphfill.sampler.view import View
 from graphfill.sampler.walks import Walker
+from graphfill.store.prefetch import prefetch
 from graphfill.tasks.embedding import Embedder
 from graphfill.tasks.requests import chunks
 from graphfill.tasks.supervised import Network
@@ -87,19 +87,26 @@ class PairReader:
         nodes, places = np.unique(pairs, return_inverse=True)
         embeddings, places = embed(nodes), places.reshape(pairs.shape)
         width = sum(codec.column.width for codec in view.codecs)
-        size = max(256, min(1 << 14, (1 << 23) // (width + 1)))
+        size = 2 ** int(np.clip(np.log2((1 << 23) / (width + 1)), 8, 12))
 
         def sample(rows: np.ndarray) -> list[Any]:
-            return self.team.move([places[:, rows], self.surrounds(view, pairs[:, rows])])
+            return self.team.move(
+                [embeddings[places[:, rows]], self.surrounds(view, pairs[:, rows])]
+            )
 
         batches = prefetch(
             sample, chunks(np.arange(pairs.shape[1]), size), self.team.loader_threads
         )
-        pieces = [network.head(*embeddings[ends], surrounds).cpu() for ends, surrounds in batches]
+        pieces = [network.head(*ends, surrounds).cpu() for ends, surrounds in batches]
         return torch.cat([torch.empty(2, 0), *pieces], 1)
 
     def _walker(self, view: View) -> Walker:
         everyone = np.ones(view.topology.nodes, bool)
         return Walker(
-            view.topology, everyone, WALKS, CONTEXT, key(self.embedder.config.seed, "reach")
+            view.topology,
+            everyone,
+            WALKS,
+            CONTEXT,
+            key(self.embedder.config.seed, "reach"),
+            view.graph.budget,
         )

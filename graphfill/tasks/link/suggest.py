@@ -10,48 +10,46 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from graphfill.config import PredictOptions
 from graphfill.sampler.neighbors import sample_hop
 from graphfill.sampler.random import key, shuffle
+from graphfill.sampler.view import View
 from graphfill.sampler.walks import Walker
-from graphfill.store.sources.tables import read_node_ids
 from graphfill.store.sparse import sorted_pairs
-from graphfill.store.topology import Topology
 from graphfill.tasks.link.network import PairReader
 from graphfill.tasks.platt import apply_platt
-from graphfill.tasks.requests import chunks, ids_of, requested_nodes
-from graphfill.tasks.supervised import Trained
+from graphfill.tasks.requests import Query, chunks, ids_of
+from graphfill.tasks.supervised import PIECE_ROWS, Trained
 
 LANDMARKS = 4096  # every node is compared with this many, by embedding
 LEAST_CANDIDATES = 24  # of each kind
 WALKS = 512
 
 
-def tables(trained: Trained, options: PredictOptions) -> Iterator[pa.Table]:
+def tables(trained: Trained, query: Query) -> Iterator[pa.Table]:
     graph, view, reader = trained.view.graph, trained.view, PairReader(trained.embedder)
 
     def table(pairs: np.ndarray, log_odds: np.ndarray) -> pa.Table:
         scores = apply_platt(log_odds.astype(np.float64), trained.learned.calibration)
-        kept = scores >= options.min_score
+        kept = scores >= query.min_score
         source, target = (ids_of(graph, ends[kept]) for ends in pairs)
         return pa.table({"source": source, "target": target, "score": scores[kept]})
 
     def blend(parts: Tensor) -> np.ndarray:
         return (parts[0] + float(trained.network.trust) * parts[1]).numpy()
 
-    if options.pairs is not None:
-        pairs = view.topology.by_stable_id[read_node_ids(options.pairs, 2, graph.ids)]
+    if query.pairs is not None:
+        pairs = trained.embedder.team.share(query.pairs.T, PIECE_ROWS).T
         yield table(pairs, blend(reader.log_odds(trained.network, view, pairs, trained.embed)))
         return
 
     embeddings = trained.embed(np.arange(view.topology.nodes))
-    candidates = _Candidates(view.topology, embeddings, max(LEAST_CANDIDATES, options.top))
-    for nodes in chunks(requested_nodes(graph, options), 1024):
+    candidates = _Candidates(view, embeddings, max(LEAST_CANDIDATES, query.top))
+    for nodes in chunks(trained.share(query), 1024) or [np.empty(0, np.int32)]:
         rows, targets = candidates.of(nodes)
         pairs = np.stack([nodes[rows], targets])
         log_odds = blend(reader.log_odds(trained.network, view, pairs, embeddings.__getitem__))
         order = np.lexsort((view.topology.stable_ids[targets], -log_odds, rows))
-        best = order[np.arange(len(order)) - rows.searchsorted(rows) < options.top]
+        best = order[np.arange(len(order)) - rows.searchsorted(rows) < query.top]
         yield table(pairs[:, best], log_odds[best])
 
 
@@ -61,22 +59,33 @@ class _Candidates:
     The second kind serves a node that has no edges yet. Neither grows with the graph.
     """
 
-    def __init__(self, topology: Topology, embeddings: Tensor, count: int) -> None:
+    def __init__(self, view: View, embeddings: Tensor, count: int) -> None:
+        topology = view.topology
         self.topology, self.count = topology, min(count, topology.nodes, LANDMARKS)
         self.walker = Walker(
-            topology, np.ones(topology.nodes, bool), WALKS, self.count, key("new"), strangers=True
+            topology,
+            np.ones(topology.nodes, bool),
+            WALKS,
+            self.count,
+            key("new"),
+            view.graph.budget,
+            strangers=True,
         )
-        self.directions = F.normalize(embeddings - embeddings.mean(0), dim=1)
+        self.embeddings, self.centre = embeddings, embeddings.mean(0)
         self.landmarks = shuffle(topology.by_stable_id, topology.stable_ids, key("landmarks"))[
             :LANDMARKS
         ]
+        self.toward_landmarks = self._directions(self.landmarks).T
         self.places = np.full(topology.nodes, len(self.landmarks))  # others get a spare column
         self.places[self.landmarks] = np.arange(len(self.landmarks))
+
+    def _directions(self, nodes: np.ndarray) -> Tensor:
+        return F.normalize(self.embeddings[nodes] - self.centre, dim=1)
 
     def of(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Distinct pairs of a place in `nodes` and a stranger to that node, by place."""
         each = np.arange(len(nodes))
-        likeness = F.pad((self.directions[nodes] @ self.directions[self.landmarks].T).cpu(), (0, 1))
+        likeness = F.pad((self._directions(nodes) @ self.toward_landmarks).cpu(), (0, 1))
         indptr, around = sample_hop(self.topology, nodes, -1, key())
         likeness[np.repeat(each, np.diff(indptr)), self.places[around]] = -torch.inf
         likeness[each, self.places[nodes]] = -torch.inf

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from graphfill.config import PredictOptions, TrainConfig
+from graphfill.config import TrainConfig
 from graphfill.sampler.overlap import common_neighbors
 from graphfill.sampler.pairs import NONE, are_linked
 from graphfill.sampler.random import key
@@ -26,12 +26,12 @@ from graphfill.tasks.link.edges import Folds, non_edges, oriented, split_edges, 
 from graphfill.tasks.link.network import FIRST, SECOND, Linker, PairReader
 from graphfill.tasks.link.scores import pair_scores, rank_scores, ranks
 from graphfill.tasks.platt import fit_platt
-from graphfill.tasks.splits import STAGES
+from graphfill.tasks.requests import Query
+from graphfill.tasks.splits import SCORED, STAGES
 from graphfill.tasks.supervised import Supervised, Trained
 from graphfill.tasks.team import Team
 
 MONITORED = 2048  # validation edges that choices are made on
-SCORED = 1 << 16  # edges of a stage that AUC and AP are taken on
 RANKED, RIVALS = 1000, 100  # for MRR and hits: edges of a stage, and strangers for each
 
 
@@ -40,9 +40,10 @@ class Linking(Supervised):
 
     def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None:
         super().__init__(graph, rows, config, team)
+        self.every_edge = rows.topology
         self.split = split_edges(graph, config)
-        self.view = self.view.on(graph.topology.with_edges(self.split.train))
-        self.folds = Folds(self.view, self.split.train, config)
+        self.view = self.view.on(self.split.train)
+        self.folds = Folds(self.view, config)
         self.steps_per_epoch = self.folds.steps_per_epoch
         self.model = self.build(self.embedder, {}).to(team.device)
         self.reader = PairReader(self.embedder)
@@ -57,8 +58,8 @@ class Linking(Supervised):
         return Linker(embedder)
 
     @staticmethod
-    def tables(trained: Trained, options: PredictOptions) -> Iterator[pa.Table]:
-        return suggest.tables(trained, options)
+    def tables(trained: Trained, query: Query) -> Iterator[pa.Table]:
+        return suggest.tables(trained, query)
 
     def step(self, number: int) -> Step:
         """Negatives avoid the training edges only: avoiding the others would tell of them."""
@@ -131,7 +132,7 @@ class Linking(Supervised):
         """This worker's share of a stage's edges, and as many pairs that are edges in no stage."""
         edges, topology, seed = (
             getattr(self.split, stage)[:most],
-            self.graph.topology,
+            self.every_edge,
             self.config.seed,
         )
         slots = self.team.share(np.arange(len(edges)))
@@ -147,7 +148,7 @@ class Linking(Supervised):
         counters = (slots[:, None] * RIVALS + np.arange(RIVALS)).ravel()
         sources = ranked[0].repeat(RIVALS)
         rivals = strangers(
-            self.graph.topology, sources, key(self.config.seed, stage, "rivals"), counters
+            self.every_edge, sources, key(self.config.seed, stage, "rivals"), counters
         )
         groups = [
             edges,

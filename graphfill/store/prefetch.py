@@ -1,4 +1,4 @@
-"""Making batches ahead of need."""
+"""Working ahead of need."""
 
 from __future__ import annotations
 

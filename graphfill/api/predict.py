@@ -1,0 +1,94 @@
+"""Predicting, alone or on several workers. Each takes a run of the rows, so their order is one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from graphfill.api.graph import as_source
+from graphfill.api.workers import alone, is_alone, run_job
+from graphfill.config import PredictOptions, Resources, TrainConfig
+from graphfill.errors import InputError
+from graphfill.store.budget import Budget
+from graphfill.store.export import export, export_parts, part_of, write_table
+from graphfill.store.location import Location
+from graphfill.store.sources.headers import read_node_ids
+from graphfill.store.stored import StoredGraph
+from graphfill.tasks import TASKS
+from graphfill.tasks.learned import Learned
+from graphfill.tasks.requests import Query
+from graphfill.training.job import Worker
+from graphfill.training.record import Record
+
+FEW_NODES = 1 << 10  # for no more than this, only the blocks that they need are read
+
+
+@dataclass(frozen=True)
+class Request:
+    graph: StoredGraph
+    config: TrainConfig
+    learned: Learned
+    query: Query
+    resources: Resources
+
+    @classmethod
+    def of(
+        cls, graph: StoredGraph, record: Record, options: PredictOptions, resources: Resources
+    ) -> Request:
+        graph = graph.within(Budget.of(resources))
+        nodes = None if options.ids is None else nodes_named(graph, options.ids, 1)[0]
+        pairs = None if options.pairs is None else nodes_named(graph, options.pairs, 2)
+        query = Query(options.top, options.min_score, options.embeddings, nodes, pairs)
+        return cls(graph, record.config, record.result.learned, query, resources)
+
+    def table(self) -> pa.Table:
+        if is_alone(self.config, self.resources):
+            return pa.concat_tables(self._alone())
+        return run_job(self._gather, self.graph, self.config, self.resources)
+
+    def write(self, target: Location, overwrite: bool) -> int:
+        if is_alone(self.config, self.resources):
+            return export(self._alone(), target, overwrite)
+        with export_parts(target, overwrite) as folder:
+            job = partial(self._write_part, folder)
+            return run_job(job, self.graph, self.config, self.resources, shared=folder)
+
+    def _pieces(self, worker: Worker) -> Iterator[pa.Table]:
+        task = TASKS[self.config.task]
+        return task.predict(
+            worker.graph, worker.rows, self.config, self.learned, self.query, worker.team
+        )
+
+    def _alone(self) -> Iterator[pa.Table]:
+        ahead = self.query.nodes is None or len(self.query.nodes) > FEW_NODES
+        with alone(self.graph, self.config, self.resources, ahead=ahead) as worker:
+            yield from self._pieces(worker)
+
+    def _gather(self, worker: Worker) -> pa.Table:
+        return pa.concat_tables(worker.team.gather(pa.concat_tables(self._pieces(worker))))
+
+    def _write_part(self, folder: Location, worker: Worker) -> int:
+        rows = write_table(self._pieces(worker), part_of(folder, worker.team.rank))
+        return sum(worker.team.gather(rows))
+
+
+def nodes_named(graph: StoredGraph, ids: Any, width: int) -> np.ndarray:
+    """[width, rows] nodes, from a path, a table, or a list of ids or of pairs."""
+    return graph.topology.by_stable_id[read_node_ids(_id_table(ids, width), width, graph.ids)]
+
+
+def _id_table(ids: Any, width: int) -> Any:
+    """A path or a table as it is, and a list of ids or of pairs as a table."""
+    ids = ids.tolist() if isinstance(ids, np.ndarray | torch.Tensor) else ids
+    if not isinstance(ids, list | tuple):
+        return as_source(ids)
+    rows = np.array(ids, dtype=str).reshape(len(ids), -1 if len(ids) else width)
+    if rows.shape[1] != width:
+        raise InputError(f"Expected {width} ids in each row, and found {rows.shape[1]}.")
+    return pa.table({str(place): column for place, column in enumerate(rows.T)})

@@ -1,0 +1,61 @@
+"""The `Pool` of Ray actors. Nothing here imports torch."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import cycle
+from typing import Any
+
+import ray
+
+from graphfill.cluster.session import ray_session, unwrapped
+from graphfill.config import Machines
+from graphfill.store.budget import Budget
+from graphfill.store.location import Location
+from graphfill.store.pool import Result
+
+
+class Hand:
+    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        return function(*arguments)
+
+
+class Actors:
+    """Call i goes to actor i modulo their number, so a stretch of the graph stays with one."""
+
+    def __init__(self, workers: int, budget: Budget) -> None:
+        self.workers, self.budget = workers, budget
+        # The functions are pure, so an actor that is lost can simply start again.
+        kind = ray.remote(num_cpus=1, max_restarts=3, max_task_retries=3)(Hand)
+        self.actors: list[Any] = [kind.remote() for _ in range(workers)]
+
+    def map(
+        self, function: Callable[..., Result], calls: Iterable[Sequence[Any]]
+    ) -> Iterator[Result]:
+        pending: deque[ray.ObjectRef] = deque()
+        with unwrapped():
+            for actor, arguments in zip(cycle(self.actors), calls):
+                pending.append(actor.run.remote(function, *arguments))
+                if len(pending) > self.workers + 1:
+                    yield ray.get(pending.popleft())
+            while pending:
+                yield ray.get(pending.popleft())
+
+    def share(self, value: Any) -> Any:
+        return ray.put(value)
+
+    def check_sees(self, location: Location) -> None:
+        list(self.map(Location.check_shared, [[location]] * self.workers))
+
+
+@contextmanager
+def actor_pool(machines: Machines) -> Iterator[Actors]:
+    with ray_session(machines.address, machines.workers):
+        pool = Actors(machines.workers, Budget.of(machines))
+        try:
+            yield pool
+        finally:
+            for actor in pool.actors:
+                ray.kill(actor)

@@ -1,0 +1,135 @@
+"""How much memory and local disk the graph's data may take, and arrays that keep to it."""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike
+
+from graphfill.config import Machines
+from graphfill.errors import GraphfillError
+
+CONTAINER_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")  # under /sys/fs/cgroup
+
+
+@dataclass(frozen=True)
+class Budget:
+    """One worker's. Mapped files do not count: the system takes their pages back at need."""
+
+    memory: int
+    folder: Path
+    disk: int | None  # for cached blocks; None is half of what is free
+
+    @classmethod
+    def of(cls, machines: Machines | None = None, sharers: int = 1) -> Budget:
+        """By default, the `sharers` on this machine divide half of its memory."""
+        machines = machines or Machines()
+        default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "graphfill")
+        return cls(
+            machines.memory_bytes or _machine_memory() // (2 * sharers),
+            Path(machines.cache_dir or default).expanduser(),
+            machines.cache_bytes,
+        )
+
+    @property
+    def largest(self) -> int:
+        """The bytes of the largest working array that stays in memory."""
+        return self.memory // 8
+
+    @property
+    def chunk(self) -> int:
+        """The bytes that a pass over a large array takes at once."""
+        return int(np.clip(self.memory // 64, 1 << 16, 32 << 20))
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """An array in memory if it is small, or else in a file that goes when it does."""
+        size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
+        if size <= self.largest:
+            return np.zeros(shape, dtype)
+        with self.on_disk(), self.scratch_file() as file:
+            if hasattr(os, "posix_fallocate"):  # or a full disk would end the process by signal
+                os.posix_fallocate(file.fileno(), 0, size)
+            return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+
+    def join(self, pieces: Iterable[np.ndarray], dtype: DTypeLike) -> np.ndarray:
+        """The pieces' items, end to end."""
+        spill = Spill(self)
+        for piece in pieces:
+            spill.append(piece.astype(dtype, copy=False))
+        return spill.array(dtype)
+
+    def hold(self, table: pa.Table) -> pa.Table:
+        """The same table, mapped from a file."""
+        with self.on_disk(), self.scratch_file() as file:
+            with pa.ipc.new_file(file, table.schema) as writer:
+                writer.write_table(table)
+            file.flush()
+            return pa.ipc.open_file(pa.py_buffer(np.memmap(file, mode="r"))).read_all()
+
+    def scratch_file(self) -> IO[bytes]:
+        """It has no name, so that even a killed process leaves nothing behind."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=self.folder)
+
+    @contextmanager
+    def on_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise GraphfillError(
+                f"Cannot keep working data in {self.folder}: {error.strerror or error}. "
+                "Free some space, or give another --cache-dir or more --memory."
+            ) from None
+
+
+class Spill(io.RawIOBase):
+    """An array of a length not yet known. It moves to a file when it outgrows the budget."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget, self.size = budget, 0
+        self._held = bytearray()
+        self._file: IO[bytes] | None = None
+
+    def append(self, array: np.ndarray) -> None:
+        self.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        data = memoryview(data)
+        self.size += data.nbytes
+        if self.size <= self.budget.largest:
+            self._held += data
+            return data.nbytes
+        with self.budget.on_disk():
+            self._file = self._file or self.budget.scratch_file()
+            self._file.writelines([self._held, data])
+            self._file.flush()
+        self._held = bytearray()
+        return data.nbytes
+
+    def array(self, dtype: DTypeLike) -> np.ndarray:
+        """Everything written, read-only. This ends the writing."""
+        held, self._held = self._held, bytearray()
+        if self._file is None:
+            return np.frombuffer(memoryview(held).toreadonly(), dtype)
+        with self._file as file:
+            return np.asarray(np.memmap(file, dtype, "r"))
+
+
+def _machine_memory() -> int:
+    files = [Path("/sys/fs/cgroup", name) for name in CONTAINER_LIMITS]
+    limits = [file.read_text().strip() for file in files if file.exists()]
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *(int(limit) for limit in limits if limit.isdecimal())])

@@ -1,0 +1,62 @@
+"""Dense vectors in fewer bytes.
+
+An int8 row ends with its own scale, as the four bytes of a float32. A scale for the whole column
+would let held-out cells shape what training sees.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from graphfill.errors import InputError
+from graphfill.store.budget import Budget
+from graphfill.store.columns import Attribute, Cells
+from graphfill.store.jit import kernel
+
+SCALE_BYTES = 4
+FLOAT16_VALUES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
+
+def narrowed(attribute: Attribute, dtype: str, budget: Budget) -> Attribute:
+    column, matrix = attribute.column, attribute.cells.matrix
+    if dtype == "float32" or column.kind != "vector" or not isinstance(matrix, np.ndarray):
+        return attribute
+    out = budget.zeros((len(matrix), column.width + SCALE_BYTES * (dtype == "int8")), dtype)
+    step = max(1, budget.chunk // (4 * column.width))
+    for start in range(0, len(matrix), step):
+        rows, target = matrix[start : start + step], out[start : start + step]
+        peaks = np.abs(rows).max(1, keepdims=True)
+        if dtype == "int8":
+            scales = np.maximum(peaks / np.float32(127), np.finfo(np.float32).tiny)
+            target[:] = np.hstack([np.rint(rows / scales).astype(np.int8), scales.view(np.int8)])
+        elif peaks.max() <= np.finfo(np.float16).max:
+            target[:] = rows
+        else:
+            raise InputError(
+                f"Column {column.name!r} holds {peaks.max():g}, which is too large for float16. "
+                "Use --dtype float32."
+            )
+    return replace(attribute, cells=Cells(attribute.cells.known, out))
+
+
+def widened(cells: Cells) -> Cells:
+    """The same cells, with narrow rows as float32."""
+    matrix = cells.matrix
+    if not isinstance(matrix, np.ndarray) or matrix.itemsize >= 4:
+        return cells
+    if matrix.dtype == np.float16:
+        return Cells(cells.known, _look_up(matrix.view(np.uint16), FLOAT16_VALUES))
+    scales = matrix[:, -SCALE_BYTES:].copy().view(np.float32)
+    return Cells(cells.known, matrix[:, :-SCALE_BYTES] * scales)
+
+
+@kernel
+def _look_up(bits: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """numpy converts float16 in software, several times slower."""
+    out = np.empty(bits.shape, np.float32)
+    for row, target in zip(bits, out):
+        for k in range(len(row)):
+            target[k] = values[row[k]]
+    return out

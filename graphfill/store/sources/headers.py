@@ -1,0 +1,116 @@
+"""Settling a table's header and its columns of ids."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphfill.errors import InputError
+from graphfill.store.location import Url
+from graphfill.store.pool import Pool, Threads
+from graphfill.store.sources.kinds import as_text
+from graphfill.store.sources.sheets import ID_WORDS, Sheet, read_sheet
+
+Key = str | int  # a column as the user named it, or a position
+
+
+@dataclass(frozen=True)
+class Table:
+    """A sheet whose header is settled."""
+
+    sheet: Sheet
+    header: bool
+    names: list[str]  # of its columns, without pandas' row numbers
+    keys: list[Key]  # its columns of ids
+
+    @classmethod
+    def settle(
+        cls, sheet: Sheet, given: Sequence[str | None], ids: list[pa.Array], header: bool | None
+    ) -> Table:
+        """Its columns of ids are those given, or else the first. `ids` are the other tables'."""
+        keys: list[Key] = [place if key is None else key for place, key in enumerate(given)]
+        if header is None and not sheet.typed:
+            found = [lookup(sheet.heads[0].column_names, key) for key in keys]
+            positions = [int(name) for name in found if name is not None]
+            others = [as_text(column) for column in ids if not pa.types.is_nested(column.type)]
+            header = None in found or sheet.has_header(positions, others)
+        first, *rest = names = sheet.head(bool(header)).column_names
+
+        # pandas writes its row numbers as a first column without a name.
+        spare = first in ("", "Unnamed: 0") and len(rest) >= len(keys) and "0" not in given
+        if spare and (len(keys) == 2 or given[0] in rest or ID_WORDS.fullmatch(rest[0])):
+            # A position that the user gave counts that column too.
+            keys = [key if isinstance(key, int) else lookup(names, key) or key for key in keys]
+            names = rest
+        return cls(sheet, bool(header), names, keys)
+
+    @property
+    def name(self) -> str:
+        return self.sheet.name
+
+    def at(self, row: int) -> str:
+        """A row from 0, under the number that the user's editor gives it."""
+        return f"{self.name}, row {row + (2 if self.header and not self.sheet.typed else 1)}"
+
+    def read(self, pool: Pool) -> pa.Table:
+        return self.sheet.table(self.header, pool).select(self.names)
+
+    def ids(self, rows: pa.Table, column: str) -> pa.Array:
+        ids = ids_in(self.name, rows, column)
+        if (row := first_blank(ids)) >= 0:
+            raise self.blank(row, column)
+        return ids
+
+    def blank(self, row: int, column: str) -> InputError:
+        return InputError(f"{self.at(row)}: column {column!r} is blank. It needs an id.")
+
+
+def ids_in(table: str, rows: pa.Table, column: str) -> pa.Array:
+    """A column as text, in which a null is empty."""
+    try:
+        ids = as_text(rows[column])
+    except pa.ArrowException:
+        raise InputError(f"Column {column!r} of {table} cannot hold ids.") from None
+    ids = ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks()
+    return ids.fill_null("") if ids.null_count else ids
+
+
+def first_blank(ids: pa.Array) -> int:
+    return pc.index(pc.binary_length(pc.utf8_trim_whitespace(ids)), 0).as_py()
+
+
+def lookup(names: list[str], column: Key) -> str | None:
+    """A column by name, or else by position."""
+    if isinstance(column, str) and column in names:
+        return column
+    if str(column).removeprefix("-").isdecimal() and -len(names) <= int(column) < len(names):
+        return names[int(column)]
+    return None
+
+
+def find(table: str, names: list[str], column: Key, flag: str) -> str:
+    if (found := lookup(names, column)) is None:
+        raise InputError(
+            f"{flag}: {table} has no column {column!r}. It has: {', '.join(names[:20])}."
+        )
+    return found
+
+
+def read_node_ids(source: Url | pa.Table, count: int, ids: pa.Array) -> np.ndarray:
+    """[count, rows]: the places among `ids` of a table's first `count` columns."""
+    sheet = read_sheet(source, "id" if count == 1 else "pair")
+    if sheet.heads[0].num_columns < count:
+        raise InputError(f"{sheet.name} needs {count} columns of ids.")
+    header = not sheet.typed and sheet.starts_with_no_id(count, ids)
+    table, found = Table.settle(sheet, [None] * count, [ids], header), []
+    if not len(rows := table.read(Threads())):
+        raise InputError(f"{sheet.name} has no rows.")
+    for column in table.names[:count]:
+        found.append(pc.index_in(names := table.ids(rows, column), ids))
+        if (row := pc.index(found[-1].is_null(), True).as_py()) >= 0:
+            raise InputError(f"{table.at(row)}: the graph has no node {names[row].as_py()!r}.")
+    return np.stack([places.to_numpy() for places in found])

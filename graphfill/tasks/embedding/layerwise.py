@@ -1,0 +1,119 @@
+"""Evaluating an encoder layer by layer.
+
+Each layer is finished, for every node that the next needs, before the next begins. The workers
+divide a layer's nodes and hand each other the states, so none is computed twice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphfill.models.encoders import Blocks, LayeredEncoder
+from graphfill.models.layers import degrees_of
+from graphfill.models.matrix import Matrix
+from graphfill.sampler.neighbors import Block, sample_hop
+from graphfill.sampler.random import Key
+from graphfill.sampler.relabel import relabel
+from graphfill.sampler.view import View
+from graphfill.store.prefetch import prefetch
+from graphfill.tasks.team import Team
+
+CHUNK_EDGES = 1 << 17
+
+
+@dataclass(frozen=True)
+class Hop:
+    fanout: int
+    stream: Key
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """One worker's part in one layer."""
+
+    hop: Hop
+    runs: list[np.ndarray]  # of destinations. Every worker has as many, though some are empty.
+    wanted: np.ndarray  # the distinct nodes whose states it will read
+
+
+@dataclass(frozen=True)
+class _States:
+    table: Tensor
+    places: np.ndarray  # each node's row, or -1
+
+    def __getitem__(self, nodes: np.ndarray) -> Tensor:
+        return self.table.index_select(
+            0, torch.from_numpy(self.places[nodes]).to(self.table.device)
+        )
+
+
+@dataclass(frozen=True)
+class Layerwise:
+    encoder: LayeredEncoder
+    view: View
+    columns: Callable[[np.ndarray], list[Matrix]]
+    team: Team
+
+    @torch.no_grad()
+    def run(self, nodes: np.ndarray, hops: Sequence[Hop]) -> Tensor:
+        """The nodes' states after a layer for each hop. All workers must call it."""
+        distinct, _ = relabel(
+            np.empty(0, np.int32), nodes.astype(np.int32), self.view.topology.nodes
+        )
+        plans = [self._plan(hops[-1], distinct)]
+        for hop in hops[-2::-1]:
+            plans.insert(0, self._plan(hop, self._sources(plans[0])))
+        states = None
+        for depth, plan in enumerate(plans):
+            states = self._layer(depth, plan, states)
+        assert states is not None
+        return states.table if len(distinct) == len(nodes) else states[nodes]
+
+    def _plan(self, hop: Hop, wanted: np.ndarray) -> _Plan:
+        topology, team = self.view.topology, self.team
+        nodes = team.union(wanted, topology.nodes)
+        degrees = topology.degrees(nodes)
+        work = np.cumsum(4 + (degrees if hop.fanout < 0 else np.minimum(degrees, hop.fanout)))
+        runs = np.split(nodes, np.flatnonzero(np.diff(work // CHUNK_EDGES)) + 1)
+        own = team.share(runs)
+        return _Plan(hop, own + [nodes[:0]] * (-(-len(runs) // team.size) - len(own)), wanted)
+
+    def _sources(self, plan: _Plan) -> np.ndarray:
+        topology = self.view.topology
+        reached = np.zeros(topology.nodes, bool)
+        for run in plan.runs:
+            reached[run] = True
+        for run in [] if reached.all() else plan.runs:
+            reached[sample_hop(topology, run, plan.hop.fanout, plan.hop.stream)[1]] = True
+        return np.flatnonzero(reached).astype(np.int32)
+
+    def _layer(self, depth: int, plan: _Plan, before: _States | None) -> _States:
+        topology, team = self.view.topology, self.team
+
+        def sample(run: np.ndarray) -> tuple[np.ndarray, Tensor | None, Blocks]:
+            indptr, picked = sample_hop(topology, run, plan.hop.fanout, plan.hop.stream)
+            nodes, sources = relabel(run, picked, topology.nodes)
+            block = Block(indptr, sources).map(torch.from_numpy)
+            columns = self.columns(nodes) if self.encoder.rereads or not depth else []
+            layer = Blocks([block], degrees_of(topology, nodes), columns)
+            return run, team.move(before and before[nodes]), team.move(layer)
+
+        table, places = None, np.full(topology.nodes, -1, np.int32)
+        places[plan.wanted] = np.arange(len(plan.wanted), dtype=np.int32)
+        for run, state, layer in prefetch(sample, plan.runs, team.loader_threads):
+            state = self.encoder.advance(
+                depth, state, layer.columns, layer.blocks[0], layer.degrees
+            )
+            if table is None:
+                table = team.table(len(plan.wanted), state.shape[1], self.view.graph.budget)
+            for nodes, piece in team.gather((run, state.cpu() if team.size > 1 else state)):
+                rows = torch.from_numpy(places[nodes]).long()
+                kept = slice(None) if team.size == 1 else rows >= 0
+                table[rows[kept]] = piece[kept].to(table.device)
+        assert table is not None
+        return _States(table, places)
