@@ -6,6 +6,7 @@ from hypothesis import settings
 
 import graphfill
 from tests.network import enter_namespace
+from tests.servers import MinIO, needs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -34,6 +35,19 @@ def shared():
 def sets():
     """A small graph with one set column, a fifth of it blank."""
     return graphfill.Graph.generate(600, 2400, 120, sparse=True, missing=0.2)
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    server = MinIO(needs("minio"), tmp_path_factory.mktemp("minio"))
+    with server.running():
+        yield server
+
+
+@pytest.fixture
+def bucket(minio):
+    """The URL of an empty folder in a real MinIO."""
+    return minio.folder()
 
 
 @pytest.fixture

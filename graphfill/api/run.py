@@ -17,6 +17,7 @@ from graphfill.api.workers import alone, run_job
 from graphfill.config import PredictOptions, Resources, TrainConfig, divide
 from graphfill.errors import InputError
 from graphfill.sampler.backends import hop_sampler
+from graphfill.store.budget import Budget
 from graphfill.store.location import Location, Url
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
@@ -137,7 +138,7 @@ def train(
     """
     started = time.perf_counter()
     config, resources = divide(settings, TrainConfig, Resources)
-    stored = _stored(graph)
+    stored = _stored(graph).within(Budget.of(resources))
     config = TASKS[config.task].resolve(stored, config)
     hop_sampler(config.sampler)  # fails now if it is not installed
     folder = None if out is None else Location.of(out)

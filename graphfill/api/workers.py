@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from graphfill.config import BASELINES, Resources, TrainConfig
-from graphfill.store.budget import Budget
 from graphfill.store.location import Location
 from graphfill.store.rows import LocalRows
 from graphfill.store.stored import StoredGraph
@@ -36,10 +35,7 @@ def run_job(
 
     from graphfill.cluster.trainer import run_on_cluster
 
-    if (
-        resources.workers > graph.manifest.parts
-        and graph.manifest.size("") > Budget.of(resources).memory
-    ):
+    if resources.workers > graph.manifest.parts and graph.manifest.size("") > graph.budget.memory:
         log.info(
             f"Only {graph.manifest.parts} of the {resources.workers} workers will hold rows. "
             f"`graphfill partition --parts {resources.workers}` spreads them over all."
@@ -56,6 +52,5 @@ def alone(
     ahead: bool = True,
 ) -> Iterator[Worker]:
     """This process as the only worker. See `Shard` for `ahead`."""
-    graph = graph.within(Budget.of(resources))
     with working(choose_device(resources.device), config.seed) as team:
         yield Worker.of(graph, LocalRows(graph, ahead), team, report)

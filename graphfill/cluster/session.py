@@ -31,7 +31,7 @@ def ray_session(address: str | None, workers: int) -> Iterator[bool]:
         yield False
     elif address := address or os.environ.get("RAY_ADDRESS"):
         try:
-            ray.init(address, logging_level=logging.ERROR)
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
         try:
@@ -57,27 +57,10 @@ def unwrapped() -> Iterator[None]:
 @contextmanager
 def private_ray(workers: int) -> Iterator[None]:
     """A Ray on this machine that sends nothing beyond loopback, and writes nothing to $HOME."""
-    loopback = socket.if_indextoname(1)
-    environment = {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-        # Otherwise Ray finds its own address by connecting a socket to a public one.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "GLOO_SOCKET_IFNAME": loopback,
-        "NCCL_SOCKET_IFNAME": loopback,
-        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
-    }
     real_home = {"HOME": str(Path.home())}
-    with (
-        tempfile.TemporaryDirectory(prefix="graphfill-") as home,
-        patch.dict(os.environ, environment),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # it was read at import
-    ):
-        # Without this file, the dashboard process probes three clouds' metadata addresses.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    with loopback_only() as starting:
         try:
-            # Packages in the user's own site folder are found through HOME, so name it outright.
-            with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
+            with patch.dict(os.environ, starting):
                 ray.init(
                     "local",
                     num_cpus=workers,
@@ -89,3 +72,27 @@ def private_ray(workers: int) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def loopback_only() -> Iterator[dict[str, str]]:
+    """Sets this process up for such a Ray. Yields more variables, to set while its nodes start."""
+    loopback = socket.if_indextoname(1)
+    environment = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+        # Otherwise Ray finds its own address by connecting a socket to a public one.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "GLOO_SOCKET_IFNAME": loopback,
+        "NCCL_SOCKET_IFNAME": loopback,
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+    }
+    with (
+        tempfile.TemporaryDirectory(prefix="graphfill-") as home,
+        patch.dict(os.environ, environment),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # it was read at import
+    ):
+        # Without this file, the dashboard process probes three clouds' metadata addresses.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        # Packages in the user's own site folder are found through HOME, so name it outright.
+        yield {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}

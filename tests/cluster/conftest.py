@@ -1,3 +1,7 @@
+import logging
+import os
+from unittest.mock import patch
+
 import pytest
 
 
@@ -8,3 +12,36 @@ def cluster():
 
     with private_ray(workers=3):
         yield
+
+
+class Nodes:
+    """A Ray cluster on loopback. Each node has one CPU for a worker, and a cache of its own."""
+
+    def __init__(self, starting, folder):
+        from ray.cluster_utils import Cluster
+
+        self.cluster, self.starting, self.folder, self.caches = Cluster(), starting, folder, []
+
+    def add(self, **options):
+        self.caches.append(self.folder / str(len(self.caches)))
+        with patch.dict(os.environ, self.starting, XDG_CACHE_HOME=str(self.caches[-1])):
+            return self.cluster.add_node(num_cpus=1, object_store_memory=200 << 20, **options)
+
+
+@pytest.fixture(scope="module")
+def nodes(minio, tmp_path_factory):
+    """Two nodes that reach MinIO, joined by this process."""
+    import ray
+
+    from graphfill.cluster.session import loopback_only
+
+    with loopback_only() as starting:
+        nodes = Nodes(starting, tmp_path_factory.mktemp("nodes"))
+        try:
+            nodes.add(include_dashboard=False)
+            nodes.add()
+            ray.init(nodes.cluster.address, logging_level=logging.ERROR, log_to_driver=False)
+            yield nodes
+        finally:
+            ray.shutdown()
+            nodes.cluster.shutdown()

@@ -4,12 +4,16 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 import ray
 
 import graphfill
 from graphfill import Graph, InputError
 from graphfill.cluster.actors import ClusterRows, owned_partitions
+from graphfill.config import Machines
+from graphfill.store.budget import Budget
 from graphfill.store.rows import Shard
 from tests.graphs import shop
 
@@ -31,7 +35,9 @@ pytestmark = pytest.mark.usefixtures("cluster")
 def test_several_workers_take_one_workers_steps(workers, parts, settings):
     graph = Graph.from_tables(*shop(), parts=parts, label="brand" if "task" in settings else None)
     alone, team = (
-        graphfill.train(graph, workers=count, dropout=0, max_steps=20, device="cpu", **settings)
+        graphfill.train(
+            graph, workers=count, memory="10kB", dropout=0, max_steps=20, device="cpu", **settings
+        )
         for count in (1, workers)
     )
     assert team.metrics["final_loss"] == pytest.approx(alone.metrics["final_loss"], rel=1e-3)
@@ -48,7 +54,7 @@ def test_each_partition_has_one_owner(workers, parts):
 
 
 def test_rows_arrive_from_the_other_workers_actor():
-    graph = Graph.generate(200, 600, 8, parts=4).stored
+    graph = Graph.generate(200, 600, 8, parts=4).stored.within(Budget.of(Machines(memory=1)))
     names, everyone_is_here = {}, threading.Barrier(2, timeout=60)
 
     def join(rank):
@@ -77,7 +83,7 @@ def test_a_workers_own_message_reaches_the_caller(tmp_path):
     file = tmp_path / graph.stored.manifest.generation / "column0.values"
     file.write_bytes(file.read_bytes()[::-1])
     with pytest.raises(InputError, match=r"column0\.values is damaged"):
-        graphfill.train(graph, workers=2, device="cpu")
+        graphfill.train(graph, workers=2, device="cpu", memory="1kB")
 
 
 def test_another_process_joins_by_address_and_leaves_only_the_run(sets, tmp_path):
@@ -86,6 +92,36 @@ def test_another_process_joins_by_address_and_leaves_only_the_run(sets, tmp_path
     subprocess.run([*command, "--address", ray.get_runtime_context().gcs_address], check=True)
     assert graphfill.Run.open(tmp_path).metrics["workers"] == 2
     assert all(path.is_file() for path in tmp_path.iterdir())
+
+
+def test_actors_build_the_graph_that_one_process_does(tmp_path):
+    made = [Graph.generate(30_000, 1_100_000, 8, parts=4, memory="8MB", workers=n) for n in (1, 3)]
+    alone, team = (graph.stored.manifest for graph in made)
+    assert team.digest == alone.digest and team.balance <= 1.05
+    assert team.edge_cut < 1.1 * alone.edge_cut
+    again = made[0].partition(6, workers=2, memory="8MB").stored
+    assert again.contents().digest(again.budget) == alone.digest
+
+    edges, nodes = shop()
+    for number in range(4):
+        pq.write_table(edges[500 * number : 500 * number + 500], tmp_path / f"{number}.parquet")
+    alone, team = (Graph.from_tables(tmp_path, nodes, workers=n).stored.manifest for n in (1, 2))
+    assert team.digest == alone.digest
+    pq.write_table(edges.rename_columns(["a", "b"]), tmp_path / "4.parquet")
+    with pytest.raises(InputError, match=r"^The parts of .* differ in their columns"):
+        Graph.from_tables(tmp_path, nodes, workers=2)
+
+
+def test_workers_write_one_csv_file_in_one_workers_order(tmp_path):
+    run = graphfill.train(Graph.generate(2500, 6000, 4, parts=2), task="link", max_steps=2)
+    ids = [str(node % 2500) for node in range(5000, 0, -1)]
+    run.write_predictions(tmp_path / "out.csv", ids=ids, top=1, workers=2, device="cpu")
+    found, expected = (
+        pyarrow.csv.read_csv(tmp_path / "out.csv"),
+        run.predict(ids=ids, top=1, device="cpu"),
+    )
+    assert found["target"].cast("string") == expected["target"]
+    assert [path.name for path in tmp_path.iterdir()] == ["out.csv"]
 
 
 def test_more_gpu_workers_than_gpus_are_refused(sets):
