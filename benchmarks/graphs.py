@@ -1,6 +1,7 @@
 """The graphs that several benchmarks use."""
 
 import gzip
+from dataclasses import replace
 from functools import cache
 from itertools import chain, combinations
 from pathlib import Path
@@ -9,6 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from graphfill import Graph
+from graphfill.sampler.seeds import Split
+from graphfill.store.columns import Attribute
+from graphfill.store.partition import partition
+from graphfill.store.pool import Threads
+from graphfill.store.sparse import Sparse
 
 
 @cache
@@ -38,3 +44,39 @@ def with_features(graph: Graph, width: int, **settings: object) -> Graph:
     )
     nodes = pa.table({"id": np.arange(count), "x": vectors, "y": rng.integers(16, size=count)})
     return Graph.from_tables(edge_table(graph), nodes, label="y", **settings)
+
+
+def with_communities(graph: Graph, count: int = 8) -> Graph:
+    """The same graph, labelled by a cut into partitions."""
+    pool, stored = Threads(), graph.stored
+    cut = partition(stored.topology, count, pool)
+    codes = np.repeat(range(count), np.diff(cut.bounds))[np.argsort(cut.order)]
+    label = Attribute.from_codes("community", codes, [*map(str, range(count))])
+    return Graph._store(lambda pool: replace(stored.contents(), label=label))
+
+
+def save_for_peers(graph: Graph, file: Path, shares: list[float]) -> None:
+    """A graph of one partition, with the split that graphfill draws for classification."""
+    contents = graph.stored.contents()
+    topology, labels = contents.topology, contents.label.cells.matrix.indices
+    split = Split.draw(topology.stable_ids, topology.stable_ids, shares, seed=0)
+    columns = [attribute.cells for attribute in contents.attributes]
+    widths = [attribute.column.width for attribute in contents.attributes]
+    features = {"x": columns[0].matrix}
+    if isinstance(features["x"], Sparse):
+        entries = [
+            [topology.stable_ids.repeat(cells.matrix.sizes), cells.matrix.indices + first]
+            for cells, first in zip(columns, np.cumsum([0, *widths]))
+        ]
+        features = {"entries": np.concatenate(entries, 1)}
+    np.savez(
+        file,
+        indptr=topology.indptr,
+        neighbors=topology.neighbors,
+        y=labels.astype(np.int64),
+        widths=widths,
+        known=np.stack([cells.known for cells in columns], 1),
+        train=split.train.astype(np.int64),
+        validation=split.validation.astype(np.int64),
+        **features,
+    )

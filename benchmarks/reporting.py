@@ -1,6 +1,7 @@
 """What every benchmark prints."""
 
 import platform
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -16,3 +17,9 @@ def processor() -> str:
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
     return names[0] if names else platform.processor()
+
+
+def replace_section(page: Path, name: str, text: str) -> None:
+    """Replace the table that follows the comment `<!-- name -->`."""
+    pattern = rf"(<!-- {name} -->\n)(\|.*\n)*"
+    page.write_text(re.sub(pattern, lambda found: found[1] + text, page.read_text()))

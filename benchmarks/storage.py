@@ -1,6 +1,7 @@
 """Graphs beyond memory: budgets, buckets, remote reads and the streaming partitioner.
 
-`bucket` needs `minio` on the path, and `budget` about 25 GB of disk.
+`bucket` needs `minio` on the path, and `budget` about 25 GB of disk. The tables go into
+docs/storage.md.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import pyarrow.parquet as pq
 import graphfill
 from benchmarks import measure
 from benchmarks.graphs import actors, with_features
-from benchmarks.reporting import markdown, processor
+from benchmarks.reporting import markdown, processor, replace_section
 from graphfill.store import partition, writer
 from graphfill.store.sparse import spans
 
@@ -185,4 +186,5 @@ if __name__ == "__main__":
     print(processor(), "\n")
     for part in arguments.only:
         with tempfile.TemporaryDirectory() as scratch:
-            print(PARTS[part](arguments.data, Path(scratch)), flush=True)
+            print(table := PARTS[part](arguments.data, Path(scratch)), flush=True)
+        replace_section(Path(__file__).parents[1] / "docs/storage.md", part, table)

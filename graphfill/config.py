@@ -89,8 +89,11 @@ class TrainConfig:
     """Seeds per step, over all workers."""
     fanout: str | None = None
     """Neighbours sampled per layer from the seeds outward, as in 15,10,5. -1 takes all."""
-    sampler: Literal["native", "pyg"] = "native"
-    """Who samples neighbours in training: graphfill, or pyg-lib or torch-sparse."""
+    sampler: Literal["native", "labor", "pyg"] = "native"
+    """Who samples neighbours in training: graphfill; graphfill with LABOR-0, which touches fewer
+    nodes; or pyg-lib or torch-sparse."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of the matrix products in training steps. A processor without bfloat16 keeps to float32."""
     walks: int | None = None
     """Random walks from each node."""
     context: int | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +12,13 @@ import torch
 
 from graphfill.api.graph import Graph
 from graphfill.errors import InputError
+from graphfill.sampler.gather import gather_dense, gather_sparse
 from graphfill.sampler.neighbors import sample_hop
 from graphfill.sampler.random import Key, draw_each, key
 from graphfill.sampler.relabel import relabel
+from graphfill.store.buffers import reused
 from graphfill.store.columns import Cells, Column
+from graphfill.store.pool import cores
 from graphfill.store.prefetch import prefetch
 from graphfill.store.rows import LocalRows
 from graphfill.store.sparse import Sparse
@@ -44,10 +48,10 @@ class NeighborLoader:
         shuffle: bool = False,
         drop_last: bool = False,
         seed: int = 0,
-        num_workers: int = 1,
+        num_workers: int | None = None,
     ) -> None:
         """`num_neighbors` is PyG's name for `fanout`. `input_nodes` is a mask or a list of nodes.
-        `num_workers` counts threads."""
+        `num_workers` counts threads: by default one for each core, up to four."""
         if not isinstance(graph, Graph):
             raise InputError("NeighborLoader takes a Graph. Make one with Graph.from_pyg(data).")
         self.fanouts, self.batch_size = list(fanout or num_neighbors or ()), batch_size
@@ -59,7 +63,7 @@ class NeighborLoader:
             shuffle,
             drop_last,
             seed,
-            num_workers,
+            min(cores(), 4) if num_workers is None else num_workers,
         )
         stored = self._graph = graph.stored
         self._shard, self._label, self._stages = (
@@ -71,6 +75,7 @@ class NeighborLoader:
         self.classes = list(self._label.vocabulary) if self._label else []
         whole = all(name.isdecimal() and len(name) < 10 for name in self.classes)
         self._numbers = np.array(self.classes if whole else range(len(self.classes)), np.int64)
+        self._labels: Any = self._label and self._numbered(self._label.cells, self._label.column)
         self._passes, count = 0, stored.manifest.nodes
 
         given = np.arange(count) if input_nodes is None else input_nodes
@@ -115,10 +120,14 @@ class NeighborLoader:
             "n_id": stable_ids,
             "input_id": self._input_ids[inputs],
         }
-        if columns := list(map(_dense, self._shard.fetch(nodes), self._graph.manifest.columns)):
-            arrays["x"] = columns[0] if len(columns) == 1 else np.concatenate(columns, 1)
+        if self._graph.manifest.columns:
+            arrays["x"] = self._features(nodes)
         if self._label:
-            arrays["y"] = self._labels(self._label.cells[nodes], self._label.column)
+            arrays["y"] = (
+                self._labels[nodes]
+                if isinstance(self._labels, np.ndarray)
+                else _dense(self._labels[nodes], self._label.column)
+            )
         if self._stages is not None:
             arrays |= {name: self._stages[stable_ids] == stage for stage, name in enumerate(MASKS)}
         return Data(
@@ -129,9 +138,23 @@ class NeighborLoader:
             num_sampled_edges=[hop.shape[1] for hop in edges],
         )
 
-    def _labels(self, cells: Cells, column: Column) -> np.ndarray:
+    def _features(self, nodes: np.ndarray) -> np.ndarray:
+        columns, rows = self._shard.mapped(len(nodes)), nodes
+        if columns is None:
+            columns, rows = self._shard.fetch(nodes), np.arange(len(nodes), dtype=np.int32)
+        firsts = np.cumsum([0, *(column.width for column in self._graph.manifest.columns)]).tolist()
+        out = reused((len(nodes), firsts[-1]))
+        for cells, span in zip(columns, pairwise(firsts)):
+            if isinstance(matrix := cells.matrix, Sparse):
+                gather_sparse(matrix.indptr, matrix.indices, matrix.values, rows, span, out)
+            else:
+                gather_dense(matrix, rows, span[0], out)
+        return out
+
+    def _numbered(self, cells: Cells, column: Column) -> Any:
+        """A class for each node, or else the cells as they are."""
         if column.kind != "category" or not isinstance(cells.matrix, Sparse):
-            return _dense(cells, column)
+            return cells
         labels = np.full(len(cells), -1)
         labels[cells.known] = self._numbers[cells.matrix.indices]
         return labels

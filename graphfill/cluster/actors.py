@@ -76,6 +76,9 @@ class ClusterRows:
             return self._shard.fetch(nodes)
         return list(map(widened, self._stored(nodes)))
 
+    def mapped(self, reads: int) -> list[Cells] | None:
+        return self._shard.mapped(reads)
+
     def take(self, entries: np.ndarray) -> np.ndarray:
         """The topology's `FarArray`. Addresses past the last arc are those of the kept lists."""
         places, shares = _route(entries, self._arc_bounds)

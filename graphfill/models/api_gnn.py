@@ -15,8 +15,16 @@ from torch import Tensor, nn
 
 from graphfill.models.encoders import LayeredEncoder, Terms
 from graphfill.models.layers import Dropout, Projection
-from graphfill.models.matrix import Matrix, drop_out
-from graphfill.models.ops import attention, entry_rows, weighted_sum
+from graphfill.models.matrix import DenseMatrix, Matrix, drop_out
+from graphfill.models.ops import (
+    attended,
+    attention,
+    dense_layer,
+    elu,
+    entry_rows,
+    scale_groups,
+    weighted_sum,
+)
 from graphfill.sampler.neighbors import Block
 
 CUTS = 4  # a graph with one wide column has it cut into this many groups
@@ -63,16 +71,46 @@ class Groups(nn.Module):
         )
         self.rows: Tensor  # [total width]: each attribute's row of the weight
         self.membership: Tensor  # [total width, cuts, 1]
+        self.bounds: Tensor  # [M + 1]: where each group's attributes start
+        self.register_buffer(
+            "bounds", torch.tensor([0, *map(len, pieces)]).cumsum(0), persistent=False
+        )
         self.register_buffer("rows", rows, persistent=False)
         self.register_buffer("membership", F.one_hot(cut)[..., None].float(), persistent=False)
 
-    def forward(self, columns: list[Matrix]) -> tuple[Tensor, Tensor]:
-        """[nodes, M, hidden], and whether each group is known."""
-        weight = (self.weight.index_select(0, self.rows)[:, None] * self.membership).flatten(1)
-        projected = [column.times(own) for column, own in zip(columns, weight.split(self.widths))]
-        known = torch.stack([column.known for column in columns], 1).repeat_interleave(self.cuts, 1)
+    def matrix(self) -> Tensor:
+        """[total width, hidden]"""
+        return self.weight.index_select(0, self.rows)
+
+    def forward(self, columns: list[Matrix], weight: Tensor) -> Tensor:
+        """[nodes, M, k]: each group times its rows of `weight` [total width, k]."""
+        blocks = (weight[:, None] * self.membership).flatten(1).split(self.widths)
+        projected = [column.times(own) for column, own in zip(columns, blocks)]
         groups = projected[0] if len(projected) == 1 else torch.cat(projected, 1)
-        return groups.unflatten(1, (known.shape[1], self.weight.shape[1])), known
+        return groups.unflatten(1, (len(self.bounds) - 1, weight.shape[1]))
+
+    def mix(self, columns: list[Matrix], sources: Tensor, weights: Tensor) -> Tensor:
+        """z_ij = σ(Σ_t α_ijt x^l_jt), from `weights` [edges, M]."""
+        (edges, groups), column = weights.shape, columns[0]
+        if (
+            len(columns) == 1
+            and isinstance(column, DenseMatrix)
+            and edges < self.cuts * len(column.known)
+        ):
+            # With few edges to a node, weighing before projecting spares M rows for each node.
+            weighed = scale_groups(column.values, sources, self.bounds, weights)
+            return dense_layer(
+                weighed, self.matrix(), self.weight.new_zeros(self.weight.shape[1]), 0
+            )
+        x = self(columns, self.matrix()).flatten(0, 1)
+        return elu(weighted_sum(*group_entries(sources, groups), weights.flatten(), x))
+
+
+def group_entries(sources: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+    """As CSR, for each edge: its source's groups, among [nodes × M]."""
+    indptr = torch.arange(len(sources) + 1, device=sources.device) * groups
+    each = torch.arange(groups, dtype=sources.dtype, device=sources.device)
+    return indptr, (sources[:, None] * groups + each).flatten()
 
 
 class Scorer(nn.Module):
@@ -86,8 +124,8 @@ class Scorer(nn.Module):
         self, h: Tensor, values: Tensor, indptr: Tensor, indices: Tensor
     ) -> tuple[Tensor, Tensor]:
         """For each row of h: σ of the attention-weighted sum of its `values`, and the weights."""
-        weights = attention(indptr, indices, h @ self.of_target, values @ self.of_source)
-        return F.elu(weighted_sum(indptr, indices, weights, values)), weights
+        total, weights = attended(indptr, indices, h @ self.of_target, values, self.of_source)
+        return F.elu(total), weights
 
 
 class Layer(nn.Module):
@@ -111,7 +149,7 @@ class Layer(nn.Module):
         """h and the attribute-only code `of` for the next layer."""
         count, edges = len(block.indptr) - 1, len(block.sources)
         z, group_weights = self._attribute_level(h[:count], columns, block)
-        each_edge = torch.arange(edges, device=h.device)
+        each_edge = torch.arange(edges, dtype=torch.int32, device=h.device)
         hf, node_weights = self.attend_nodes.attend(h[:count], z, block.indptr, each_edge)
         mixed, topology_weights = self.mix_attributes(hf), None
         if self.attend_topology is not None:
@@ -126,24 +164,20 @@ class Layer(nn.Module):
     def _attribute_level(
         self, h: Tensor, columns: list[Matrix], block: Block[Tensor]
     ) -> tuple[Tensor, Tensor]:
-        """z_ij and α_ijt. Groups are projected and scored once a node, and not once an edge."""
-        x, known = self.groups(columns)
+        """z_ij and α_ijt. Groups are scored once a node, and not once an edge."""
+        known = torch.stack([c.known for c in columns], 1).repeat_interleave(self.groups.cuts, 1)
         edges, groups = len(block.sources), known.shape[1]
         of_edges, of_groups = h.new_zeros(edges), h.new_zeros(known.shape)
         if (scorer := self.attend_groups) is not None:
             of_edges = (h @ scorer.of_target).index_select(0, entry_rows(block.indptr, edges))
-            of_groups = x @ scorer.of_source
-
-        indptr = torch.arange(edges + 1, device=h.device) * groups
-        rows = (
-            block.sources[:, None].long() * groups + torch.arange(groups, device=h.device)
-        ).flatten()
-        weights = attention(
-            indptr, rows, of_edges, of_groups.masked_fill(~known, -torch.inf).flatten()
-        )
-        return F.elu(weighted_sum(indptr, rows, weights, x.flatten(0, 1))), weights.view(
+            of_groups = self.groups(columns, self.groups.matrix() @ scorer.of_source[:, None])[
+                ..., 0
+            ]
+        scores = of_groups.masked_fill(~known, -torch.inf).flatten()
+        weights = attention(*group_entries(block.sources, groups), of_edges, scores).view(
             edges, groups
         )
+        return self.groups.mix(columns, block.sources, weights), weights
 
 
 class ApiGnn(LayeredEncoder):

@@ -6,8 +6,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from graphfill.models.layers import GAT, GRAPH_LAYERS, Dropout, GraphLayer, Own
@@ -26,12 +26,16 @@ class Blocks:
     degrees: Tensor  # [nodes] float
     columns: list[Matrix]  # [nodes, width] each
     seed_weight: float = 0.0  # 1 over the step's seeds on all workers
+    # In place of the outermost block and the columns: for each of that block's destinations, the
+    # mean of its neighbours' inputs beside its own. Only an encoder that `pools` takes it.
+    pooled: Tensor | None = None
 
 
 class LayeredEncoder(nn.Module, ABC):
     """A node's *state* after one layer is all that the next needs of it, beside its columns."""
 
     rereads = False  # whether layers after the first read the columns again
+    pools = False  # whether a layer needs no more of the neighbours than their mean
 
     @abstractmethod
     def advance(
@@ -44,6 +48,9 @@ class LayeredEncoder(nn.Module, ABC):
     ) -> Tensor:
         """The destinations' state, from the sources'. There is none before the first layer."""
 
+    def advance_pooled(self, depth: int, pooled: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def embedding(self, state: Tensor) -> Tensor:
         return state
 
@@ -52,8 +59,9 @@ class LayeredEncoder(nn.Module, ABC):
         return {}
 
     def forward(self, sample: Blocks) -> tuple[Tensor, Terms]:
-        state, columns = None, sample.columns
-        for depth, block in enumerate(sample.blocks):
+        state = None if sample.pooled is None else self.advance_pooled(0, sample.pooled)
+        columns = sample.columns
+        for depth, block in enumerate(sample.blocks, state is not None):
             state = self.advance(depth, state, columns, block, sample.degrees)
             columns = [column.head(len(state)) for column in columns] if self.rereads else []
         assert state is not None
@@ -71,8 +79,8 @@ class Stack(LayeredEncoder):
                 return GAT(width_in, hidden, math.gcd(GAT_HEADS, hidden))
             return GRAPH_LAYERS.get(name, Own)(width_in, hidden)
 
-        self.layers = nn.ModuleList(map(layer, [sum(widths), *[hidden] * (depth - 1)]))
-        self.dropout = Dropout(dropout)
+        self.layers: Any = nn.ModuleList(map(layer, [sum(widths), *[hidden] * (depth - 1)]))
+        self.dropout, self.pools = Dropout(dropout), name == "sage"
 
     def advance(
         self,
@@ -82,8 +90,13 @@ class Stack(LayeredEncoder):
         block: Block[Tensor],
         degrees: Tensor,
     ) -> Tensor:
-        if state is None:
-            inputs = [drop_out(column, self.dropout.p, self.training) for column in columns]
-        else:
-            inputs = self.dropout(state)
-        return F.elu(self.layers[depth](inputs, block, degrees))
+        dropped = (drop_out(column, self.dropout.p, self.training) for column in columns)
+        inputs = list(dropped) if state is None else state
+        return self.layers[depth].activated(inputs, block, degrees, self._share_after(depth))
+
+    def advance_pooled(self, depth: int, pooled: Tensor) -> Tensor:
+        pooled = pooled if depth else self.dropout(pooled)
+        return self.layers[depth].finish(pooled, self._share_after(depth))
+
+    def _share_after(self, depth: int) -> float:
+        return self.dropout.p * (self.training and depth < len(self.layers) - 1)

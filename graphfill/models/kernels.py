@@ -5,10 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from graphfill.sampler.random import HALF, Key, draw
-from graphfill.store.jit import kernel, reducing_kernel
+from graphfill.store.jit import kernel, reducing_kernel, warm_row
 
 Array = np.ndarray
 LEAK = 0.2  # the slope of attention's LeakyReLU below zero
+AHEAD = 6  # entries whose rows are on their way into the cache
+FAR = 1 << 18  # a table with more values than this is likely to be out of it
 
 
 @reducing_kernel
@@ -18,6 +20,8 @@ def gather_sum(indptr: Array, indices: Array, weights: Array, table: Array, out:
         target = out[i]
         target[:] = 0
         for entry in range(indptr[i], indptr[i + 1]):
+            if table.size > FAR:
+                warm_row(table, indices[min(entry + AHEAD, len(indices) - 1)])
             weight, source = weights[entry], table[indices[entry]]
             for j in range(len(target)):
                 target[j] += weight * source[j]
@@ -29,9 +33,68 @@ def scatter_sum(indptr: Array, indices: Array, weights: Array, rows: Array, out:
     for i in range(len(rows)):
         source = rows[i]
         for entry in range(indptr[i], indptr[i + 1]):
+            if out.size > FAR:
+                warm_row(out, indices[min(entry + AHEAD, len(indices) - 1)])
             weight, target = weights[entry], out[indices[entry]]
             for j in range(len(source)):
                 target[j] += weight * source[j]
+
+
+@kernel
+def pool(indptr: Array, rows: Array, indices: Array, table: Array, out: Array) -> None:
+    """See `ops.pool_rows`."""
+    width = table.shape[1]
+    for i, row in enumerate(rows):
+        mean, own, source = out[i, :width], out[i, width:], table[row]
+        for j in range(width):
+            mean[j], own[j] = 0, source[j]
+        weight = np.float32(1 / max(1, indptr[i + 1] - indptr[i]))
+        for entry in range(indptr[i], indptr[i + 1]):
+            warm_row(table, indices[min(entry + AHEAD, len(indices) - 1)])
+            source = table[indices[entry]]
+            for j in range(width):
+                mean[j] += weight * source[j]
+
+
+@kernel
+def pool_backward(indptr: Array, indices: Array, grad: Array, out: Array) -> None:
+    """Adds the gradient of `ops.mean_and_own` to `out`."""
+    width = out.shape[1]
+    for i in range(len(grad)):
+        of_mean, of_own, target = grad[i, :width], grad[i, width:], out[i]
+        for j in range(width):
+            target[j] += of_own[j]
+        weight = np.float32(1 / max(1, indptr[i + 1] - indptr[i]))
+        for entry in range(indptr[i], indptr[i + 1]):
+            warm_row(out, indices[min(entry + AHEAD, len(indices) - 1)])
+            target = out[indices[entry]]
+            for j in range(width):
+                target[j] += weight * of_mean[j]
+
+
+@reducing_kernel
+def scale_groups(table: Array, rows: Array, bounds: Array, factors: Array, out: Array) -> None:
+    """out[e] = table[rows[e]], with the columns from bounds[t] on times factors[e, t]."""
+    for e, row in enumerate(rows):
+        warm_row(table, rows[min(e + AHEAD, len(rows) - 1)])
+        for t in range(len(bounds) - 1):
+            factor = factors[e, t]
+            for j in range(np.uint64(bounds[t]), np.uint64(bounds[t + 1])):
+                out[e, j] = factor * table[np.uint64(row), j]
+
+
+@reducing_kernel
+def scale_groups_backward(
+    table: Array, rows: Array, bounds: Array, grad: Array, out: Array
+) -> None:
+    """The gradient of the factors."""
+    for e, row in enumerate(rows):
+        warm_row(table, rows[min(e + AHEAD, len(rows) - 1)])
+        for t in range(len(bounds) - 1):
+            total = np.float32(0)
+            for j in range(np.uint64(bounds[t]), np.uint64(bounds[t + 1])):
+                total += grad[e, j] * table[np.uint64(row), j]
+            out[e, t] = total
 
 
 @reducing_kernel
@@ -41,6 +104,22 @@ def gather_dot(indptr: Array, indices: Array, rows: Array, table: Array, out: Ar
         row = rows[i]
         for entry in range(indptr[i], indptr[i + 1]):
             out[entry] = _dot(row, table[indices[entry]])
+
+
+@reducing_kernel
+def row_dots(table: Array, probe: Array, out: Array) -> None:
+    for i in range(len(out)):
+        out[i] = _dot(table[i], probe)
+
+
+@reducing_kernel
+def row_dots_backward(table: Array, probe: Array, grad: Array, of_probe: Array, out: Array) -> None:
+    """The table's gradient. The probe's is added to `of_probe`."""
+    for i, factor in enumerate(grad):
+        row, target = table[i], out[i]
+        for j in range(len(probe)):
+            target[j] = factor * probe[j]
+            of_probe[j] += factor * row[j]
 
 
 @reducing_kernel
@@ -68,7 +147,7 @@ def attend(indptr: Array, indices: Array, of_rows: Array, of_sources: Array, out
             out[entry] = max(score, np.float32(LEAK) * score)
             peak = max(peak, out[entry])
         for entry in entries:
-            out[entry] = np.exp(out[entry] - peak)
+            out[entry] = _exp(out[entry] - peak)
             total += out[entry]
         for entry in entries:
             out[entry] /= total
@@ -99,11 +178,67 @@ def attend_backward(
 
 
 @kernel
+def _exp(x: np.float32) -> np.float32:
+    """For x ≤ 0, to a unit in the last place. Unlike the C library's, it vectorises."""
+    bounded = max(x, np.float32(-87))
+    twos = np.rint(bounded * np.float32(1.442695041))
+    rest = bounded - twos * np.float32(0.693359375) + twos * np.float32(2.12194440e-4)
+    series = np.float32(1 / 720)
+    for factor in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
+        series = series * rest + np.float32(factor)
+    return series * np.int32((np.int32(twos) + 127) << 23).view(np.float32) * np.float32(x > -87)
+
+
+@kernel
+def _kept(stream: Key, place: int, share: float) -> np.float32:
+    """Dropout's factor at a place: 0, or what scales up the rest."""
+    kept = draw(stream, place) >> HALF >= np.uint64(share * 2.0**32)
+    return np.float32(1 / (1 - share)) if kept else np.float32(0)
+
+
+@kernel
 def thin(values: Array, stream: Key, share: float, out: Array) -> None:
-    """Zero `share` of the values and scale up the rest. The same stream zeroes the same places."""
-    threshold, scale = np.uint64(share * 2.0**32), np.float32(1 / (1 - share))
+    """Dropout. The same stream zeroes the same places."""
     for i in range(len(values)):
-        out[i] = values[i] * scale if draw(stream, i) >> HALF >= threshold else 0
+        out[i] = values[i] * _kept(stream, i, share)
+
+
+@kernel
+def activate(rows: Array, bias: Array, first: int, stream: Key, share: float, out: Array) -> None:
+    """dropout(ELU(rows + bias)), for the rows from `first` on."""
+    for i in range(len(rows)):
+        row, target = rows[i], out[i]
+        for j in range(len(bias)):
+            x = row[j] + bias[j]
+            target[j] = x if not x <= 0 else _exp(x) - np.float32(1)  # NaN stays NaN
+    if share:
+        flat = out.reshape(-1)
+        for i in range(len(flat)):
+            flat[i] *= _kept(stream, first * len(bias) + i, share)
+
+
+@reducing_kernel
+def activate_backward(
+    grad: Array, activated: Array, first: int, stream: Key, share: float, of_bias: Array, out: Array
+) -> None:
+    """ELU's slope follows from its value. The bias's gradient is added to `of_bias`."""
+    grads, values, flat, undo = (
+        grad.reshape(-1),
+        activated.reshape(-1),
+        out.reshape(-1),
+        np.float32(1 - share),
+    )
+    for i in range(len(flat)):
+        slope = min(values[i] * undo, np.float32(0)) + np.float32(1)
+        flat[i] = (
+            grads[i]
+            * slope
+            * (_kept(stream, first * len(of_bias) + i, share) if share else np.float32(1))
+        )
+    for i in range(len(out)):
+        row = out[i]
+        for j in range(len(of_bias)):
+            of_bias[j] += row[j]
 
 
 @kernel

@@ -7,13 +7,23 @@ With `width_in=None` the input is already projected, as when it is a learned row
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from graphfill.models.matrix import DenseMatrix, Matrix, side_by_side
-from graphfill.models.ops import attention, dropout, entry_rows, weighted_sum
+from graphfill.models.ops import (
+    attention,
+    dense_layer,
+    dropout,
+    elu,
+    entry_rows,
+    long_product,
+    mean_and_own,
+    weighted_sum,
+)
 from graphfill.sampler.neighbors import Block
 from graphfill.store.topology import Topology
 
@@ -51,9 +61,9 @@ class Projection(nn.Module):
             assert isinstance(h, Tensor)
             return aggregate(h)
         if isinstance(h, Tensor):
-            return aggregate(h) @ self.weight
+            return long_product(aggregate(h), self.weight)
         if len(h) == 1 and isinstance(h[0], DenseMatrix):
-            return aggregate(h[0].values) @ self.weight
+            return long_product(aggregate(h[0].values), self.weight)
         return aggregate(side_by_side(h, self.weight))
 
 
@@ -62,6 +72,10 @@ class GraphLayer(nn.Module):
         super().__init__()
         self.project = Projection(width_in, width_out)
         self.bias = nn.Parameter(torch.zeros(width_out))
+
+    def activated(self, h: Inputs, block: Block[Tensor], degrees: Tensor, share: float) -> Tensor:
+        """The layer, then ELU, then dropout of this share."""
+        return elu(self(h, block, degrees), share)
 
 
 class Own(GraphLayer):
@@ -106,6 +120,16 @@ class SAGE(GraphLayer):
 
         own = h[: len(sampled)] if isinstance(h, Tensor) else [x.head(len(sampled)) for x in h]
         return self.project(h, mean) + self.project_own(own) + self.bias
+
+    def activated(self, h: Inputs, block: Block[Tensor], degrees: Tensor, share: float) -> Tensor:
+        if isinstance(h, Tensor) and self.project.weight is not None:
+            return self.finish(mean_and_own(block.indptr, block.sources, h), share)
+        return super().activated(h, block, degrees, share)
+
+    def finish(self, pooled: Tensor, share: float) -> Tensor:
+        """`activated`, from the neighbours' mean beside the node's own row."""
+        weights: Any = self.project.weight, self.project_own.weight
+        return dense_layer(pooled, torch.cat(weights), self.bias, share)
 
 
 class GAT(GraphLayer):

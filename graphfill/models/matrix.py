@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from graphfill.models import kernels
-from graphfill.models.ops import call, dropout, entry_rows, weighted_sum
+from graphfill.models.ops import call, dropout, entry_rows, long_product, weighted_sum
 from graphfill.sampler.codecs import Codec
 from graphfill.store.columns import Cells
 from graphfill.store.sparse import Sparse
@@ -41,7 +41,7 @@ class DenseMatrix:
 
     def times(self, weight: Tensor) -> Tensor:
         """[rows, width] by [width, out]."""
-        return self.values @ weight
+        return long_product(self.values, weight)
 
     def pool(self, index: Tensor, weights: Tensor) -> Tensor:
         """[b, h, width]: Σ_k weights[b, h, k] · row index[b, k]."""

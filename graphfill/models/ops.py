@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from graphfill.models import kernels
+from graphfill.models.tiles import ONEDNN, TILE, Tiled, empty, in_runs, onednn
 
-ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 ONEDNN_ABOVE = 1 << 23  # multiplications
 
 
@@ -38,18 +38,60 @@ def weighted_sum(indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor
 
 
 def wide_product(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right`. On a CPU, torch sends it to MKL, and on AMD's processors oneDNN is twice as
-    fast. oneDNN compiles a kernel for each shape, so this is for shapes that recur."""
+    """`left @ right`, for shapes that recur."""
     if left.is_cpu and ONEDNN and left.numel() * right.shape[1] > ONEDNN_ABOVE:
         return _Product.apply(left, right)
     return left @ right
+
+
+def long_product(rows: Tensor, weight: Tensor) -> Tensor:
+    """`rows @ weight`, for any number of rows."""
+    return Tiled.apply(rows, weight, None, *_dropping(0)) if _is_long(rows) else rows @ weight
+
+
+def dense_layer(rows: Tensor, weight: Tensor, bias: Tensor, share: float) -> Tensor:
+    """dropout(ELU(`rows @ weight + bias`))"""
+    if _is_long(rows):
+        return Tiled.apply(rows, weight, bias, *_dropping(share))
+    return elu(torch.addmm(bias, rows, weight), share)
+
+
+def elu(rows: Tensor, share: float = 0.0) -> Tensor:
+    """dropout(ELU(rows))"""
+    return (
+        _Elu.apply(rows, *_dropping(share)) if _is_long(rows) else dropout(F.elu(rows), share, True)
+    )
+
+
+def mean_and_own(indptr: Tensor, indices: Tensor, table: Tensor) -> Tensor:
+    """[rows, 2 × width]: the mean of the table's rows that CSR row i names, beside its row i."""
+    if table.is_cpu:
+        return _MeanAndOwn.apply(indptr, indices, table)
+    means = F.embedding_bag(indices.long(), table, indptr, mode="mean", include_last_offset=True)
+    return torch.cat([means, table[: len(means)]], 1)
+
+
+def scale_groups(table: Tensor, rows: Tensor, bounds: Tensor, factors: Tensor) -> Tensor:
+    """table[rows], with the columns from bounds[t] on times factors[:, t]. Only the factors have
+    a gradient."""
+    if table.is_cpu:
+        return _ScaleGroups.apply(table, rows, bounds, factors)
+    return table[rows] * factors[:, entry_rows(bounds, table.shape[1])]
+
+
+def _is_long(rows: Tensor) -> bool:
+    return rows.is_cpu and len(rows) >= 2 * TILE
+
+
+def _dropping(share: float) -> tuple[np.uint64, float]:
+    return np.uint64(int(torch.randint(2**62, ())) if share else 0), float(share)
 
 
 def dropout(values: Tensor, share: float, training: bool) -> Tensor:
     """torch's dropout, which on the CPU spends most of its time drawing random numbers."""
     if not (values.is_cpu and share and training):
         return F.dropout(values, share, training)
-    return _Thin.apply(values, np.uint64(int(torch.randint(2**62, ()))), share)
+    return _Thin.apply(values, *_dropping(share))
 
 
 def entry_rows(indptr: Tensor, entries: int) -> Tensor:
@@ -71,6 +113,17 @@ def attention(indptr: Tensor, indices: Tensor, of_rows: Tensor, of_sources: Tens
     """
     apply = _Attention.apply if of_rows.is_cpu else plain_attention
     return apply(indptr, indices, of_rows, of_sources)
+
+
+def attended(
+    indptr: Tensor, indices: Tensor, of_rows: Tensor, values: Tensor, probe: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The sum of the values under `attention` with the scores `values @ probe`, and the weights,
+    which have no gradient."""
+    if values.is_cpu:
+        return _Attended.apply(indptr, indices, of_rows, values, probe)
+    weights = attention(indptr, indices, of_rows, values @ probe)
+    return weighted_sum(indptr, indices, weights, values), weights.detach()
 
 
 def plain_attention(indptr: Tensor, indices: Tensor, of_rows: Tensor, of_sources: Tensor) -> Tensor:
@@ -97,13 +150,52 @@ class _Attention(torch.autograd.Function):
         return None, None, *both.split(sizes)
 
 
+class _Attended(torch.autograd.Function):
+    """Autograd would make and add up two gradients as large as the values."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        indptr, indices, of_rows, values, probe = inputs
+        scores = call(kernels.row_dots, values, probe, out=empty(len(values)))
+        weights = attention(indptr, indices, of_rows, scores)
+        ctx.save_for_backward(*inputs, scores, weights)
+        ctx.mark_non_differentiable(weights)
+        return weighted_sum(indptr, indices, weights, values), weights
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        indptr, indices, of_rows, values, probe, scores, weights = ctx.saved_tensors
+        of_weights = call(
+            kernels.gather_dot, indptr, indices, grads[0], values, out=empty(len(weights))
+        )
+        inputs, both = (indptr, indices, of_rows, scores), torch.zeros(len(of_rows) + len(scores))
+        call(kernels.attend_backward, *inputs, weights, of_weights, out=both)
+        rows_grad, scores_grad = both.split([len(of_rows), len(scores)])
+        probe_grad, out = torch.zeros_like(probe), empty(*values.shape)
+        call(kernels.row_dots_backward, values, probe, scores_grad, probe_grad, out=out)
+        call(kernels.scatter_sum, indptr, indices, weights, grads[0], out=out)
+        return None, None, rows_grad, out, probe_grad
+
+
+class _Elu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, stream: np.uint64, share: float) -> Tensor:
+        ctx.arguments, bias = (0, stream, share), torch.zeros(rows.shape[1])
+        out = call(kernels.activate, rows, bias, *ctx.arguments, out=empty(*rows.shape))
+        ctx.save_for_backward(out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        inputs = *grads, *ctx.saved_tensors, *ctx.arguments, torch.zeros(grads[0].shape[1])
+        return call(kernels.activate_backward, *inputs, out=empty(*grads[0].shape)), None, None
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
         ctx.save_for_backward(left, right)
-        if not (right.is_contiguous() or right.T.is_contiguous()):
-            right = right.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+        return onednn(left, right)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor]:
@@ -118,7 +210,7 @@ class _Thin(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, stream: np.uint64, share: float) -> Tensor:
         ctx.arguments = stream, share
-        out = values.new_empty(values.shape)
+        out = empty(*values.shape)
         call(kernels.thin, values.flatten(), stream, share, out=out.view(-1))
         return out
 
@@ -127,14 +219,60 @@ class _Thin(torch.autograd.Function):
         return _Thin.apply(grads[0], *ctx.arguments), None, None
 
 
+class _MeanAndOwn(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, indptr: Tensor, indices: Tensor, table: Tensor) -> Tensor:
+        ctx.save_for_backward(indptr, indices)
+        ctx.shape = table.shape
+        rows = torch.arange(len(indptr) - 1, dtype=torch.int32)
+        return pool_rows(indptr, rows, indices, table.contiguous())
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, None, Tensor]:
+        out = empty(*ctx.shape).zero_()
+        return None, None, call(kernels.pool_backward, *ctx.saved_tensors, *grads, out=out)
+
+
+def pool_rows(indptr: Tensor, rows: Tensor, indices: Tensor, table: Tensor) -> Tensor:
+    """`mean_and_own` on the CPU, without a gradient, with the own rows named too."""
+    out = empty(len(rows), 2 * table.shape[1])
+    in_runs(
+        len(out),
+        lambda run: call(
+            kernels.pool, indptr[run.start :], rows[run], indices, table, out=out[run]
+        ),
+    )
+    return out
+
+
+class _ScaleGroups(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor, bounds: Tensor, factors: Tensor) -> Tensor:
+        ctx.save_for_backward(table, rows, bounds)
+        out = empty(len(rows), table.shape[1])
+        return call(kernels.scale_groups, table, rows, bounds, factors, out=out)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, None, None, Tensor]:
+        _, rows, bounds = saved = ctx.saved_tensors
+        out = empty(len(rows), len(bounds) - 1)
+        return None, None, None, call(kernels.scale_groups_backward, *saved, *grads, out=out)
+
+
 class _WeightedSum(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor
     ) -> Tensor:
         ctx.save_for_backward(indptr, indices, weights, table)
-        out = table.new_empty(len(indptr) - 1, table.shape[1])
-        return call(kernels.gather_sum, indptr, indices, weights, table, out=out)
+        out, table = empty(len(indptr) - 1, table.shape[1]), table.contiguous()
+        in_runs(
+            len(out),
+            lambda run: call(
+                kernels.gather_sum, indptr[run.start :], indices, weights, table, out=out[run]
+            ),
+        )
+        return out
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
@@ -144,6 +282,6 @@ class _WeightedSum(torch.autograd.Function):
             out = weights.new_empty(weights.shape)
             weights_grad = call(kernels.gather_dot, indptr, indices, grad, table, out=out)
         if ctx.needs_input_grad[3]:
-            out = table.new_zeros(table.shape)
+            out = empty(*table.shape).zero_()
             table_grad = call(kernels.scatter_sum, indptr, indices, weights, grad, out=out)
         return None, None, weights_grad, table_grad

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from graphfill.errors import InputError
+from graphfill.sampler.labor import sample_labor
 from graphfill.sampler.neighbors import HopSampler, sample_hop
 from graphfill.sampler.random import Key
 from graphfill.store.sparse import offsets, take_ragged
@@ -20,6 +21,8 @@ LIBRARIES = ("pyg_lib", "torch_sparse")
 def hop_sampler(name: str) -> HopSampler:
     if name == "native":
         return sample_hop
+    if name == "labor":
+        return sample_labor
     for library in LIBRARIES:
         if find_spec(library):
             return PygSampler(library)

@@ -9,6 +9,8 @@ from operator import add
 
 import numpy as np
 
+from graphfill.sampler.gather import gather_scaled
+from graphfill.store.buffers import reused
 from graphfill.store.columns import Cells, Column
 from graphfill.store.jit import kernel
 from graphfill.store.rows import Rows, Shard
@@ -51,18 +53,23 @@ class Codec:
             }
         return np.array([places.get(value, -1) for value in stored_vocabulary], np.int32)
 
-    def encode(self, cells: Cells, mapping: np.ndarray, shown: np.ndarray) -> Cells:
-        """The cells as models take them, blank where `shown` is false."""
-        known = cells.known & shown
+    def encode(
+        self, cells: Cells, rows: np.ndarray, mapping: np.ndarray, shown: np.ndarray
+    ) -> Cells:
+        """Some rows of the cells as models take them, blank where `shown` is false."""
+        known = cells.known.take(rows) & shown
         if isinstance(cells.matrix, Sparse):
-            sparse = cells.matrix.renumber(mapping, known)
+            sparse = cells.matrix.renumber(rows, mapping, known)
             if not self.column.discrete:
                 np.divide(sparse.values, np.float32(self.scale[0]), out=sparse.values)
             return Cells(known, sparse)
-        dense = cells.matrix - self.shift.astype(cells.matrix.dtype)
-        dense *= (1 / self.scale).astype(dense.dtype)
-        dense[~known] = 0
-        return Cells(known, dense.astype(np.float32, copy=False))
+        dense = reused((len(rows), self.column.width))
+        gather_scaled(cells.matrix, rows, known, *self.scaling(cells.matrix.dtype), dense)
+        return Cells(known, dense)
+
+    def scaling(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """What to subtract from a dense row, and what to multiply it by."""
+        return self.shift.astype(dtype), (1 / self.scale).astype(dtype)
 
     def decode(self, matrix: np.ndarray) -> np.ndarray:
         return matrix * self.scale + self.shift

@@ -9,6 +9,9 @@ import numpy as np
 
 from graphfill.errors import InputError
 from graphfill.sampler.codecs import Codec
+from graphfill.sampler.gather import pool_scaled
+from graphfill.sampler.relabel import relabel
+from graphfill.store.buffers import reused
 from graphfill.store.columns import Cells, Column
 from graphfill.store.rows import Rows
 from graphfill.store.sparse import Sparse
@@ -43,6 +46,10 @@ class View:
             self.visible = np.zeros(graph.manifest.nodes, bool)
             self.visible[shown] = True
 
+    @property
+    def dense(self) -> bool:
+        return bool(self.codecs) and not any(codec.column.sparse for codec in self.codecs)
+
     def on(self, topology: Topology) -> View:
         """The same cells with other edges: those that a link run may see."""
         view = copy.copy(self)
@@ -50,18 +57,42 @@ class View:
         return view
 
     def cells(self, nodes: np.ndarray) -> list[Cells]:
-        return self._encode(self._rows.fetch(nodes), self.visible[nodes])
+        return self._encode(*self._locate(nodes), self.visible.take(nodes))
+
+    def pooled(self, nodes: np.ndarray, indptr: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
+        """[nodes, 2 × the columns' widths]: the mean of each node's neighbours' cells, beside its
+        own. The columns must be dense. No row is copied on the way."""
+        everyone = np.concatenate([nodes, neighbors])
+        (raw, rows), shown = self._locate(everyone), self.visible.take(everyone)
+        firsts = np.cumsum([0, *(codec.column.width for codec in self.codecs)]).tolist()
+        out = reused((len(nodes), 2 * firsts[-1]))
+        for codec, place, first in zip(self.codecs, self.places, firsts):
+            matrix, known = np.asarray(raw[place].matrix), raw[place].known.take(rows) & shown
+            shift, factor = codec.scaling(matrix.dtype)
+            pool_scaled(matrix, indptr, rows, known, shift, factor, first, out)
+        return out
 
     def answers(self, nodes: np.ndarray) -> list[tuple[Cells, np.ndarray]]:
         """The true cells, and how many values each holds, counting those outside the vocabulary."""
-        raw = self._rows.fetch(nodes)
-        matrices = [raw[place].matrix for place in self.places]
-        sizes = [m.sizes if isinstance(m, Sparse) else np.ones(len(m), np.int64) for m in matrices]
-        return list(zip(self._encode(raw, np.ones(len(nodes), bool)), sizes))
+        raw, rows = self._locate(nodes)
+        sizes = [
+            m.indptr[rows + 1] - m.indptr[rows]
+            if isinstance(m, Sparse)
+            else np.ones(len(rows), int)
+            for m in (raw[place].matrix for place in self.places)
+        ]
+        return list(zip(self._encode(raw, rows, np.ones(len(nodes), bool)), sizes))
 
-    def _encode(self, raw: list[Cells], shown: np.ndarray) -> list[Cells]:
+    def _locate(self, nodes: np.ndarray) -> tuple[list[Cells], np.ndarray]:
+        """Stored cells, and each node's row in them."""
+        if (whole := self._rows.mapped(len(nodes))) is not None:
+            return whole, nodes.astype(np.int32, copy=False)
+        distinct, rows = relabel(np.empty(0, np.int32), nodes.astype(np.int32), self.topology.nodes)
+        return self._rows.fetch(distinct), rows
+
+    def _encode(self, raw: list[Cells], rows: np.ndarray, shown: np.ndarray) -> list[Cells]:
         return [
-            codec.encode(raw[place], mapping, shown)
+            codec.encode(raw[place], rows, mapping, shown)
             for codec, place, mapping in zip(self.codecs, self.places, self._mappings)
         ]
 

@@ -35,3 +35,11 @@ def warm(typing_context: Any, array: Any, index: Any) -> Any:
         builder.call(prefetch, [address, for_reading, every_level, as_data])
 
     return numba.void(array, numba.uint64), generate
+
+
+@kernel
+def warm_row(matrix: Any, row: int) -> None:
+    """`warm` for the start of a row. Past that, the processor sees the pattern by itself."""
+    first = numba.uint64(row) * numba.uint64(matrix.shape[1])
+    for offset in range(0, min(matrix.shape[1], 128) + 15, 16):
+        warm(matrix, first + numba.uint64(offset))

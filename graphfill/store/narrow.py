@@ -41,11 +41,15 @@ def narrowed(attribute: Attribute, dtype: str, budget: Budget) -> Attribute:
     return replace(attribute, cells=Cells(attribute.cells.known, out))
 
 
+def is_narrow(cells: Cells) -> bool:
+    return isinstance(cells.matrix, np.ndarray) and cells.matrix.itemsize < 4
+
+
 def widened(cells: Cells) -> Cells:
     """The same cells, with narrow rows as float32."""
-    matrix = cells.matrix
-    if not isinstance(matrix, np.ndarray) or matrix.itemsize >= 4:
+    if not is_narrow(cells):
         return cells
+    matrix = np.asarray(cells.matrix)
     if matrix.dtype == np.float16:
         return Cells(cells.known, _look_up(matrix.view(np.uint16), FLOAT16_VALUES))
     scales = matrix[:, -SCALE_BYTES:].copy().view(np.float32)

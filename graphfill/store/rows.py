@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from graphfill.store.columns import Cells
-from graphfill.store.narrow import widened
+from graphfill.store.narrow import is_narrow, widened
 from graphfill.store.stored import StoredGraph
 from graphfill.store.topology import Topology
 
@@ -28,6 +28,9 @@ class Rows(Protocol):
 
     def fetch(self, nodes: np.ndarray) -> list[Cells]:
         """These nodes' cells in each column."""
+
+    def mapped(self, reads: int) -> list[Cells] | None:
+        """Every node's cells, if they are all here, for so many `reads` of rows without a copy."""
 
     def map_partitions(self, job: Job[Result]) -> list[Result]:
         """Run `job(shard, nodes)` on each partition where it is held. Results are in order."""
@@ -50,7 +53,10 @@ class Shard:
         self._stored_lists = graph.arrays["neighbors"]
         self.lists = self._stored_lists.held(self.arcs)
         self.columns = [graph.column(c, self.nodes, ahead) for c in range(len(manifest.columns))]
-        self.waits = self.lists is None or not all(isinstance(c, Cells) for c in self.columns)
+        held = [cells for cells in self.columns if isinstance(cells, Cells)]
+        self.waits = self.lists is None or len(held) < len(self.columns)
+        whole = len(held) == len(self.columns) and len(self.nodes) == manifest.nodes
+        self._whole = held if whole and not any(map(is_narrow, held)) else None
 
     def stored(self, nodes: np.ndarray) -> list[Cells]:
         """The cells of some of its nodes, as narrow as they are stored."""
@@ -61,6 +67,13 @@ class Shard:
 
     def fetch(self, nodes: np.ndarray) -> list[Cells]:
         return list(map(widened, self.stored(nodes)))
+
+    def mapped(self, reads: int) -> list[Cells] | None:
+        if self._whole is not None:
+            self._traffic.count(
+                "local", reads * sum(c.nbytes for c in self._whole) // len(self.nodes)
+            )
+        return self._whole
 
     def entries(self, places: np.ndarray) -> np.ndarray:
         """Some entries of its neighbour lists, counted from its first."""

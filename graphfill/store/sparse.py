@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from graphfill.store.jit import kernel
+from graphfill.store.jit import kernel, warm
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,10 @@ class Sparse:
     def dense(self, width: int) -> np.ndarray:
         return _dense(self.indptr, self.indices, self.values, width)
 
-    def renumber(self, mapping: np.ndarray, keep: np.ndarray) -> Sparse:
-        """Map each index. Drop those that map to -1, and all in rows where `keep` is false."""
-        return Sparse(*_renumber(self.indptr, self.indices, self.values, mapping, keep))
+    def renumber(self, rows: np.ndarray, mapping: np.ndarray, keep: np.ndarray) -> Sparse:
+        """These rows, with each index mapped. Those that map to -1 are dropped, and so are all
+        where `keep` is false."""
+        return Sparse(*_renumber(self.indptr, self.indices, self.values, rows, mapping, keep))
 
 
 def offsets(sizes: np.ndarray) -> np.ndarray:
@@ -119,19 +120,24 @@ def _renumber(
     indptr: np.ndarray,
     indices: np.ndarray,
     values: np.ndarray,
+    rows: np.ndarray,
     mapping: np.ndarray,
     keep: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    out_indptr = np.zeros(len(indptr), np.int64)
-    out_indices = np.empty(len(indices), np.int32)
-    out_values = np.empty(len(indices), np.float32)
+    out_indptr, most = np.zeros(len(rows) + 1, np.int64), 0
+    for i, row in enumerate(rows):
+        most += keep[i] * (indptr[row + 1] - indptr[row])
+    out_indices, out_values = np.empty(most, np.int32), np.empty(most, np.float32)
     count = np.uint64(0)
-    for row in range(len(indptr) - 1):
-        if keep[row]:
+    for i, row in enumerate(rows):
+        ahead = np.uint64(indptr[rows[min(i + 4, len(rows) - 1)]])
+        warm(indices, ahead)
+        warm(values, ahead)
+        if keep[i]:
             for k in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
                 index = mapping[np.uint32(indices[k])]
                 out_indices[count] = index
                 out_values[count] = values[k]
                 count += np.uint64(index >= 0)
-        out_indptr[row + 1] = count
+        out_indptr[i + 1] = count
     return out_indptr, out_indices[: out_indptr[-1]], out_values[: out_indptr[-1]]

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-import torch
 from torch import nn
 
 from graphfill.config import TrainConfig
@@ -30,6 +29,16 @@ class Step:
     edges: int  # that the model aggregates over
 
 
+@dataclass(frozen=True)
+class Group:
+    """Weights that Adam steps alike."""
+
+    weights: list[nn.Parameter]
+    rate: float
+    decay: float
+    decoupled: bool = True  # the decay is AdamW's, and not a term of the loss
+
+
 class Objective(ABC):
     """Something to minimise. `model(batch)` gives this worker's part of each term of the loss."""
 
@@ -38,7 +47,7 @@ class Objective(ABC):
     average: float  # the decay of the running mean of the weights; 0 keeps the latest
 
     @abstractmethod
-    def optimizer(self) -> torch.optim.Optimizer: ...
+    def groups(self) -> list[Group]: ...
 
     @abstractmethod
     def step(self, number: int) -> Step:

@@ -147,7 +147,7 @@ class Classification(Supervised):
         return metrics, Learned.pack(self.graph, self.view.codecs, model, np.empty(0), **self.facts)
 
     def _truth(self, nodes: np.ndarray) -> Tensor:
-        known = self.labels[nodes].renumber(self.mapping, np.ones(len(nodes), bool))
+        known = self.labels.renumber(nodes, self.mapping, np.ones(len(nodes), bool))
         return torch.from_numpy(known.dense(len(self.frequencies)))
 
     def _score(self, nodes: np.ndarray, chances: Tensor) -> dict[str, float]:

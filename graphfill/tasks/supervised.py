@@ -18,7 +18,7 @@ from graphfill.sampler.codecs import Codec, fit_codecs
 from graphfill.sampler.view import View
 from graphfill.store.rows import Rows
 from graphfill.store.stored import StoredGraph
-from graphfill.tasks.base import Objective, Task
+from graphfill.tasks.base import Group, Objective, Task
 from graphfill.tasks.embedding import Embedder, embedder_for
 from graphfill.tasks.learned import Learned
 from graphfill.tasks.requests import Query, chunks, embedding_table
@@ -85,12 +85,10 @@ class Supervised(Task, Objective):
     @abstractmethod
     def tables(trained: Trained, query: Query) -> Iterator[pa.Table]: ...
 
-    def optimizer(self) -> torch.optim.Optimizer:
+    def groups(self) -> list[Group]:
         assert self.config.learning_rate is not None
         decay = 0.0 if self.config.preset == "paper" else 0.1
-        return torch.optim.AdamW(
-            self.model.parameters(), self.config.learning_rate, weight_decay=decay, fused=True
-        )
+        return [Group([*self.model.parameters()], self.config.learning_rate, decay)]
 
     @classmethod
     def load(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, TypeVar
 
@@ -9,7 +10,9 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from graphfill.models.tiles import use_one_core
 from graphfill.store.budget import Budget
+from graphfill.store.prefetch import prefetch
 
 Item = TypeVar("Item")
 Items = TypeVar("Items", np.ndarray, list)
@@ -21,6 +24,7 @@ class Team:
     rank: int = 0
     size: int = 1
     loader_threads: int = 1
+    cores: int = 1
 
     def share(self, items: Items, unit: int = 1) -> Items:
         """This worker's slice, which may be empty. Slices begin at multiples of `unit`."""
@@ -40,6 +44,25 @@ class Team:
         if 4 * rows * width <= budget.largest:
             return torch.empty(rows, width, device=self.device)
         return torch.from_numpy(budget.zeros((rows, width), np.float32))
+
+    def map(self, evaluate: Callable[[Any], Item], chunks: Iterable[Any]) -> Iterator[Item]:
+        """Without gradients. Each of this worker's cores takes whole chunks, sampling included,
+        which keeps them all busy and makes a chunk's result the same on any number."""
+        cores = torch.get_num_threads()
+
+        def alone(chunk: Any) -> Item:
+            use_one_core()
+            with (
+                torch.no_grad(),
+                torch.cuda.device(self.device if self.device.type == "cuda" else -1),
+            ):
+                return evaluate(chunk)
+
+        threads = max(self.cores, self.loader_threads)
+        try:
+            yield from prefetch(alone, chunks, threads * (threads > 1))
+        finally:
+            torch.set_num_threads(cores)
 
     def gather(self, item: Item) -> list[Item]:
         """Every worker's item, by rank. All workers must call it."""

@@ -57,6 +57,7 @@ def train(config: TrainConfig, worker: Worker) -> Result:
         "steps": trace.steps,
         "best_step": trace.best_step,
         "resumed_from_step": 0,
+        "first_step_at": trace.first_step_at,
         "final_loss": trace.final_loss,
         "throughput": {"seeds_per_s": trace.seeds_per_s, "edges_per_s": trace.edges_per_s},
         "remote_bytes_per_step": trace.remote_bytes_per_step,

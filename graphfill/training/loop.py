@@ -6,7 +6,7 @@ import copy
 import math
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,10 +16,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from graphfill.config import TrainConfig
 from graphfill.errors import GraphfillError
+from graphfill.models.tiles import in_bfloat16
 from graphfill.store.cache import Traffic
 from graphfill.store.prefetch import prefetch
 from graphfill.tasks.base import Objective
 from graphfill.tasks.team import Team
+from graphfill.training.optimizer import Adam
 
 WARM_UP_STEPS = 2  # left out of the throughput: they compile kernels and fill caches
 VALIDATE_EVERY = (20, 100)  # once an epoch, within these numbers of steps
@@ -39,6 +41,7 @@ class Trace:
 
     steps: int = 0
     best_step: int = 0
+    first_step_at: float | None = None  # seconds since 1970
     final_loss: float | None = None
     seeds_per_s: float = 0.0
     edges_per_s: float = 0.0
@@ -54,7 +57,7 @@ def fit(
     report: Callable[[Progress], None],
 ) -> Trace:
     """Train `objective.model`, and leave it with the weights that validated best."""
-    model, optimizer = objective.model.train(), objective.optimizer()
+    model, optimizer = objective.model.train(), Adam(objective.groups())
     forward = model
     if team.size > 1:  # only a user's own module can have weights that no term reaches
         unused = ":" in config.model
@@ -69,11 +72,12 @@ def fit(
 
     with closing(prefetch(objective.step, range(last_step), team.loader_threads)) as steps:
         for trace.steps, step in enumerate(steps, 1):
-            terms = forward(step.batch)
-            # The terms are already over global counts, and DDP averages the gradients.
-            (torch.stack(list(terms.values())).sum() * team.size).backward()
+            trace.first_step_at = trace.first_step_at or time.time()
+            with in_bfloat16() if config.precision == "bfloat16" else nullcontext():
+                terms = forward(step.batch)
+                # The terms are already over global counts, and DDP averages the gradients.
+                (torch.stack(list(terms.values())).sum() * team.size).backward()
             optimizer.step()
-            optimizer.zero_grad()
             best.follow(trace.steps)
             meter.count(step.seeds, step.edges)
             if trace.steps == WARM_UP_STEPS < last_step:

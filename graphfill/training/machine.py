@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import torch
 
 from graphfill.errors import GraphfillError, InputError
+from graphfill.store import buffers
 from graphfill.tasks.team import Team
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
@@ -41,11 +42,12 @@ def working(device: torch.device, seed: int, rank: int = 0, size: int = 1) -> It
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             # DDP starts all workers from the first one's weights; the rank varies the dropout.
             torch.manual_seed(seed + rank)
-            yield Team(device, rank, size, loaders)
+            yield Team(device, rank, size, loaders, min(cores, 2 * CPU_THREADS))
     except torch.OutOfMemoryError:
         raise GraphfillError(f"{device} ran out of memory. Lower --batch-size.") from None
     finally:
         torch.set_num_threads(cores)
+        buffers.release()
 
 
 def _keep_freed_memory() -> None:

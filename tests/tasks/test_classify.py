@@ -11,7 +11,7 @@ from graphfill import Graph, InputError
 from graphfill.config import EMBEDDERS, TrainConfig
 from graphfill.store.rows import LocalRows
 from graphfill.tasks import TASKS
-from graphfill.tasks.embedding import blocks
+from graphfill.tasks.embedding import layerwise
 from graphfill.tasks.supervised import smoothness
 from graphfill.tasks.team import Team
 from tests.devices import needs_gpu, on_each_device
@@ -86,7 +86,7 @@ def test_a_gpu_takes_the_same_step(graph, task, model):
 
 @pytest.mark.parametrize("model", ["api-gnn", "gcn", "sage", "gat", "mlp"])
 def test_layer_by_layer_equals_one_batch(graph, model, monkeypatch):
-    monkeypatch.setattr(blocks, "CHUNK_EDGES", 200)
+    monkeypatch.setattr(layerwise, "CHUNK_EDGES", 200)
     task, nodes = (
         task_of(graph, task="classify", model=model, fanout="-1,-1,-1"),
         np.array([7, 300, 7, 41]),

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from graphfill.models.layers import GRAPH_LAYERS, Dropout
@@ -28,12 +28,13 @@ class TableEncoder(nn.Module):
         super().__init__()
         widths = [*[hidden] * (depth - 1), latent]
         self.table = nn.Parameter(nn.init.xavier_uniform_(torch.empty(nodes, widths[0])))
-        self.layers = nn.ModuleList(map(GRAPH_LAYERS[layer], [None, *widths], widths))
+        self.layers: Any = nn.ModuleList(map(GRAPH_LAYERS[layer], [None, *widths], widths))
         self.dropout = Dropout(dropout)
 
     def forward(self, around: Neighborhood) -> Tensor:
         h = self.table.index_select(0, around.stable_ids)
         h = h * self.dropout(h.new_ones(len(h), 1))  # dropout on a one-hot input drops whole rows
         for depth, (layer, block) in enumerate(zip(self.layers, around.blocks)):
-            h = F.elu(layer(self.dropout(h) if depth else h, block, around.degrees))
+            share = self.dropout.p * (self.training and depth < len(self.layers) - 1)
+            h = layer.activated(h, block, around.degrees, share)
         return h

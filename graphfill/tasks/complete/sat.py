@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -17,13 +17,13 @@ from graphfill.models.sat.model import LATENT, SAT, Structure
 from graphfill.sampler.random import key, normal
 from graphfill.sampler.seeds import Schedule, default_batch_size
 from graphfill.sampler.view import View
-from graphfill.store.prefetch import prefetch
-from graphfill.tasks.base import TRUSTS, Objective, Step
+from graphfill.tasks.base import TRUSTS, Group, Objective, Step
 from graphfill.tasks.complete.problem import Completer, Estimates, Problem, chunk_size
 from graphfill.tasks.complete.scores import discrepancy
 from graphfill.tasks.requests import chunks
 from graphfill.tasks.sat_batches import SatSampler
 from graphfill.tasks.sat_settings import sat_defaults, sat_settings
+from graphfill.tasks.team import Item
 
 COMPARED_CODES = 256
 SAT_CHUNK = 512  # nodes that are estimated at once
@@ -49,27 +49,24 @@ class SatCompleter(Completer):
 
     def estimate(self, view: View, nodes: np.ndarray) -> Estimates:
         self.sat.eval()
-        for chunk, structure in self.structures(view, nodes):
-            with torch.no_grad():
-                estimates = self.sat.complete(structure, len(chunk))
-            yield chunk, estimates
+        return self.each(view, nodes, lambda chunk, around: self.sat.complete(around, len(chunk)))
 
     def embed(self, view: View, nodes: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
         """z_a, the code of each node's structure."""
-        for chunk, structure in self.structures(view, nodes):
-            with torch.no_grad():
-                codes, _ = self.sat.read_structure(structure, count=0)
-            yield chunk, codes
+        return self.each(view, nodes, lambda _, around: self.sat.read_structure(around, count=0)[0])
 
-    def structures(self, view: View, nodes: np.ndarray) -> Iterator[tuple[np.ndarray, Structure]]:
+    def each(
+        self, view: View, nodes: np.ndarray, read: Callable[[np.ndarray, Structure], Item]
+    ) -> Iterator[tuple[np.ndarray, Item]]:
+        """Runs of the nodes, each with what `read` makes of it and its structure."""
         sampler = self.sampler(view)
 
-        def sample(chunk: np.ndarray) -> tuple[np.ndarray, Structure]:
-            return chunk, self.team.move(sampler.surroundings(chunk, also=chunk[:0])[0])
+        def evaluate(chunk: np.ndarray) -> tuple[np.ndarray, Item]:
+            return chunk, read(
+                chunk, self.team.move(sampler.surroundings(chunk, also=chunk[:0])[0])
+            )
 
-        return prefetch(
-            sample, chunks(nodes, chunk_size(self.codecs, SAT_CHUNK)), self.team.loader_threads
-        )
+        return self.team.map(evaluate, chunks(nodes, chunk_size(self.codecs, SAT_CHUNK)))
 
 
 class SatObjective(Objective):
@@ -81,19 +78,18 @@ class SatObjective(Objective):
         self.steps_per_epoch = self.schedule.steps_per_epoch
         self.average = 0.0 if self.config.preset == "paper" else 0.95
 
-    def optimizer(self) -> torch.optim.Optimizer:
+    def groups(self) -> list[Group]:
         rate = self.config.learning_rate
         assert rate is not None
         evidence, critic = [*self.sat.evidence.parameters()], [*self.sat.discriminator.parameters()]
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.sat.parameters() if p not in {*evidence, *critic}]},
+        rest = [weight for weight in self.sat.parameters() if weight not in {*evidence, *critic}]
+        decay, decoupled = (5e-4, False) if self.config.preset == "paper" else (1.0, True)
+        return [
+            Group(rest, rate, decay, decoupled),
             # The paper steps the discriminator once for every two steps of the rest.
-            {"params": critic, "lr": rate / 2},
-            {"params": evidence, "lr": rate * 10, "weight_decay": 0},
+            Group(critic, rate / 2, decay, decoupled),
+            Group(evidence, rate * 10, 0.0),
         ]
-        if self.config.preset == "paper":
-            return torch.optim.Adam(groups, rate, weight_decay=5e-4, fused=True)
-        return torch.optim.AdamW(groups, rate, weight_decay=1.0, fused=True)
 
     def step(self, number: int) -> Step:
         seeds = self.schedule.seeds(number)
@@ -107,27 +103,27 @@ class SatObjective(Objective):
         assert isinstance(model, SAT)
         problem, view, team = self.problem, self.problem.view, self.problem.team
         trusts = TRUSTS if model.evidence else (1.0,)
-        costs = torch.zeros(len(problem.targets), len(trusts), device=team.device)
-        counts = torch.zeros(len(problem.targets), device=team.device)
-        codes: list[Tensor] = [torch.empty(2, 0, LATENT)]
-        for chunk, structure in self.completer.structures(view, problem.monitored):
-            answers = [cells for cells, _ in view.answers(chunk)]
-            answers = team.move(list(map(to_matrix, answers, view.codecs)))
+
+        def judge(chunk: np.ndarray, structure: Structure) -> tuple[Tensor, Tensor, Tensor]:
+            """Each column's cost at each trust, its count of cells, and both codes."""
+            cells = [cells for cells, _ in view.answers(chunk)]
+            answers, costs = team.move(list(map(to_matrix, cells, view.codecs))), []
             z_a, bases = model.read_structure(structure, len(chunk))
             for place, correction in enumerate(model.decode_attributes(z_a)):
                 answer = answers[problem.targets[place]]
                 truth, cost = answer.dense(), model.likelihoods[place].cost
-                counts[place] += answer.known.sum()
-                for option, trust in enumerate(trusts):
-                    output = torch.add(bases[place], correction, alpha=trust)
-                    costs[place, option] += (cost(output, truth) * answer.known).sum()
-            if len(codes) == 1:
-                codes.append(torch.stack([z_a, model.encode_attributes(answers)]).cpu())
+                outputs = (torch.add(bases[place], correction, alpha=trust) for trust in trusts)
+                costs.append(
+                    torch.stack([(cost(output, truth) * answer.known).sum() for output in outputs])
+                )
+            counts = torch.stack([answers[target].known.sum() for target in problem.targets])
+            codes = torch.stack([z_a, model.encode_attributes(answers)])[:, :COMPARED_CODES]
+            return torch.stack(costs).cpu(), counts.cpu(), codes.cpu()
 
-        shares = team.gather((costs.cpu(), counts.cpu(), torch.cat(codes, 1)))
-        costs, counts = (torch.stack([share[part] for share in shares]).sum(0) for part in (0, 1))
-        if not counts.any():
+        own = [judged for _, judged in self.completer.each(view, problem.monitored, judge)]
+        if not (shares := [judged for share in team.gather(own) for judged in share]):
             return {}
+        costs, counts = (torch.stack([share[part] for share in shares]).sum(0) for part in (0, 1))
         best, options = costs.min(1)
         model.trust.copy_(torch.tensor(trusts)[options])
 

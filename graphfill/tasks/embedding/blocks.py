@@ -23,11 +23,22 @@ from graphfill.tasks.embedding.layerwise import Hop, Layerwise
 class BlockEmbedder(Embedder):
     def sample(self, view: View, seeds: np.ndarray, all_seeds: int, step: int) -> tuple[Any, int]:
         stream = key(self.config.seed, "neighbors", step)
-        sample = sample_neighbors(view.topology, seeds, self.fanouts, stream, self.hop_sampler)
+        pools = self.config.model == "sage" and view.dense
+        inner = self.fanouts[: len(self.fanouts) - pools]
+        sample = sample_neighbors(view.topology, seeds, inner, stream, self.hop_sampler)
         blocks = [block.map(torch.from_numpy) for block in sample.blocks]
-        degrees = degrees_of(view.topology, sample.nodes)
-        inputs = Blocks(blocks, degrees, self.columns(view, sample.nodes), 1 / all_seeds)
-        return inputs, sum(len(block.sources) for block in blocks)
+        degrees, edges = (
+            degrees_of(view.topology, sample.nodes),
+            sum(len(b.sources) for b in blocks),
+        )
+        if not pools:
+            return Blocks(blocks, degrees, self.columns(view, sample.nodes), 1 / all_seeds), edges
+        # The outermost hop is the largest. Its nodes get neither numbers nor rows of their own.
+        indptr, picked = self.hop_sampler(
+            view.topology, sample.nodes, self.fanouts[-1], key(stream, len(inner))
+        )
+        pooled = torch.from_numpy(view.pooled(sample.nodes, indptr, picked))
+        return Blocks(blocks, degrees, [], 1 / all_seeds, pooled), edges + len(picked)
 
     def embed(
         self, encoder: LayeredEncoder, view: View, nodes: np.ndarray, quick: bool = False

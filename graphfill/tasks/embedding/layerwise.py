@@ -8,19 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from graphfill.models.encoders import Blocks, LayeredEncoder
+from graphfill.models.encoders import LayeredEncoder
 from graphfill.models.layers import degrees_of
 from graphfill.models.matrix import Matrix
+from graphfill.models.ops import pool_rows
 from graphfill.sampler.neighbors import Block, sample_hop
 from graphfill.sampler.random import Key
 from graphfill.sampler.relabel import relabel
 from graphfill.sampler.view import View
-from graphfill.store.prefetch import prefetch
 from graphfill.tasks.team import Team
 
 CHUNK_EDGES = 1 << 17
@@ -50,6 +51,12 @@ class _States:
         return self.table.index_select(
             0, torch.from_numpy(self.places[nodes]).to(self.table.device)
         )
+
+    def pooled(self, nodes: np.ndarray, indptr: np.ndarray, neighbors: np.ndarray) -> Tensor:
+        """As `View.pooled`."""
+        arrays = indptr, self.places.take(nodes), self.places.take(neighbors)
+        starts, rows, indices = map(torch.from_numpy, arrays)
+        return pool_rows(starts, rows, indices, self.table)
 
 
 @dataclass(frozen=True)
@@ -93,27 +100,32 @@ class Layerwise:
         return np.flatnonzero(reached).astype(np.int32)
 
     def _layer(self, depth: int, plan: _Plan, before: _States | None) -> _States:
-        topology, team = self.view.topology, self.team
-
-        def sample(run: np.ndarray) -> tuple[np.ndarray, Tensor | None, Blocks]:
-            indptr, picked = sample_hop(topology, run, plan.hop.fanout, plan.hop.stream)
-            nodes, sources = relabel(run, picked, topology.nodes)
-            block = Block(indptr, sources).map(torch.from_numpy)
-            columns = self.columns(nodes) if self.encoder.rereads or not depth else []
-            layer = Blocks([block], degrees_of(topology, nodes), columns)
-            return run, team.move(before and before[nodes]), team.move(layer)
-
-        table, places = None, np.full(topology.nodes, -1, np.int32)
+        team, table = self.team, None
+        places = np.full(self.view.topology.nodes, -1, np.int32)
         places[plan.wanted] = np.arange(len(plan.wanted), dtype=np.int32)
-        for run, state, layer in prefetch(sample, plan.runs, team.loader_threads):
-            state = self.encoder.advance(
-                depth, state, layer.columns, layer.blocks[0], layer.degrees
-            )
+        states = team.map(partial(self._advance, depth, plan.hop, before), plan.runs)
+        for run, state in zip(plan.runs, states):
             if table is None:
                 table = team.table(len(plan.wanted), state.shape[1], self.view.graph.budget)
             for nodes, piece in team.gather((run, state.cpu() if team.size > 1 else state)):
                 rows = torch.from_numpy(places[nodes]).long()
                 kept = slice(None) if team.size == 1 else rows >= 0
-                table[rows[kept]] = piece[kept].to(table.device)
+                table.index_copy_(0, rows[kept].to(table.device), piece[kept].to(table.device))
         assert table is not None
         return _States(table, places)
+
+    def _advance(self, depth: int, hop: Hop, before: _States | None, run: np.ndarray) -> Tensor:
+        topology, encoder = self.view.topology, self.encoder
+        indptr, picked = sample_hop(topology, run, hop.fanout, hop.stream)
+        if encoder.pools and (before.table.is_cpu if before else self.view.dense):
+            pooled = (before or self.view).pooled(run, indptr, picked)
+            return encoder.advance_pooled(depth, self.team.move(pooled))
+        nodes, sources = relabel(run, picked, topology.nodes)
+        columns = self.columns(nodes) if encoder.rereads or not depth else []
+        inputs = [
+            before and before[nodes],
+            columns,
+            Block(indptr, sources),
+            degrees_of(topology, nodes),
+        ]
+        return encoder.advance(depth, *self.team.move(inputs))

@@ -15,7 +15,6 @@ from graphfill.models.encoders import Terms
 from graphfill.models.matrix import Matrix
 from graphfill.models.sat.model import LATENT, SAT, SatBatch
 from graphfill.sampler.view import View
-from graphfill.store.prefetch import prefetch
 from graphfill.tasks.embedding.base import Embedder
 from graphfill.tasks.requests import chunks
 from graphfill.tasks.sat_batches import SatSampler
@@ -68,15 +67,12 @@ class SatEmbedder(Embedder):
     ) -> Tensor:
         sampler, sat = self.sampler(view), encoder.sat
 
-        def sample(chunk: np.ndarray) -> list[Any]:
+        def evaluate(chunk: np.ndarray) -> Tensor:
             structure, cells, _ = sampler.surroundings(chunk, also=chunk)
-            return self.team.move([structure, sampler.matrices(cells)])
+            structure, columns = self.team.move([structure, sampler.matrices(cells)])
+            z_a, _ = sat.read_structure(structure, 0)
+            return encoder.join(sat.encode_attributes(columns), z_a, columns)
 
-        batches = prefetch(sample, chunks(nodes, 1024) or [nodes], self.team.loader_threads)
-        pieces = (
-            encoder.join(
-                sat.encode_attributes(columns), sat.read_structure(structure, 0)[0], columns
-            )
-            for structure, columns in batches
+        return self.stacked(
+            self.team.map(evaluate, chunks(nodes, 1024) or [nodes]), len(nodes), view
         )
-        return self.stacked(pieces, len(nodes), view)

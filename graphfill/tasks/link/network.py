@@ -18,7 +18,6 @@ from graphfill.sampler.random import key
 from graphfill.sampler.relabel import relabel
 from graphfill.sampler.view import View
 from graphfill.sampler.walks import Walker
-from graphfill.store.prefetch import prefetch
 from graphfill.tasks.embedding import Embedder
 from graphfill.tasks.requests import chunks
 from graphfill.tasks.supervised import Network
@@ -89,15 +88,11 @@ class PairReader:
         width = sum(codec.column.width for codec in view.codecs)
         size = 2 ** int(np.clip(np.log2((1 << 23) / (width + 1)), 8, 12))
 
-        def sample(rows: np.ndarray) -> list[Any]:
-            return self.team.move(
-                [embeddings[places[:, rows]], self.surrounds(view, pairs[:, rows])]
-            )
+        def evaluate(rows: np.ndarray) -> Tensor:
+            inputs = [*embeddings[places[:, rows]], self.surrounds(view, pairs[:, rows])]
+            return network.head(*self.team.move(inputs)).cpu()
 
-        batches = prefetch(
-            sample, chunks(np.arange(pairs.shape[1]), size), self.team.loader_threads
-        )
-        pieces = [network.head(*ends, surrounds).cpu() for ends, surrounds in batches]
+        pieces = self.team.map(evaluate, chunks(np.arange(pairs.shape[1]), size))
         return torch.cat([torch.empty(2, 0), *pieces], 1)
 
     def _walker(self, view: View) -> Walker:
