@@ -25,6 +25,7 @@ from benchmarks import graphs, measure
 from benchmarks.peers.common import BATCH, FANOUTS, endless, timed
 from benchmarks.reporting import markdown, processor, replace_section
 from graphfill import Graph
+from tests.network import enter_namespace
 
 PROGRAMS = Path(__file__).with_name("peers")
 KEPT_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
@@ -276,6 +277,7 @@ def main(data: Path, peers: Path, out: Path, only: list[str], docs: Path | None)
 
 
 if __name__ == "__main__":
+    enter_namespace()  # where that is allowed, no Ray or server can reach beyond this machine
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of real graphs")
     parser.add_argument("--peers", type=Path, default=".peers", help="see install-peers")

@@ -21,6 +21,7 @@ from benchmarks.graphs import actors, with_features
 from benchmarks.reporting import markdown, processor, replace_section
 from graphfill.store import partition, writer
 from graphfill.store.sparse import spans
+from tests.network import enter_namespace
 
 STEPS = 100
 METIS = """
@@ -179,6 +180,7 @@ def partitions(data: Path, folder: Path) -> str:
 PARTS = {part.__name__: part for part in (partitions, bucket, remote, budget)}
 
 if __name__ == "__main__":
+    enter_namespace()  # where that is allowed, no Ray or server can reach beyond this machine
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of real graphs")
     parser.add_argument("--only", nargs="+", choices=[*PARTS], default=[*PARTS])

@@ -63,7 +63,9 @@ class ClusterRows:
         self._actors = [] if self._copies_all else self._start_actors(owned[rank])
         self._shard = Shard(graph, None if self._copies_all else owned[rank])
         self.waits = self._shard.waits or not self._copies_all
-        held = graph.arrays["neighbors"].held() if copies_lists or self._copies_all else None
+        held = self._shard.lists if self._copies_all else None
+        if copies_lists and not self._copies_all:
+            held = graph.arrays["neighbors"].held()
         self.topology = graph.topology if held is None else replace(graph.topology, lists=held)
         if not self._copies_all:
             hot = likeliest_first(graph, self._shard)
@@ -106,7 +108,8 @@ class ClusterRows:
         kind = ray.remote(PartitionActor).options(
             name=name, num_cpus=0, max_concurrency=CALLS, scheduling_strategy=here
         )
-        self._own_actor = kind.remote(self._graph, partitions)
+        smaller = replace(self._graph.budget, memory=self._graph.budget.memory // 4)
+        self._own_actor = kind.remote(self._graph.within(smaller), partitions)
         return [ray.get_actor(name) for name in self._gather(name)]
 
     def _keep_rows(self, nodes: np.ndarray) -> None:

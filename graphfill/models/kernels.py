@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from graphfill.sampler.random import HALF, Key, draw
-from graphfill.store.jit import kernel, reducing_kernel, warm_row
+from graphfill.store.jit import exact_row_kernel, kernel, row_kernel, warm_row
 
 Array = np.ndarray
 LEAK = 0.2  # the slope of attention's LeakyReLU below zero
-AHEAD = 6  # entries whose rows are on their way into the cache
+AHEAD = 24  # entries whose rows are on their way into the cache
 FAR = 1 << 18  # a table with more values than this is likely to be out of it
 
 
-@reducing_kernel
+@row_kernel
 def gather_sum(indptr: Array, indices: Array, weights: Array, table: Array, out: Array) -> None:
     """out[i] = Σ weights[e] · table[indices[e]], over the entries e of row i."""
     for i in range(len(out)):
@@ -27,7 +27,7 @@ def gather_sum(indptr: Array, indices: Array, weights: Array, table: Array, out:
                 target[j] += weight * source[j]
 
 
-@reducing_kernel
+@row_kernel
 def scatter_sum(indptr: Array, indices: Array, weights: Array, rows: Array, out: Array) -> None:
     """out[indices[e]] += weights[e] · rows[i]: the transpose of `gather_sum`."""
     for i in range(len(rows)):
@@ -40,7 +40,7 @@ def scatter_sum(indptr: Array, indices: Array, weights: Array, rows: Array, out:
                 target[j] += weight * source[j]
 
 
-@kernel
+@row_kernel
 def pool(indptr: Array, rows: Array, indices: Array, table: Array, out: Array) -> None:
     """See `ops.pool_rows`."""
     width = table.shape[1]
@@ -56,7 +56,7 @@ def pool(indptr: Array, rows: Array, indices: Array, table: Array, out: Array) -
                 mean[j] += weight * source[j]
 
 
-@kernel
+@row_kernel
 def pool_backward(indptr: Array, indices: Array, grad: Array, out: Array) -> None:
     """Adds the gradient of `ops.mean_and_own` to `out`."""
     width = out.shape[1]
@@ -72,7 +72,7 @@ def pool_backward(indptr: Array, indices: Array, grad: Array, out: Array) -> Non
                 target[j] += weight * of_mean[j]
 
 
-@reducing_kernel
+@row_kernel
 def scale_groups(table: Array, rows: Array, bounds: Array, factors: Array, out: Array) -> None:
     """out[e] = table[rows[e]], with the columns from bounds[t] on times factors[e, t]."""
     for e, row in enumerate(rows):
@@ -83,7 +83,7 @@ def scale_groups(table: Array, rows: Array, bounds: Array, factors: Array, out: 
                 out[e, j] = factor * table[np.uint64(row), j]
 
 
-@reducing_kernel
+@row_kernel
 def scale_groups_backward(
     table: Array, rows: Array, bounds: Array, grad: Array, out: Array
 ) -> None:
@@ -97,7 +97,7 @@ def scale_groups_backward(
             out[e, t] = total
 
 
-@reducing_kernel
+@row_kernel
 def gather_dot(indptr: Array, indices: Array, rows: Array, table: Array, out: Array) -> None:
     """out[e] = rows[i] · table[indices[e]], over the entries e of row i."""
     for i in range(len(rows)):
@@ -106,13 +106,13 @@ def gather_dot(indptr: Array, indices: Array, rows: Array, table: Array, out: Ar
             out[entry] = _dot(row, table[indices[entry]])
 
 
-@reducing_kernel
+@row_kernel
 def row_dots(table: Array, probe: Array, out: Array) -> None:
     for i in range(len(out)):
         out[i] = _dot(table[i], probe)
 
 
-@reducing_kernel
+@row_kernel
 def row_dots_backward(table: Array, probe: Array, grad: Array, of_probe: Array, out: Array) -> None:
     """The table's gradient. The probe's is added to `of_probe`."""
     for i, factor in enumerate(grad):
@@ -122,13 +122,13 @@ def row_dots_backward(table: Array, probe: Array, grad: Array, of_probe: Array, 
             of_probe[j] += factor * row[j]
 
 
-@reducing_kernel
+@row_kernel
 def paired_dots(table: Array, first: Array, second: Array, out: Array) -> None:
     for i in range(len(out)):
         out[i] = _dot(table[first[i]], table[second[i]])
 
 
-@reducing_kernel
+@row_kernel
 def _dot(first: Array, second: Array) -> np.float32:
     total = np.float32(0)
     for j in range(len(first)):
@@ -177,7 +177,7 @@ def attend_backward(
             sources_grad[source] += change
 
 
-@kernel
+@exact_row_kernel
 def _exp(x: np.float32) -> np.float32:
     """For x ≤ 0, to a unit in the last place. Unlike the C library's, it vectorises."""
     bounded = max(x, np.float32(-87))
@@ -187,6 +187,34 @@ def _exp(x: np.float32) -> np.float32:
     for factor in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
         series = series * rest + np.float32(factor)
     return series * np.int32((np.int32(twos) + 127) << 23).view(np.float32) * np.float32(x > -87)
+
+
+@row_kernel
+def softmax_loss(output: Array, truth: Array, slopes: Array, out: Array) -> None:
+    """See `ops.softmax_loss`. `slopes` gets the gradient of each row's loss."""
+    for i in range(len(out)):
+        row, true, slope, highest = output[i], truth[i], slopes[i], np.int32(-(2**31))
+        for bits in row.view(np.int32):  # the greatest, through integers, which vectorise
+            highest = max(highest, np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)))
+        peak = np.int32(highest ^ (highest >> 31 & 0x7FFFFFFF)).view(np.float32)
+        total = count = hit = np.float32(0)
+        for j in range(len(row)):
+            slope[j] = _exp(row[j] - peak)
+            total += slope[j]
+            count += true[j]
+            hit += true[j] * (row[j] - peak)
+        share = np.float32(1) / max(count, np.float32(1))
+        out[i], scale = (count * np.log(total) - hit) * share, count * share / total
+        for j in range(len(row)):
+            slope[j] = slope[j] * scale - true[j] * share
+
+
+@kernel
+def extend_rows(indptr: Array, entries: Array, last: Array, out: Array) -> None:
+    for i, item in enumerate(last):
+        for entry in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            out[entry + np.uint64(i)] = entries[entry]
+        out[indptr[i + 1] + i] = item
 
 
 @kernel
@@ -203,7 +231,7 @@ def thin(values: Array, stream: Key, share: float, out: Array) -> None:
         out[i] = values[i] * _kept(stream, i, share)
 
 
-@kernel
+@exact_row_kernel
 def activate(rows: Array, bias: Array, first: int, stream: Key, share: float, out: Array) -> None:
     """dropout(ELU(rows + bias)), for the rows from `first` on."""
     for i in range(len(rows)):
@@ -217,7 +245,7 @@ def activate(rows: Array, bias: Array, first: int, stream: Key, share: float, ou
             flat[i] *= _kept(stream, first * len(bias) + i, share)
 
 
-@reducing_kernel
+@row_kernel
 def activate_backward(
     grad: Array, activated: Array, first: int, stream: Key, share: float, of_bias: Array, out: Array
 ) -> None:
@@ -241,7 +269,7 @@ def activate_backward(
             of_bias[j] += row[j]
 
 
-@kernel
+@row_kernel
 def pool_sparse(
     indptr: Array, indices: Array, values: Array, index: Array, weights: Array, out: Array
 ) -> None:
@@ -257,7 +285,7 @@ def pool_sparse(
                         target[np.uint32(indices[entry])] += weight * values[entry]
 
 
-@kernel
+@exact_row_kernel
 def match_sparse(
     indptr: Array, indices: Array, values: Array, index: Array, queries: Array, out: Array
 ) -> None:

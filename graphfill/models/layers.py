@@ -7,6 +7,7 @@ With `width_in=None` the input is already projected, as when it is a learned row
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from graphfill.models.ops import (
     dense_layer,
     dropout,
     elu,
-    entry_rows,
+    extend_rows,
     long_product,
     mean_and_own,
     weighted_sum,
@@ -85,40 +86,51 @@ class Own(GraphLayer):
         return self.project(h) + self.bias
 
 
-class GCN(GraphLayer):
+class Summing(GraphLayer):
+    """A layer in which each node takes a weighted sum of its neighbours and itself."""
+
+    def weights(self, block: Block[Tensor], degrees: Tensor) -> tuple[Tensor, Tensor]:
+        """Each edge's, and each destination's own."""
+        raise NotImplementedError
+
+    def entries(self, block: Block[Tensor], degrees: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """That sum as a CSR matrix."""
+        return *_with_self_loops(block), extend_rows(block.indptr, *self.weights(block, degrees))
+
+    def forward(self, h: Inputs, block: Block[Tensor], degrees: Tensor) -> Tensor:
+        return self.project(h, partial(weighted_sum, *self.entries(block, degrees))) + self.bias
+
+
+class GCN(Summing):
     """h'_i = Σ_{j ∈ N(i) ∪ {i}} W h_j / √((d_i + 1)(d_j + 1))  (Kipf and Welling 2017).
 
     The degrees are the whole graph's, and the sampled neighbours stand in for those left out.
     """
 
-    def forward(self, h: Inputs, block: Block[Tensor], degrees: Tensor) -> Tensor:
-        sampled = block.indptr.diff()
-        count, norm = len(sampled), (degrees[:, None] + 1).rsqrt()
-        stand_in = (degrees[:count] / sampled.clamp(min=1))[:, None]
-
-        def smooth(h: Tensor) -> Tensor:
-            around = weighted_sum(block.indptr, block.sources, norm[block.sources, 0], h)
-            return norm[:count] * (stand_in * around + norm[:count] * h[:count])
-
-        return self.project(h, smooth) + self.bias
+    def weights(self, block: Block[Tensor], degrees: Tensor) -> tuple[Tensor, Tensor]:
+        sampled, norm = block.indptr.diff(), (degrees + 1).rsqrt()
+        count = len(sampled)
+        stand_in = norm[:count] * degrees[:count] / sampled.clamp(min=1)
+        of_edges = stand_in.repeat_interleave(sampled, output_size=len(block.sources))
+        return of_edges * norm.index_select(0, block.sources), norm[:count].square()
 
 
-class SAGE(GraphLayer):
+class SAGE(Summing):
     """h'_i = W₁ h_i + W₂ mean_{j ∈ N(i)} h_j  (Hamilton et al. 2017)."""
 
     def __init__(self, width_in: int | None, width_out: int) -> None:
         super().__init__(width_in, width_out)
         self.project_own = Projection(width_in, width_out)
 
+    def weights(self, block: Block[Tensor], degrees: Tensor) -> tuple[Tensor, Tensor]:
+        sampled = block.indptr.diff()
+        of_edges = (1 / sampled).repeat_interleave(sampled, output_size=len(block.sources))
+        return of_edges, degrees.new_ones(len(sampled))
+
     def forward(self, h: Inputs, block: Block[Tensor], degrees: Tensor) -> Tensor:
-        sampled, ones = block.indptr.diff(), degrees.new_ones(len(block.sources))
-
-        def mean(h: Tensor) -> Tensor:
-            return (
-                weighted_sum(block.indptr, block.sources, ones, h) / sampled.clamp(min=1)[:, None]
-            )
-
-        own = h[: len(sampled)] if isinstance(h, Tensor) else [x.head(len(sampled)) for x in h]
+        count, (of_edges, _) = len(block.indptr) - 1, self.weights(block, degrees)
+        mean = partial(weighted_sum, block.indptr, block.sources, of_edges)
+        own = h[:count] if isinstance(h, Tensor) else [column.head(count) for column in h]
         return self.project(h, mean) + self.project_own(own) + self.bias
 
     def activated(self, h: Inputs, block: Block[Tensor], degrees: Tensor, share: float) -> Tensor:
@@ -155,11 +167,8 @@ class GAT(GraphLayer):
 
 
 def _with_self_loops(block: Block[Tensor]) -> tuple[Tensor, Tensor]:
-    edges, device = len(block.sources), block.sources.device
-    indptr = block.indptr + torch.arange(len(block.indptr), device=device)
-    sources = entry_rows(indptr, edges + len(indptr) - 1).int()  # the last of each row stays so
-    sources[torch.arange(edges, device=device) + entry_rows(block.indptr, edges)] = block.sources
-    return indptr, sources
+    places = torch.arange(len(block.indptr), dtype=block.sources.dtype, device=block.sources.device)
+    return block.indptr + places, extend_rows(block.indptr, block.sources, places[:-1])
 
 
 GRAPH_LAYERS: dict[str, type[GraphLayer]] = {"gcn": GCN, "sage": SAGE, "gat": GAT}

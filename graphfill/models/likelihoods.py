@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from graphfill.models.ops import softmax_loss
 from graphfill.sampler.codecs import Codec
 
 
@@ -82,7 +83,7 @@ class Multinomial(Likelihood):
         return output.softmax(1)
 
     def loss(self, output: Tensor, truth: Tensor) -> Tensor:
-        return -torch.linalg.vecdot(output.log_softmax(1), truth) / truth.sum(1).clamp(min=1)
+        return softmax_loss(output, truth)
 
 
 class WeightedBernoulli(Likelihood):

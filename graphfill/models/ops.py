@@ -11,8 +11,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from graphfill.models import kernels
-from graphfill.models.tiles import ONEDNN, TILE, Tiled, empty, in_runs, onednn
+from graphfill.models.tiles import (
+    ONEDNN,
+    Tiled,
+    empty,
+    in_runs,
+    onednn,
+    rows_in_a_run,
+    transposed_times,
+)
 
+LONG = 2048  # rows; for fewer, torch's own operations are as fast
 ONEDNN_ABOVE = 1 << 23  # multiplications
 
 
@@ -56,11 +65,12 @@ def dense_layer(rows: Tensor, weight: Tensor, bias: Tensor, share: float) -> Ten
     return elu(torch.addmm(bias, rows, weight), share)
 
 
-def elu(rows: Tensor, share: float = 0.0) -> Tensor:
-    """dropout(ELU(rows))"""
-    return (
-        _Elu.apply(rows, *_dropping(share)) if _is_long(rows) else dropout(F.elu(rows), share, True)
-    )
+def elu(rows: Tensor, share: float = 0.0, bias: Tensor | None = None) -> Tensor:
+    """dropout(ELU(rows + bias))"""
+    if _is_long(rows):
+        bias = torch.zeros(rows.shape[1]) if bias is None else bias
+        return _Elu.apply(rows.contiguous(), bias, *_dropping(share))
+    return dropout(F.elu(rows if bias is None else rows + bias), share, True)
 
 
 def mean_and_own(indptr: Tensor, indices: Tensor, table: Tensor) -> Tensor:
@@ -80,7 +90,7 @@ def scale_groups(table: Tensor, rows: Tensor, bounds: Tensor, factors: Tensor) -
 
 
 def _is_long(rows: Tensor) -> bool:
-    return rows.is_cpu and len(rows) >= 2 * TILE
+    return rows.is_cpu and len(rows) >= LONG
 
 
 def _dropping(share: float) -> tuple[np.uint64, float]:
@@ -97,6 +107,28 @@ def dropout(values: Tensor, share: float, training: bool) -> Tensor:
 def entry_rows(indptr: Tensor, entries: int) -> Tensor:
     """The row of each entry of a CSR matrix."""
     return torch.repeat_interleave(indptr.diff(), output_size=entries)
+
+
+def extend_rows(indptr: Tensor, entries: Tensor, last: Tensor) -> Tensor:
+    """A CSR matrix's entries, with one of `last` at the end of each row. It has no gradient."""
+    if entries.is_cpu:
+        return call(
+            kernels.extend_rows,
+            indptr,
+            entries,
+            last,
+            out=entries.new_empty(len(entries) + len(last)),
+        )
+    out = last.repeat_interleave(indptr.diff() + 1, output_size=len(entries) + len(last))
+    places = torch.arange(len(entries), device=entries.device) + entry_rows(indptr, len(entries))
+    return out.index_copy_(0, places, entries)
+
+
+def softmax_loss(output: Tensor, truth: Tensor) -> Tensor:
+    """[rows]: the cross-entropy with each row of `truth` over its sum, or 0 if that is empty."""
+    if output.is_cpu:
+        return _SoftmaxLoss.apply(output.contiguous(), truth.contiguous())
+    return -torch.linalg.vecdot(output.log_softmax(1), truth) / truth.sum(1).clamp(min=1)
 
 
 def paired_dots(table: Tensor, first: Tensor, second: Tensor) -> Tensor:
@@ -179,16 +211,48 @@ class _Attended(torch.autograd.Function):
 
 class _Elu(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, stream: np.uint64, share: float) -> Tensor:
-        ctx.arguments, bias = (0, stream, share), torch.zeros(rows.shape[1])
-        out = call(kernels.activate, rows, bias, *ctx.arguments, out=empty(*rows.shape))
+    def forward(ctx: Any, rows: Tensor, bias: Tensor, stream: np.uint64, share: float) -> Tensor:
+        out, ctx.dropout = empty(*rows.shape), (stream, share)
+        in_runs(
+            len(out),
+            lambda run: call(
+                kernels.activate, rows[run], bias, run.start, stream, share, out=out[run]
+            ),
+        )
         ctx.save_for_backward(out)
         return out
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
-        inputs = *grads, *ctx.saved_tensors, *ctx.arguments, torch.zeros(grads[0].shape[1])
-        return call(kernels.activate_backward, *inputs, out=empty(*grads[0].shape)), None, None
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        grad, (activated,), out = grads[0], ctx.saved_tensors, empty(*grads[0].shape)
+
+        def work(run: slice) -> Tensor:
+            inputs, of_bias = (grad[run], activated[run], run.start), torch.zeros(out.shape[1])
+            call(kernels.activate_backward, *inputs, *ctx.dropout, of_bias, out=out[run])
+            return of_bias
+
+        of_bias = torch.stack(in_runs(len(out), work)).sum(0)
+        return out, of_bias, None, None
+
+
+class _SoftmaxLoss(torch.autograd.Function):
+    """The gradient is found with the loss, while the row is in the cache."""
+
+    @staticmethod
+    def forward(ctx: Any, output: Tensor, truth: Tensor) -> Tensor:
+        out, ctx.slopes = torch.empty(len(output)), empty(*output.shape)
+        in_runs(
+            len(out),
+            lambda run: call(
+                kernels.softmax_loss, output[run], truth[run], ctx.slopes[run], out=out[run]
+            ),
+            rows_in_a_run(output),
+        )
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        return torch.mul(ctx.slopes, grads[0][:, None], out=empty(*ctx.slopes.shape)), None
 
 
 class _Product(torch.autograd.Function):
@@ -199,11 +263,11 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor]:
-        (grad,), (left, right) = grads, ctx.saved_tensors
-        # A transposed left side is copied, so let that be the smaller one.
-        narrow = left.shape[1] <= grad.shape[1]
-        of_right = _Product.apply(left.T, grad) if narrow else _Product.apply(grad.T, left).T
-        return _Product.apply(grad, right.T) if ctx.needs_input_grad[0] else None, of_right
+        grad, (left, right) = grads[0], (tensor.detach() for tensor in ctx.saved_tensors)
+        products = [lambda: transposed_times(left, grad)]
+        products += [lambda: onednn(grad, right.T)] * ctx.needs_input_grad[0]
+        of_right, *of_left = in_runs(len(products), lambda run: products[run.start](), 1)
+        return of_left[0] if of_left else None, of_right
 
 
 class _Thin(torch.autograd.Function):

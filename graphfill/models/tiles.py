@@ -6,6 +6,7 @@ compile once. Runs of tiles go to threads. Sums are taken in one order for any n
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,8 +23,9 @@ from graphfill.store.buffers import reused
 Result = TypeVar("Result")
 # torch sends products to MKL, and on AMD's processors oneDNN is twice as fast.
 ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-TILE = 1024
-RUN = 8 * TILE
+TILES = (4096, 512)  # rows
+RUN = 2 * TILES[0]
+_own = threading.local()
 _types = [torch.float32]
 
 
@@ -31,10 +33,26 @@ def empty(*shape: int) -> Tensor:
     return torch.from_numpy(reused(shape))
 
 
-def in_runs(rows: int, work: Callable[[slice], Result]) -> list[Result]:
-    runs = [slice(start, min(start + RUN, rows)) for start in range(0, rows, RUN)]
-    threads = torch.get_num_threads()
+def in_runs(rows: int, work: Callable[[slice], Result], size: int = RUN) -> list[Result]:
+    runs = [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
+    threads = getattr(_own, "cores", 1)
     return list((_pool(threads).map if threads > 1 and len(runs) > 1 else map)(work, runs))
+
+
+def rows_in_a_run(matrix: Tensor) -> int:
+    """For a matrix of few, long rows."""
+    return max(1, (1 << 19) // max(1, matrix.shape[1]))
+
+
+@contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    """Let this thread's `in_runs` use so many. Unlike torch's threads, these do not spin while
+    they wait, so they can share cores with the loader."""
+    before, _own.cores = getattr(_own, "cores", 1), count
+    try:
+        yield
+    finally:
+        _own.cores = before
 
 
 @cache
@@ -66,12 +84,26 @@ def in_bfloat16() -> Iterator[None]:
         _types.pop()
 
 
+def transposed_times(
+    left: Tensor, right: Tensor, times: Callable[[Tensor, Tensor], Tensor] = onednn
+) -> Tensor:
+    """`left.T @ right`. A transposed left side is copied, so let that be the narrower one."""
+    return times(left.T, right) if left.shape[1] <= right.shape[1] else times(right.T, left).T
+
+
 def _tiles(run: slice) -> list[tuple[slice, Callable[[Tensor, Tensor], Tensor]]]:
-    starts = range(run.start, run.stop, TILE)
-    return [
-        (slice(start, start + TILE), onednn if ONEDNN and start + TILE <= run.stop else torch.mm)
-        for start in starts
-    ]
+    """Large tiles, then small ones, and then what is left, which goes to torch."""
+    tiles, start = [], run.start
+    while start < run.stop:
+        size = next((size for size in TILES if start + size <= run.stop), 0)
+        tiles.append(
+            (
+                slice(start, start + size if size else run.stop),
+                onednn if ONEDNN and size else torch.mm,
+            )
+        )
+        start = tiles[-1][0].stop
+    return tiles
 
 
 class Tiled(torch.autograd.Function):
@@ -113,9 +145,7 @@ class Tiled(torch.autograd.Function):
                     inputs = own.numpy(), out[tile].detach().numpy(), tile.start, stream, share
                     own = torch.empty_like(own)
                     kernels.activate_backward(*inputs, of_bias.numpy(), own.numpy())
-                # A transposed left side is copied, so let that be the narrower one.
-                narrow = weight.shape[0] <= weight.shape[1]
-                of_weight += times(rows[tile].T, own) if narrow else times(own.T, rows[tile]).T
+                of_weight += transposed_times(rows[tile], own, times)
                 if of_rows is not None:
                     of_rows[tile] = times(own, weight.T)
             return of_weight, of_bias

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphfill.store.jit import kernel, warm_row
+from graphfill.store.jit import exact_row_kernel, warm_row
 
 Array = np.ndarray
-AHEAD = 8  # rows
+AHEAD = 24  # rows
 
 
-@kernel
+@exact_row_kernel
 def gather_scaled(
     matrix: Array, rows: Array, shown: Array, shift: Array, factor: Array, out: Array
 ) -> None:
@@ -25,7 +25,7 @@ def gather_scaled(
             target[:] = 0
 
 
-@kernel
+@exact_row_kernel
 def pool_scaled(
     matrix: Array,
     indptr: Array,
@@ -44,7 +44,7 @@ def pool_scaled(
     count, width = len(out), len(shift)
     for i in range(count):
         mean, own = out[i, first:], out[i, out.shape[1] // 2 + first :]
-        warm_row(matrix, rows[min(i + 2, count - 1)])
+        warm_row(matrix, rows[min(i + 4, count - 1)])
         source, weight = matrix[rows[i]], np.float32(shown[i])
         for k in range(width):
             mean[k], own[k] = 0, (source[k] - shift[k]) * factor[k] if weight else 0
@@ -59,7 +59,7 @@ def pool_scaled(
             mean[k] *= factor[k] * weight
 
 
-@kernel
+@exact_row_kernel
 def gather_dense(matrix: Array, rows: Array, first: int, out: Array) -> None:
     """Rows as they are stored, into `out` from column `first` on."""
     for i, row in enumerate(rows):
@@ -69,7 +69,7 @@ def gather_dense(matrix: Array, rows: Array, first: int, out: Array) -> None:
             target[k] = source[k]
 
 
-@kernel
+@exact_row_kernel
 def gather_sparse(
     indptr: Array, indices: Array, values: Array, rows: Array, span: tuple[int, int], out: Array
 ) -> None:

@@ -17,7 +17,8 @@ from graphfill.store.topology import MAX_NODES, Topology
 Array = TypeVar("Array")  # numpy's as sampled, torch's once on the device
 Other = TypeVar("Other")
 ONE = np.uint64(1)
-GROUP = 512  # nodes whose neighbours load into the cache while the next ones are drawn
+AHEAD = 32  # nodes
+DELAY = np.uint64(128)  # entries
 
 
 @dataclass(frozen=True)
@@ -91,46 +92,40 @@ def _sample_hop(
     fanout: int,
     stream: Key,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The passes are tight loops of independent loads, so that their cache misses overlap.
+    """Each load is announced a fixed distance ahead, so that many cache misses are under way.
 
     Without `neighbors`, it gives the addresses of the picked entries.
     """
-    out_indptr = np.empty(len(nodes) + 1, np.int64)
+    out_indptr, starts = np.empty(len(nodes) + 1, np.int64), np.empty(len(nodes), np.uint64)
+    degrees, streams = np.empty(len(nodes), np.uint32), np.empty(len(nodes), np.uint64)
     out_indptr[0] = edges = widest = 0
     for i in range(len(nodes)):
-        node = np.uint64(nodes[i])
+        coming, node = np.uint32(nodes[min(i + AHEAD, len(nodes) - 1)]), np.uint64(nodes[i])
+        warm(indptr, coming)
+        warm(stable_ids, coming)
         degree = indptr[node + ONE] - indptr[node]
+        starts[i], degrees[i], streams[i] = addresses[node], degree, draw(stream, stable_ids[node])
         widest = max(widest, degree)
         edges += min(degree, fanout)
         out_indptr[i + 1] = edges
 
     picked, taken_by = np.empty(edges, neighbors.dtype), np.zeros(widest, np.int32)
-    starts, degrees = np.empty(GROUP, np.uint64), np.empty(GROUP, np.uint64)
-    streams = np.empty(GROUP, np.uint64)
-    positions = np.empty(min(edges, GROUP * min(widest, fanout)), np.uint64)
-    for first in range(0, len(nodes), GROUP):
-        count, out = min(GROUP, len(nodes) - first), np.uint64(0)
-        for i in range(count):
-            node = np.uint64(nodes[first + i])
-            starts[i], degrees[i] = addresses[node], indptr[node + ONE] - indptr[node]
-            streams[i] = draw(stream, stable_ids[node])
-        for i in range(count):
-            start, degree, own, mark = starts[i], degrees[i], streams[i], first + i + 1
-            if degree <= np.uint64(fanout):
-                warm(neighbors, start)
-                for k in range(degree):
-                    positions[out + k] = start + k
-                out += degree
-                continue
-            for last in range(degree - np.uint64(fanout), degree):
-                # Floyd's method: every subset is equally likely.
-                pick = below(draw(own, last), last + ONE)
-                pick = np.uint64(last) if taken_by[pick] == mark else pick
-                taken_by[pick] = mark
-                positions[out] = start + pick
-                warm(neighbors, start + pick)
-                out += ONE
-        group = picked[out_indptr[first] :]
-        for k in range(out):
-            group[k] = neighbors[positions[k]] if len(neighbors) else np.int64(positions[k])
+    ring, done = np.zeros(DELAY, np.uint64), np.uint64(0)
+    for i in range(len(nodes)):
+        start, degree, own = starts[i], np.uint64(degrees[i]), streams[i]
+        first, everyone = degree - min(degree, np.uint64(fanout)), degree <= np.uint64(fanout)
+        for last in range(first, degree):
+            # Floyd's method: every subset is equally likely.
+            pick = below(draw(own, last), last + ONE)
+            pick = np.uint64(last) if everyone | (taken_by[pick] == i + 1) else pick
+            taken_by[pick] = i + 1
+            warm(neighbors, start + pick)
+            # Until the ring is full, this writes entry 0 to a place that is written again.
+            due = ring[done % DELAY]
+            picked[max(done, DELAY) - DELAY] = neighbors[due] if len(neighbors) else np.int64(due)
+            ring[done % DELAY] = start + pick
+            done += ONE
+    for place in range(max(done, DELAY) - DELAY, done):
+        due = ring[np.uint64(place) % DELAY]
+        picked[place] = neighbors[due] if len(neighbors) else np.int64(due)
     return out_indptr, picked

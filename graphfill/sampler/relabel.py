@@ -8,7 +8,7 @@ import numpy as np
 
 from graphfill.store.jit import kernel, warm
 
-AHEAD = 24
+AHEAD = 64
 _scratch = threading.local()
 
 
@@ -18,7 +18,7 @@ def relabel(first: np.ndarray, more: np.ndarray, nodes: int) -> tuple[np.ndarray
     The places overwrite `more`. The graph's node count sizes a table that each thread keeps,
     which is several times faster than hashing.
     """
-    return _relabel(first, more, scratch_table(nodes)), more
+    return _relabel(first, more, scratch_table(nodes)[:nodes]), more
 
 
 def scratch_table(nodes: int) -> np.ndarray:
@@ -33,6 +33,7 @@ def _relabel(first: np.ndarray, more: np.ndarray, table: np.ndarray) -> np.ndarr
     """`table` holds each node's place plus one. It is all zero before and after."""
     nodes = np.empty(len(first) + len(more) + 1, np.int32)
     for place, node in enumerate(first):
+        warm(table, np.uint32(first[min(place + AHEAD, len(first) - 1)]))
         nodes[place] = node
         table[np.uint32(node)] = place + 1
     count = np.uint64(len(first))
@@ -48,6 +49,9 @@ def _relabel(first: np.ndarray, more: np.ndarray, table: np.ndarray) -> np.ndarr
         table[node] = seen
         more[i] = seen - np.uint64(1)
     distinct = nodes[: np.int64(count)]
-    for node in distinct:
-        table[np.uint32(node)] = 0
+    if len(distinct) > len(table) // 16:
+        table[:] = 0
+    else:
+        for node in distinct:
+            table[np.uint32(node)] = 0
     return distinct

@@ -20,6 +20,7 @@ from graphfill.store.prefetch import prefetch
 from graphfill.store.sparse import offsets
 
 READERS = 6  # blocks under way at once
+HUGE_PAGES = 16 << 20  # bytes; a smaller array gains nothing from them
 ATTEMPTS = 4  # for a block that comes short or damaged
 
 
@@ -36,11 +37,17 @@ class StoredArray:
     def __len__(self) -> int:
         return self.spec.shape[0]
 
-    def held(self, rows: range | None = None) -> np.ndarray | None:
-        """Some rows, or all, as one read-only array. None if no cache has room for them."""
+    def held(self, rows: range | None = None, hot: bool = False) -> np.ndarray | None:
+        """Some rows, or all, as one read-only array. None if no cache has room for them.
+
+        A `hot` array will be read at random. It is copied if the budget allows, since memory has
+        huge pages and a mapped file does not, which makes such reads half again as fast.
+        """
         start, stop, blocks = self._extent(rows)
         if start == stop:
             return self._typed(np.empty(0, np.uint8))
+        if hot and stop - start > HUGE_PAGES and self._caches.memory.reserve(stop - start):
+            return self._copied(rows, np.empty(stop - start, np.uint8))
         if self._raw is not None:
             with closing(self._each(blocks, keep=False)) as loaded:
                 if all(self._ready[block] for block, _ in loaded):

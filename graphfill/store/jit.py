@@ -9,17 +9,20 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+REORDERED = {"reassoc", "contract", "nsz"}
 
 
-def kernel(function: Function) -> Function:
-    """Compile on first use and cache on disk. Kernels release the GIL, so threads overlap."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+def _compiler(**options: Any) -> Callable[[Function], Function]:
+    return numba.njit(cache=True, nogil=True, error_model="numpy", **options)
 
 
-def reducing_kernel(function: Function) -> Function:
-    """A kernel whose floating-point sums may be reordered, which lets them vectorise."""
-    flags = {"reassoc", "contract", "nsz"}
-    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=flags)(function)
+# Compiled on first use and cached on disk. Kernels release the GIL, so threads overlap.
+kernel = _compiler()
+# Floating-point sums may be reordered, which lets them vectorise.
+reducing_kernel = _compiler(fastmath=REORDERED)
+# The same two for kernels that make no array, where taking a row need count no references.
+exact_row_kernel = _compiler(_nrt=False)
+row_kernel = _compiler(fastmath=REORDERED, _nrt=False)
 
 
 @intrinsic
@@ -37,7 +40,7 @@ def warm(typing_context: Any, array: Any, index: Any) -> Any:
     return numba.void(array, numba.uint64), generate
 
 
-@kernel
+@row_kernel
 def warm_row(matrix: Any, row: int) -> None:
     """`warm` for the start of a row. Past that, the processor sees the pattern by itself."""
     first = numba.uint64(row) * numba.uint64(matrix.shape[1])

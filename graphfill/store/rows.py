@@ -51,7 +51,7 @@ class Shard:
         # The lists come first: a step reads them many times over, and the rows once.
         self.arcs = range(*graph.topology.indptr[[self.nodes.start, self.nodes.stop]].tolist())
         self._stored_lists = graph.arrays["neighbors"]
-        self.lists = self._stored_lists.held(self.arcs)
+        self.lists = self._stored_lists.held(self.arcs, hot=ahead)
         self.columns = [graph.column(c, self.nodes, ahead) for c in range(len(manifest.columns))]
         held = [cells for cells in self.columns if isinstance(cells, Cells)]
         self.waits = self.lists is None or len(held) < len(self.columns)

@@ -107,7 +107,7 @@ class StoredGraph:
         stem, sparse = f"column{column}", self.manifest.columns[column].sparse
         known, values = self.known(column)[nodes.start : nodes.stop], self.arrays[f"{stem}.values"]
         if not sparse:
-            matrix = values.held(nodes) if ahead else None
+            matrix = values.held(nodes, hot=True) if ahead else None
             return (
                 StreamedCells(nodes.start, known, values)
                 if matrix is None
@@ -115,7 +115,7 @@ class StoredGraph:
             )
         indptr = self.arrays[f"{stem}.indptr"].whole(range(nodes.start, nodes.stop + 1))
         indices, entries = self.arrays[f"{stem}.indices"], range(indptr[0], indptr[-1])
-        held = [array.held(entries) if ahead else None for array in (indices, values)]
+        held = [array.held(entries, hot=True) if ahead else None for array in (indices, values)]
         if held[0] is None or held[1] is None:
             return StreamedCells(nodes.start, known, values, indptr, indices)
         return Cells(known, Sparse(indptr - indptr[0] if indptr[0] else indptr, held[0], held[1]))

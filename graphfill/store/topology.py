@@ -65,7 +65,7 @@ class Topology:
         return inverse(self.stable_ids)
 
     def degrees(self, nodes: np.ndarray) -> np.ndarray:
-        return self.indptr[nodes + 1] - self.indptr[nodes]
+        return self.indptr[1:].take(nodes) - self.indptr.take(nodes)
 
     def around(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """An array that holds these nodes' lists, and where each starts and stops in it."""

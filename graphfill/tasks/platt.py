@@ -7,8 +7,7 @@ The slopes are positive, so rankings are kept.
 from __future__ import annotations
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
+import scipy  # which loads each of its parts on first use
 
 PIECES = 4
 PARAMETERS = 2 * PIECES  # the knots between the pieces, their slopes, and an offset
@@ -23,15 +22,15 @@ def fit_platt(log_odds: np.ndarray, hits: np.ndarray, offset: float = 0.0) -> np
     def loss(fit: np.ndarray) -> tuple[float, np.ndarray]:
         logits, drift = inputs @ fit, fit - guess
         value = (np.logaddexp(0, logits) - hits * logits).sum() + drift @ drift / 2
-        return value, (expit(logits) - hits) @ inputs + drift
+        return value, (scipy.special.expit(logits) - hits) @ inputs + drift
 
     bounds = [*[(0.01, None)] * PIECES, (None, None)]
-    return np.concatenate([knots, minimize(loss, guess, jac=True, bounds=bounds).x])
+    return np.concatenate([knots, scipy.optimize.minimize(loss, guess, jac=True, bounds=bounds).x])
 
 
 def apply_platt(log_odds: np.ndarray, fit: np.ndarray) -> np.ndarray:
     knots, slopes, offset = np.split(fit.astype(log_odds.dtype), [PIECES - 1, -1])
-    return expit(sum(map(np.multiply, _pieces(log_odds, knots), slopes), offset))
+    return scipy.special.expit(sum(map(np.multiply, _pieces(log_odds, knots), slopes), offset))
 
 
 def _pieces(log_odds: np.ndarray, knots: np.ndarray) -> list[np.ndarray]:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import torch
 
 from graphfill.errors import GraphfillError, InputError
+from graphfill.models.tiles import on_cores
 from graphfill.store import buffers
 from graphfill.tasks.team import Team
 
@@ -37,12 +38,13 @@ def working(device: torch.device, seed: int, rank: int = 0, size: int = 1) -> It
         # With one core, a loader thread still hides the wait for other workers' rows.
         loaders = max(1, cores // 3) if cores > 1 or size > 1 else 0
         computers = max(1, min(cores - loaders, CPU_THREADS))
+    usable = min(cores, 2 * CPU_THREADS)
     torch.set_num_threads(computers)
     try:
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with torch.random.fork_rng([device] if device.type == "cuda" else []), on_cores(usable):
             # DDP starts all workers from the first one's weights; the rank varies the dropout.
             torch.manual_seed(seed + rank)
-            yield Team(device, rank, size, loaders, min(cores, 2 * CPU_THREADS))
+            yield Team(device, rank, size, loaders, usable)
     except torch.OutOfMemoryError:
         raise GraphfillError(f"{device} ran out of memory. Lower --batch-size.") from None
     finally:

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.testing import assert_close
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 from graphfill.models import matrix as matrices
+from graphfill.models import ops
 from graphfill.models.layers import GRAPH_LAYERS
 from graphfill.models.matrix import DenseMatrix, SparseMatrix
 from graphfill.models.ops import (
@@ -15,9 +17,13 @@ from graphfill.models.ops import (
     weighted_sum,
     wide_product,
 )
+from graphfill.models.tiles import in_bfloat16, on_cores
 from graphfill.sampler.neighbors import sample_neighbors
 from graphfill.sampler.random import key
+from graphfill.store.buffers import reused
+from graphfill.tasks.base import Group
 from graphfill.tasks.team import Team
+from graphfill.training.optimizer import Adam
 from tests.devices import on_each_device
 from tests.graphs import adjacency_of, random_topology
 
@@ -67,6 +73,86 @@ def test_matrices_pool_and_match_as_dense_products_do(device, sparse, nodes):
 def test_wide_products(shape):
     left, right = (torch.randn(shape[i : i + 2], requires_grad=True) for i in (0, 1))
     assert_same_with_gradients(wide_product(left, right), left @ right, [left, right])
+
+
+@pytest.mark.parametrize("rows", [7, 2048, 8192 + 4096 + 512 + 3])
+@pytest.mark.parametrize("cores", [1, 3])
+def test_tiled_layers_equal_torchs(rows, cores):
+    torch.manual_seed(0)
+    inputs = [(torch.randn(shape) / 3).requires_grad_() for shape in ((rows, 9), (9, 5), (5,))]
+    x, weight, bias = inputs
+    with on_cores(cores):
+        assert_same_with_gradients(ops.long_product(x, weight) / 30, x @ weight / 30, inputs[:2])
+        for layer in (ops.dense_layer, lambda x, w, b, share: ops.elu(x @ w, share, b)):
+            for share in (0, 0.25):
+                found, plain = layer(*inputs, share), F.elu(x @ weight + bias)
+                kept = (found != 0) | (plain.abs() < 1e-6)
+                assert rows < 99 or kept.float().mean() == pytest.approx(1 - share, abs=0.02)
+                assert_same_with_gradients(found / 30, plain * kept / (1 - share) / 30, inputs)
+
+
+def test_a_nan_is_not_lost_in_an_activation_or_a_loss():
+    broken = torch.zeros(3000, 4).index_fill(1, torch.tensor(2), torch.nan)
+    assert ops.elu(broken)[:, 2].isnan().all()
+    assert ops.softmax_loss(broken, torch.eye(4)[[0] * 3000]).isnan().all()
+
+
+def test_bfloat16_products_are_close():
+    x, weight = torch.randn(4096, 64), torch.randn(64, 32) / 8
+    with in_bfloat16():
+        assert_close(ops.long_product(x, weight), x @ weight, atol=0.05, rtol=0.02)
+
+
+@on_each_device
+def test_the_fused_operations_equal_their_plain_forms(device):
+    matrix, dense = random_matrix(True, device)
+    indptr, indices, linked = matrix.indptr, matrix.indices, (dense != 0).float()
+    shapes = (37, 6), (20,), (6,), (len(indices), 2), (20, 37)
+    table, of_rows, probe, factors, output = (
+        torch.randn(s, device=device, requires_grad=True) for s in shapes
+    )
+
+    pooled = torch.cat([linked @ table / linked.sum(1, keepdim=True).clamp(min=1), table[:20]], 1)
+    assert_same_with_gradients(ops.mean_and_own(indptr, indices, table), pooled, [table])
+
+    weights = plain_attention(indptr, indices, of_rows, table @ probe)
+    found, _ = ops.attended(indptr, indices, of_rows, table, probe)
+    assert_same_with_gradients(
+        found, weighted_sum(indptr, indices, weights, table), [table, of_rows, probe]
+    )
+
+    scaled = ops.scale_groups(
+        table.detach(), indices, torch.tensor([0, 2, 6], device=device), factors
+    )
+    assert_same_with_gradients(scaled, table[indices] * factors[:, [0, 0, 1, 1, 1, 1]], [factors])
+
+    loss = F.cross_entropy(
+        30 * output, linked / linked.sum(1, keepdim=True).clamp(min=1), reduction="none"
+    )
+    assert_same_with_gradients(ops.softmax_loss(30 * output, linked), loss, [output])
+
+
+def test_a_buffer_is_used_again_only_when_its_last_view_is_gone():
+    tensor = torch.from_numpy(reused((1000, 1000))[5:])[5:]
+    address = tensor.data_ptr() - 40_000
+    assert (other := reused((1000, 1000))).ctypes.data != address
+    del tensor
+    assert reused((990, 1000)).ctypes.data == address != other.ctypes.data
+
+
+@pytest.mark.parametrize("decoupled", [False, True])
+def test_adam_takes_torchs_steps(decoupled):
+    ours, theirs = (torch.nn.Parameter(torch.arange(6.0)) for _ in range(2))
+    optimizers = (
+        Adam([Group([ours], 0.1, 0.2, decoupled)]),
+        torch.optim.Adam([theirs], 0.1, weight_decay=0.2, decoupled_weight_decay=decoupled),
+    )
+    for _ in range(5):
+        theirs.grad = None
+        for weight, optimizer in zip((ours, theirs), optimizers):
+            weight.sin().sum().backward()
+            optimizer.step()
+    assert_close(ours, theirs)
 
 
 def test_dropout_keeps_the_mean_and_its_gradient_drops_the_same_places():

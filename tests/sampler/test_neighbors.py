@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from graphfill import InputError
+from graphfill.sampler.labor import sample_labor
 from graphfill.sampler.neighbors import sample_neighbors
-from graphfill.sampler.random import key
+from graphfill.sampler.random import draw_each, key
 from graphfill.store.prefetch import prefetch
 from tests.graphs import neighbors_of, random_topology, reordered, topologies, topology_of
 
@@ -93,3 +94,13 @@ def test_unknown_seeds_are_refused(seed):
 def test_the_loader_passes_errors_on():
     with pytest.raises(ZeroDivisionError):
         list(prefetch(lambda n: 1 / n, [2, 1, 0, 3], 2))
+
+
+@given(topologies(), st.integers(1, 4))
+def test_labor_takes_the_neighbours_that_drew_least(topology, fanout):
+    nodes = np.arange(topology.nodes, dtype=np.int32)
+    indptr, picked = sample_labor(topology, nodes, fanout, key(3))
+    drawn = draw_each(key(3), topology.stable_ids)
+    for node in nodes:
+        least = sorted(neighbors_of(topology, node), key=drawn.__getitem__)[:fanout]
+        assert sorted(picked[indptr[node] : indptr[node + 1]]) == sorted(least)

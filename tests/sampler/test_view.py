@@ -4,8 +4,11 @@ import pytest
 
 from graphfill import Graph
 from graphfill.sampler.codecs import fit_codecs
+from graphfill.sampler.neighbors import sample_hop
+from graphfill.sampler.random import key
 from graphfill.sampler.view import View
 from graphfill.store.rows import LocalRows
+from tests.graphs import adjacency_of, shop
 
 
 @pytest.fixture
@@ -38,3 +41,18 @@ def test_answers_count_values_outside_the_vocabulary(view):
     (tags, sizes), (time, _) = view.answers(np.array([2]))
     assert (tags.matrix.dense(2).tolist(), sizes.tolist()) == ([[0, 1]], [2])
     assert time.matrix.tolist() == [[8]]
+
+
+@pytest.mark.parametrize("ahead", [True, False])
+def test_pooled_rows_are_the_means_of_the_visible_cells(ahead):
+    graph = Graph.from_tables(*shop(60), ignore=["brand", "tags", "title"], parts=2).stored
+    rows, nodes = LocalRows(graph, ahead), np.arange(60, dtype=np.int32)
+    view = View(graph, rows, fit_codecs(graph, rows, nodes[::2], [0, 1]), nodes[::2])
+    x, linked = (
+        np.hstack([cells.matrix for cells in view.cells(nodes)]),
+        adjacency_of(graph.topology),
+    )
+    found = view.pooled(nodes, *sample_hop(view.topology, nodes, -1, key()))
+    np.testing.assert_allclose(
+        found, np.hstack([linked @ x / linked.sum(1)[:, None].clip(1), x]), atol=1e-4
+    )

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from graphfill.models.layers import GRAPH_LAYERS, Dropout
+from graphfill.models.layers import GRAPH_LAYERS, Dropout, Summing
+from graphfill.models.ops import elu, weighted_sum
 from graphfill.sampler.neighbors import Block
 
 
@@ -32,9 +33,16 @@ class TableEncoder(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, around: Neighborhood) -> Tensor:
-        h = self.table.index_select(0, around.stable_ids)
-        h = h * self.dropout(h.new_ones(len(h), 1))  # dropout on a one-hot input drops whole rows
-        for depth, (layer, block) in enumerate(zip(self.layers, around.blocks)):
-            share = self.dropout.p * (self.training and depth < len(self.layers) - 1)
+        (first, *layers), (block, *blocks), ids = self.layers, around.blocks, around.stable_ids
+        share, *shares = [self.dropout.p * self.training] * len(layers) + [0]
+        kept = self.dropout(self.table.new_ones(len(ids)))  # on a one-hot input, whole rows drop
+        if isinstance(first, Summing):  # straight from the table, without a copy of the rows
+            indptr, sources, weights = first.entries(block, around.degrees)
+            rows, weights = ids.index_select(0, sources), weights * kept.index_select(0, sources)
+            h = elu(weighted_sum(indptr, rows, weights, self.table), share, first.bias)
+        else:
+            h = self.table.index_select(0, ids) * kept[:, None]
+            h = first.activated(h, block, around.degrees, share)
+        for layer, block, share in zip(layers, blocks, shares):
             h = layer.activated(h, block, around.degrees, share)
         return h

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 import torch
 
 from graphfill.sampler.neighbors import sample_neighbors
@@ -34,7 +34,7 @@ class NeighborMean(Completer):
             sample = sample_neighbors(view.topology, chunk, [-1], key())
             (block,), cells = sample.blocks, view.cells(sample.nodes)
             ones = np.ones(len(block.sources), np.float32)
-            links = sp.csr_array(
+            links = scipy.sparse.csr_array(
                 (ones, block.sources, block.indptr), (len(chunk), len(sample.nodes))
             )
             means = []
@@ -46,7 +46,9 @@ class NeighborMean(Completer):
             yield chunk, [torch.from_numpy(mean) for mean in means]
 
 
-def as_scipy(cells: Cells, width: int) -> sp.csr_array | np.ndarray:
+def as_scipy(cells: Cells, width: int) -> scipy.sparse.csr_array | np.ndarray:
     if isinstance(matrix := cells.matrix, Sparse):
-        return sp.csr_array((matrix.values, matrix.indices, matrix.indptr), (len(matrix), width))
+        return scipy.sparse.csr_array(
+            (matrix.values, matrix.indices, matrix.indptr), (len(matrix), width)
+        )
     return matrix

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, product
 
 import numpy as np
-import scipy.sparse as sp
+import scipy
 import torch
 from torch import Tensor
 
@@ -120,7 +120,7 @@ class _Diffusion:
             yield (state[nodes] + (1e-6 if self.discrete else 1) * mean).cpu()
 
 
-def _strip(matrix: sp.csr_array | np.ndarray, values: np.ndarray) -> Tensor:
+def _strip(matrix: scipy.sparse.csr_array | np.ndarray, values: np.ndarray) -> Tensor:
     strip = matrix[:, values]
     return torch.from_numpy(
         np.ascontiguousarray(strip if isinstance(strip, np.ndarray) else strip.toarray())

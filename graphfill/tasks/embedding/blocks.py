@@ -27,18 +27,16 @@ class BlockEmbedder(Embedder):
         inner = self.fanouts[: len(self.fanouts) - pools]
         sample = sample_neighbors(view.topology, seeds, inner, stream, self.hop_sampler)
         blocks = [block.map(torch.from_numpy) for block in sample.blocks]
-        degrees, edges = (
-            degrees_of(view.topology, sample.nodes),
-            sum(len(b.sources) for b in blocks),
-        )
+        edges = sum(len(block.sources) for block in blocks)
         if not pools:
+            degrees = degrees_of(view.topology, sample.nodes)
             return Blocks(blocks, degrees, self.columns(view, sample.nodes), 1 / all_seeds), edges
         # The outermost hop is the largest. Its nodes get neither numbers nor rows of their own.
         indptr, picked = self.hop_sampler(
             view.topology, sample.nodes, self.fanouts[-1], key(stream, len(inner))
         )
         pooled = torch.from_numpy(view.pooled(sample.nodes, indptr, picked))
-        return Blocks(blocks, degrees, [], 1 / all_seeds, pooled), edges + len(picked)
+        return Blocks(blocks, torch.empty(0), [], 1 / all_seeds, pooled), edges + len(picked)
 
     def embed(
         self, encoder: LayeredEncoder, view: View, nodes: np.ndarray, quick: bool = False
