@@ -11,11 +11,18 @@ if TYPE_CHECKING:
     from graphfill.api.graph import Graph
     from graphfill.api.loader import NeighborLoader
     from graphfill.api.run import Run, train
+    from graphfill.api.scale import scale
 
-__all__ = ["Graph", "GraphfillError", "InputError", "NeighborLoader", "Run", "train"]
+__all__ = ["Graph", "GraphfillError", "InputError", "NeighborLoader", "Run", "scale", "train"]
 
 # Imported on first use, so that `graphfill --help` does not wait for numba or torch.
-_HOMES = {"Graph": "graph", "NeighborLoader": "loader", "Run": "run", "train": "run"}
+_HOMES = {
+    "Graph": "graph",
+    "NeighborLoader": "loader",
+    "Run": "run",
+    "train": "run",
+    "scale": "scale",
+}
 
 
 def __getattr__(name: str) -> Any:

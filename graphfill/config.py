@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -16,6 +17,16 @@ Number = TypeVar("Number", int, float)
 BASELINES = ("popular", "neighbor-mean", "propagation")  # they take no training steps
 COMPLETERS = ("sat", *BASELINES)
 EMBEDDERS = ("api-gnn", "sat", "mlp", "gcn", "sage", "gat")
+MAX_WORKERS = 4096
+# These may also be set as GRAPHFILL_CACHE_DIR and so on, as a cluster's operator would.
+FROM_ENVIRONMENT = {
+    "memory": str,
+    "cache_dir": str,
+    "cache_size": str,
+    "cpus": int,
+    "metrics_port": int,
+    "metrics_host": str,
+}
 DEFAULT_SPLIT = "0.8,0.1,0.1"
 
 
@@ -184,8 +195,9 @@ class Layout:
 class Machines:
     """Where to work. These settings change the speed, and not the result."""
 
-    workers: int = 1
-    """One works in this process. More start a private Ray, or use --address."""
+    workers: int | str = 1
+    """One works in this process. More start a private Ray, or use --address. With MIN:MAX, a run
+    takes as many as the cluster has, and goes on when some are lost."""
     address: str | None = None
     """A running Ray cluster. Default: RAY_ADDRESS."""
     memory: str | None = None
@@ -196,7 +208,14 @@ class Machines:
     """The most that blocks from a bucket take in --cache-dir. Default: half of the free space."""
 
     def __post_init__(self) -> None:
+        _from_environment(self)
         _check_fields(self)
+        found = re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", str(self.workers))
+        if not (found and 1 <= self.least_workers <= self.most_workers <= MAX_WORKERS):
+            raise InputError(
+                f"--workers takes a whole number from 1 to {MAX_WORKERS}, or MIN:MAX with the "
+                f"lower first, not {self.workers!r}."
+            )
         if self.cache_dir is not None:
             object.__setattr__(self, "cache_dir", str(self.cache_dir))
         memory, _ = self.memory_bytes, self.cache_bytes
@@ -204,12 +223,20 @@ class Machines:
             raise InputError("--memory cannot be 0.")
 
     @property
+    def least_workers(self) -> int:
+        return int(str(self.workers).partition(":")[0])
+
+    @property
+    def most_workers(self) -> int:
+        return int(str(self.workers).rpartition(":")[2])
+
+    @property
     def memory_bytes(self) -> int | None:
-        return _size("memory", self.memory)
+        return size_of("memory", self.memory)
 
     @property
     def cache_bytes(self) -> int | None:
-        return _size("cache_size", self.cache_size)
+        return size_of("cache_size", self.cache_size)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -218,13 +245,36 @@ class Resources(Machines):
 
     device: str = "auto"
     """cpu, cuda, cuda:N, or auto for a GPU if each worker can have one."""
+    cpus: int | None = None
+    """Cores for each worker. Default: an even share of this machine's, or on a cluster one."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
             raise InputError(f"--device takes auto, cpu, cuda or cuda:N, not {self.device!r}.")
-        if ":" in self.device and self.workers > 1:
+        if ":" in self.device and self.most_workers > 1:
             raise InputError("Several workers cannot share one --device. Use --device cuda.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Supervision:
+    """How a run is watched and kept going. These settings do not change the result."""
+
+    checkpoint_every: float = 60
+    """Seconds between checkpoints. 0 is after every step, and inf only on SIGTERM."""
+    max_failures: int = 3
+    """How often several workers may start again after one is lost."""
+    stall_timeout: float = 600
+    """Seconds without progress after which a worker counts as hung, and the run stops."""
+    metrics_port: int | None = None
+    """Each worker serves Prometheus metrics at this port plus its rank on its machine."""
+    metrics_host: str = ""
+    """The address that they are served on. Default: 127.0.0.1. 0.0.0.0 is every address."""
+
+    def __post_init__(self) -> None:
+        _from_environment(self)
+        _check_fields(self)
+        object.__setattr__(self, "metrics_host", self.metrics_host or "127.0.0.1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -269,7 +319,11 @@ LIMITS = {
     "learning_rate": (0, 10),
     **{item.name: (0, 10**6) for item in fields(TrainConfig) if item.name.endswith("_weight")},
     "parts": (1, 4096),
-    "workers": (1, 4096),
+    "cpus": (1, 1024),
+    "checkpoint_every": (0, math.inf),
+    "max_failures": (0, 10**6),
+    "stall_timeout": (1, math.inf),
+    "metrics_port": (1, 65535),
     "top": (1, math.inf),
     "min_score": (0, 1),
 }
@@ -289,6 +343,16 @@ def divide(settings: Mapping[str, Any], *groups: type) -> list[Any]:
         group(**{name: settings[name] for name in own if name in settings})
         for group, own in zip(groups, names)
     ]
+
+
+def _from_environment(settings: Any) -> None:
+    for name, convert in FROM_ENVIRONMENT.items():
+        text = os.environ.get(variable := f"GRAPHFILL_{name.upper()}")
+        if text and getattr(settings, name, 0) in (None, ""):
+            try:
+                object.__setattr__(settings, name, convert(text))
+            except ValueError:
+                raise InputError(f"{variable} takes a whole number, not {text!r}.") from None
 
 
 def _check_fields(settings: Any) -> None:
@@ -311,7 +375,7 @@ def _check_fields(settings: Any) -> None:
             object.__setattr__(settings, name, base(value))
 
 
-def _size(name: str, value: str | int | None) -> int | None:
+def size_of(name: str, value: str | int | None) -> int | None:
     """Bytes. As in Kubernetes, GB and G are powers of ten, and GiB and Gi of two."""
     if value is None:
         return None

@@ -7,3 +7,7 @@ class GraphfillError(Exception):
 
 class InputError(GraphfillError):
     """Bad data or flags. The message names the cause and the fix. The command line exits 2."""
+
+
+class Stalled(GraphfillError):
+    """A worker hangs. One of its threads may never end."""

@@ -162,7 +162,7 @@ class Graph:
 
 
 def _pool(machines: Machines) -> AbstractContextManager[Pool]:
-    if machines.workers == 1:
+    if machines.most_workers == 1:
         return nullcontext(Threads(Budget.of(machines)))
     from graphfill.cluster.pool import actor_pool
 

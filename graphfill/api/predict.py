@@ -13,18 +13,19 @@ import torch
 
 from graphfill.api.graph import as_source
 from graphfill.api.workers import alone, is_alone, run_job
-from graphfill.config import PredictOptions, Resources, TrainConfig
+from graphfill.config import PredictOptions, Resources, Supervision, TrainConfig
 from graphfill.errors import InputError
 from graphfill.store.budget import Budget
-from graphfill.store.export import export, export_parts, part_of, write_table
+from graphfill.store.export import clear_parts, export, export_parts, part_of, write_table
 from graphfill.store.location import Location
 from graphfill.store.sources.headers import read_node_ids
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
 from graphfill.tasks.learned import Learned
 from graphfill.tasks.requests import Query
-from graphfill.training.job import Worker
+from graphfill.training.job import Job, Outcome, Worker
 from graphfill.training.record import Record
+from graphfill.training.watch import Watch
 
 FEW_NODES = 1 << 10  # for no more than this, only the blocks that they need are read
 
@@ -50,14 +51,17 @@ class Request:
     def table(self) -> pa.Table:
         if is_alone(self.config, self.resources):
             return pa.concat_tables(self._alone())
-        return run_job(self._gather, self.graph, self.config, self.resources)
+        return self._run(self._gather)
 
     def write(self, target: Location, overwrite: bool) -> int:
         if is_alone(self.config, self.resources):
             return export(self._alone(), target, overwrite)
         with export_parts(target, overwrite) as folder:
-            job = partial(self._write_part, folder)
-            return run_job(job, self.graph, self.config, self.resources, shared=folder)
+            return self._run(partial(self._write_part, folder), folder)
+
+    def _run(self, job: Job[Outcome], shared: Location | None = None) -> Outcome:
+        supervision = Supervision()
+        return run_job(job, self.graph, self.config, self.resources, supervision, Watch(), shared)
 
     def _pieces(self, worker: Worker) -> Iterator[pa.Table]:
         task = TASKS[self.config.task]
@@ -74,6 +78,7 @@ class Request:
         return pa.concat_tables(worker.team.gather(pa.concat_tables(self._pieces(worker))))
 
     def _write_part(self, folder: Location, worker: Worker) -> int:
+        worker.team.first(clear_parts, folder)  # more workers may have begun before a restart
         rows = write_table(self._pieces(worker), part_of(folder, worker.team.rank))
         return sum(worker.team.gather(rows))
 

@@ -14,10 +14,11 @@ import pyarrow as pa
 from graphfill.api.graph import Graph
 from graphfill.api.predict import Request, nodes_named
 from graphfill.api.workers import alone, run_job
-from graphfill.config import PredictOptions, Resources, TrainConfig, divide
+from graphfill.config import PredictOptions, Resources, Supervision, TrainConfig, divide
 from graphfill.errors import InputError
 from graphfill.sampler.backends import hop_sampler
 from graphfill.store.budget import Budget
+from graphfill.store.cache import TIERS
 from graphfill.store.location import Location, Url
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
@@ -25,8 +26,11 @@ from graphfill.tasks.complete.task import restore
 from graphfill.tasks.explain import attention_table
 from graphfill.tasks.supervised import Supervised
 from graphfill.training import job
+from graphfill.training.checkpoints import Checkpoints
 from graphfill.training.progress import progress_bar
 from graphfill.training.record import FILE_NAME, GraphPin, Record
+from graphfill.training.vitals import STAGES
+from graphfill.training.watch import Watch
 
 log = logging.getLogger("graphfill")
 
@@ -115,7 +119,7 @@ class Run:
         options, resources = divide(settings, PredictOptions, Resources)
         if options.pairs is not None and self.config.task != "link":
             raise InputError("--pairs needs a run with --task link.")
-        stored = self.record.graph.open() if graph is None else _stored(graph)
+        stored = self.record.graph.open() if graph is None else stored_graph(graph)
         self.record.result.learned.check_serves(stored, self.config)
         return Request.of(stored, self.record, options, resources)
 
@@ -133,31 +137,51 @@ def train(
 ) -> Run:
     """Train and score a model, and keep the run in `out` if that is given.
 
-    The settings are the fields of `TrainConfig` and `Resources` in `graphfill.config`: the flags
-    of `graphfill train`. If `out` already holds this very run, it is returned.
+    The settings are the fields of `TrainConfig`, `Resources` and `Supervision` in
+    `graphfill.config`: the flags of `graphfill train`. If `out` already holds this very run, it is
+    returned, and if this run was interrupted there, it resumes.
     """
     started = time.perf_counter()
-    config, resources = divide(settings, TrainConfig, Resources)
-    stored = _stored(graph).within(Budget.of(resources))
+    config, resources, supervision = divide(settings, TrainConfig, Resources, Supervision)
+    stored = stored_graph(graph).within(Budget.of(resources))
     config = TASKS[config.task].resolve(stored, config)
     hop_sampler(config.sampler)  # fails now if it is not installed
-    folder = None if out is None else Location.of(out)
+    folder, checkpoints = None if out is None else Location.of(out), None
     if folder and (folder / FILE_NAME).exists() and not overwrite:
         return Run(_same_run(folder, stored, config))
     if folder:
         folder.check_writable()
+        checkpoints = Checkpoints(folder / "checkpoints", config, stored.manifest.digest)
+        checkpoints.claim(overwrite)
 
     with progress_bar(config.model, progress) as report:
-        result = run_job(partial(job.train, config), stored, config, resources, report)
-    result.metrics["seconds"] = time.perf_counter() - started
+        watch = Watch(report, folder and folder / "series")
+        work = partial(job.train, config, checkpoints, supervision.checkpoint_every)
+        result = run_job(work, stored, config, resources, supervision, watch, shared=folder)
+    result.metrics.update(_counted(watch), seconds=time.perf_counter() - started)
     if not result.metrics["validation"]:
         log.warning(
             "Without validation data, training cannot stop early and scores are not calibrated."
         )
     record = Record(config, GraphPin.of(stored), result)
-    if folder:
+    if folder and checkpoints:
         record.write(folder)
+        checkpoints.clear()
     return Run(record)
+
+
+def _counted(watch: Watch) -> dict[str, Any]:
+    """The final counts of the Prometheus metrics, over all workers."""
+    return {
+        "seeds": int(watch.total("graphfill_seeds_total")),
+        "restarts": watch.news.restarts if watch.news else 0,
+        "bytes": {
+            tier: int(watch.total("graphfill_feature_bytes_total", tier=tier)) for tier in TIERS
+        },
+        "stage_seconds": {
+            name: watch.total("graphfill_stage_seconds_total", stage=name) for name in STAGES
+        },
+    }
 
 
 def _same_run(folder: Location, graph: StoredGraph, config: TrainConfig) -> Record:
@@ -173,7 +197,7 @@ def _same_run(folder: Location, graph: StoredGraph, config: TrainConfig) -> Reco
     return record
 
 
-def _stored(graph: Graph | Url) -> StoredGraph:
+def stored_graph(graph: Graph | Url) -> StoredGraph:
     if not isinstance(graph, Graph | str | PathLike):
         raise InputError(f"Expected a Graph or its path, not a {type(graph).__name__}.")
     return graph.stored if isinstance(graph, Graph) else StoredGraph.open(graph)

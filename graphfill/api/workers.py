@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import logging
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from graphfill.config import BASELINES, Resources, TrainConfig
+from graphfill.config import BASELINES, Resources, Supervision, TrainConfig
+from graphfill.errors import Stalled
 from graphfill.store.location import Location
 from graphfill.store.rows import LocalRows
 from graphfill.store.stored import StoredGraph
-from graphfill.training.job import Job, Outcome, Report, Worker
+from graphfill.training.board import Board, Pulse
+from graphfill.training.job import Job, Outcome, Worker
 from graphfill.training.machine import choose_device, working
+from graphfill.training.vitals import Vitals
+from graphfill.training.watch import LOOK_SECONDS, Watch
 
 log = logging.getLogger("graphfill")
 
 
 def is_alone(config: TrainConfig, resources: Resources) -> bool:
-    return resources.workers == 1 or config.model in BASELINES  # which has no steps to share out
+    return resources.most_workers == 1 or config.model in BASELINES  # which has no steps to share
 
 
 def run_job(
@@ -25,22 +31,27 @@ def run_job(
     graph: StoredGraph,
     config: TrainConfig,
     resources: Resources,
-    report: Report = lambda progress: None,
+    supervision: Supervision,
+    watch: Watch,
     shared: Location | None = None,
 ) -> Outcome:
     """What the job gives on the first worker. All of them must see the folder `shared`."""
     if is_alone(config, resources):
-        with alone(graph, config, resources, report) as worker:
+        with (
+            _watched(supervision, watch) as vitals,
+            alone(graph, config, resources, vitals) as worker,
+        ):
             return job(worker)
 
     from graphfill.cluster.trainer import run_on_cluster
 
-    if resources.workers > graph.manifest.parts and graph.manifest.size("") > graph.budget.memory:
+    workers, manifest = resources.most_workers, graph.manifest
+    if workers > manifest.parts and manifest.size("") > graph.budget.memory:
         log.info(
-            f"Only {graph.manifest.parts} of the {resources.workers} workers will hold rows. "
-            f"`graphfill partition --parts {resources.workers}` spreads them over all."
+            f"Only {manifest.parts} of the {workers} workers will hold rows. "
+            f"`graphfill partition --parts {workers}` spreads them over all."
         )
-    return run_on_cluster(job, graph, config.seed, resources, report, shared)
+    return run_on_cluster(job, graph, config.seed, resources, supervision, watch, shared)
 
 
 @contextmanager
@@ -48,9 +59,46 @@ def alone(
     graph: StoredGraph,
     config: TrainConfig,
     resources: Resources,
-    report: Report = lambda progress: None,
+    vitals: Vitals | None = None,
     ahead: bool = True,
 ) -> Iterator[Worker]:
     """This process as the only worker. See `Shard` for `ahead`."""
-    with working(choose_device(resources.device), config.seed) as team:
-        yield Worker.of(graph, LocalRows(graph, ahead), team, report)
+    with working(choose_device(resources.device), config.seed, resources.cpus) as team:
+        yield Worker.of(graph, LocalRows(graph, ahead), team, vitals or Vitals())
+
+
+@contextmanager
+def _watched(supervision: Supervision, watch: Watch) -> Iterator[Vitals]:
+    """The worker is this thread, so another one watches, and wakes it with a signal if it hangs."""
+    board, vitals, thread = Board(supervision.stall_timeout), Vitals(), threading.current_thread()
+    lock, done = threading.Lock(), threading.Event()
+
+    def beat(pulse: Pulse) -> tuple[list, bool]:
+        with lock:
+            return board.beat(pulse)
+
+    def look() -> None:
+        while not done.wait(LOOK_SECONDS):
+            with lock:
+                news = board.news()
+            watch.hear(news)
+            if isinstance(news.error, Stalled):
+                if thread is threading.main_thread() and thread.ident:
+                    signal.pthread_kill(thread.ident, signal.SIGTERM)
+                if not done.wait(10):  # it is stuck where no signal reaches it
+                    log.error(news.error)
+                return
+
+    def stop() -> None:
+        vitals.stopping = True
+
+    watcher = threading.Thread(target=look, name="graphfill-watch", daemon=True)
+    with watch.terminable(stop, lambda: vitals.looping):
+        watcher.start()
+        try:
+            with vitals.pulsing(beat, supervision.metrics_host, supervision.metrics_port):
+                yield vitals
+        finally:
+            done.set()
+            watcher.join()
+            watch.hear(board.news(), last=True)

@@ -6,15 +6,15 @@ import threading
 import uuid
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from graphfill.cluster.session import unwrapped
+from graphfill.cluster.session import on_this_node, unwrapped
 from graphfill.store.columns import Cells
 from graphfill.store.hot import likeliest_first
 from graphfill.store.jit import kernel
@@ -33,7 +33,7 @@ def owned_partitions(rank: int, workers: int, parts: int) -> range:
 
 class PartitionActor(Shard):
     def traffic(self) -> Counter[str]:
-        return self._traffic.bytes
+        return self._traffic.bytes.copy()
 
 
 class ClusterRows:
@@ -55,6 +55,7 @@ class ClusterRows:
             [*(manifest.bounds[own.start] for own in owned), manifest.nodes]
         )
         self._arc_bounds = graph.topology.indptr[self._node_bounds]
+        self._actor_traffic: Counter[str] = Counter()
         self.remote_rows = 0  # that have come from other workers' actors
 
         lists, rows = manifest.size("neighbors"), manifest.size("column")
@@ -100,13 +101,15 @@ class ClusterRows:
 
     def actor_traffic(self) -> Counter[str]:
         """What this worker's actor has read for the others."""
-        return ray.get(self._actors[self._rank].traffic.remote()) if self._actors else Counter()
+        if self._actors:
+            with suppress(ray.exceptions.RayError):  # it is busy, starting or lost
+                self._actor_traffic = ray.get(self._actors[self._rank].traffic.remote(), timeout=1)
+        return self._actor_traffic
 
     def _start_actors(self, partitions: range) -> list[Any]:
-        name, node = f"partitions-{uuid.uuid4().hex}", ray.get_runtime_context().get_node_id()
-        here = NodeAffinitySchedulingStrategy(node, soft=False)
+        name = f"partitions-{uuid.uuid4().hex}"
         kind = ray.remote(PartitionActor).options(
-            name=name, num_cpus=0, max_concurrency=CALLS, scheduling_strategy=here
+            name=name, num_cpus=0, max_concurrency=CALLS, scheduling_strategy=on_this_node()
         )
         smaller = replace(self._graph.budget, memory=self._graph.budget.memory // 4)
         self._own_actor = kind.remote(self._graph.within(smaller), partitions)

@@ -52,8 +52,8 @@ class Actors:
 
 @contextmanager
 def actor_pool(machines: Machines) -> Iterator[Actors]:
-    with ray_session(machines.address, machines.workers):
-        pool = Actors(machines.workers, Budget.of(machines))
+    with ray_session(machines.address, machines.most_workers):
+        pool = Actors(machines.most_workers, Budget.of(machines))
         try:
             yield pool
         finally:

@@ -15,20 +15,20 @@ from unittest.mock import patch
 
 import ray
 from ray._private import ray_constants
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from graphfill.errors import GraphfillError, InputError
 
 # Ray reads its token once in a process, so every private cluster that it starts shares one.
 _TOKEN = secrets.token_hex(32)
-# Ray Train polls its workers at this interval, and so notices the end of a run this late.
-TRAIN_ENVIRONMENT = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
+_private: list[bool] = []  # one entry while a private Ray is open
 
 
 @contextmanager
-def ray_session(address: str | None, workers: int) -> Iterator[bool]:
+def ray_session(address: str | None, cpus: int) -> Iterator[bool]:
     """Yields whether the cluster is private, and so on this machine alone."""
     if ray.is_initialized():
-        yield False
+        yield bool(_private)
     elif address := address or os.environ.get("RAY_ADDRESS"):
         try:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
@@ -39,8 +39,12 @@ def ray_session(address: str | None, workers: int) -> Iterator[bool]:
         finally:
             ray.shutdown()
     else:
-        with private_ray(workers):
+        with private_ray(cpus):
             yield True
+
+
+def on_this_node() -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
 
 
 @contextmanager
@@ -55,7 +59,7 @@ def unwrapped() -> Iterator[None]:
 
 
 @contextmanager
-def private_ray(workers: int) -> Iterator[None]:
+def private_ray(cpus: int) -> Iterator[None]:
     """A Ray on this machine that sends nothing beyond loopback, and writes nothing to $HOME."""
     real_home = {"HOME": str(Path.home())}
     with loopback_only() as starting:
@@ -63,14 +67,16 @@ def private_ray(workers: int) -> Iterator[None]:
             with patch.dict(os.environ, starting):
                 ray.init(
                     "local",
-                    num_cpus=workers,
+                    num_cpus=cpus,
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level=logging.ERROR,
                     runtime_env={"env_vars": real_home},
                 )
+            _private.append(True)
             yield
         finally:
+            _private.clear()
             ray.shutdown()
 
 

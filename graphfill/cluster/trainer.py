@@ -1,4 +1,4 @@
-"""Running a job on several workers under Ray Train."""
+"""Running a job on several workers under Ray Train, which restarts and resizes them."""
 
 from __future__ import annotations
 
@@ -8,33 +8,35 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import astuple, dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
 
 import ray
+import ray.cloudpickle
 import ray.train
 import torch
-import torch.distributed as dist
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
-from ray.util.queue import Empty, Queue
+from ray.train.torch import TorchConfig, TorchTrainer
 
-from graphfill.cluster.actors import ClusterRows
-from graphfill.cluster.session import TRAIN_ENVIRONMENT, ray_session
-from graphfill.config import Resources
+from graphfill.cluster.backend import FileRendezvous, carry_out
+from graphfill.cluster.session import on_this_node, ray_session
+from graphfill.cluster.worker import Assignment
+from graphfill.config import Resources, Supervision
 from graphfill.errors import GraphfillError, InputError
-from graphfill.store.budget import Budget
 from graphfill.store.location import Location
 from graphfill.store.stored import StoredGraph
-from graphfill.training.job import Job, Outcome, Report, Worker
-from graphfill.training.loop import Progress
-from graphfill.training.machine import working
+from graphfill.training.board import Board
+from graphfill.training.job import Job, Outcome
+from graphfill.training.watch import LOOK_SECONDS, Watch
 
-REPORT_SECONDS = 0.25
+log = logging.getLogger("graphfill")
+WAITING_SECONDS = 90  # after which the user is told what the run waits for
+TRAIN_ENVIRONMENT = {
+    # Ray Train polls its workers at this interval, and so notices their end this late.
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+}
 
 
 def run_on_cluster(
@@ -42,112 +44,114 @@ def run_on_cluster(
     graph: StoredGraph,
     seed: int,
     resources: Resources,
-    report: Report,
-    shared: Location | None,
+    supervision: Supervision,
+    watch: Watch,
+    shared: Location | None = None,
 ) -> Outcome:
-    workers = resources.workers
     with ExitStack() as stack:
-        private = stack.enter_context(ray_session(resources.address, workers))
-        use_gpu = _use_gpu(resources)
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="graphfill-"))
+        private = stack.enter_context(
+            ray_session(resources.address, resources.most_workers * (resources.cpus or 1))
+        )
+        scaling, backend = plan(resources)
+        kind = ray.remote(Board).options(num_cpus=0, scheduling_strategy=on_this_node())
+        board: Any = kind.remote(supervision.stall_timeout)
+        stack.callback(ray.kill, board)
+        scratch = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="graphfill-", ignore_cleanup_errors=True)
+        )
         stack.enter_context(patch.dict(os.environ, TRAIN_ENVIRONMENT | dict(os.environ)))
         stack.enter_context(_quiet())
-        queue = stack.enter_context(_relay(report))
 
         # A folder of the same name on another machine is not the same folder.
         needed = [graph.root / graph.manifest.generation]
         if shared is not None and shared.is_local and not private:
             needed.append(stack.enter_context((shared / "shared").draft()))
             needed[-1].write_bytes(b"")
-        backend = "nccl" if use_gpu else "gloo"
-        threads = max(1, torch.get_num_threads() // workers) if private else None
+        cores = resources.cpus or (
+            max(1, torch.get_num_threads() // resources.most_workers) if private else None
+        )
+        assignment = Assignment(job, graph, seed, resources, supervision, needed, cores)
         trainer: Any = TorchTrainer(
-            lambda: _work(job, graph, seed, resources, needed, queue, threads),  # type: ignore[arg-type]
-            torch_config=(
-                _FileRendezvous(backend, path=str(Path(scratch, "rendezvous")))
-                if private
-                else TorchConfig(backend)
+            carry_out,
+            train_loop_config={"assignment": ray.cloudpickle.dumps(assignment), "board": board},
+            torch_config=FileRendezvous(backend, folder=scratch)
+            if private
+            else TorchConfig(backend),
+            scaling_config=scaling,
+            run_config=ray.train.RunConfig(
+                f"graphfill-{uuid.uuid4().hex}",
+                scratch,
+                failure_config=ray.train.FailureConfig(supervision.max_failures),
             ),
-            scaling_config=ray.train.ScalingConfig(num_workers=workers, use_gpu=use_gpu),
-            run_config=ray.train.RunConfig(f"graphfill-{uuid.uuid4().hex}", scratch),
         )
-        try:
-            return trainer.fit().return_value
-        except ray.train.TrainingFailedError as error:
-            raise _cause(error) from None
+        return _supervise(lambda: trainer.fit().return_value, board, watch, resources)
 
 
-def _work(
-    job: Job[Outcome],
-    graph: StoredGraph,
-    seed: int,
-    resources: Resources,
-    needed: list[Location],
-    queue: Queue,
-    threads: int | None,
-) -> Outcome | None:
-    context, sent = ray.train.get_context(), 0.0
-    rank, size = context.get_world_rank(), context.get_world_size()
-
-    def report(progress: Progress) -> None:
-        nonlocal sent
-        if rank == 0 and time.monotonic() - sent > REPORT_SECONDS:
-            sent = time.monotonic()
-            # As a tuple, which the queue's actor can read without importing torch.
-            queue.actor.put_nowait.remote(astuple(progress))  # type: ignore[attr-defined]
-
-    for location in needed:
-        location.check_shared()
-    if threads:
-        torch.set_num_threads(threads)
-    graph = graph.within(Budget.of(resources, sharers=context.get_local_world_size()))
-    with working(get_device(), seed, rank, size) as team:
-        rows = ClusterRows(graph, rank, size, team.gather)
-        outcome = job(Worker.of(graph, rows, team, report))
-        team.gather(None)  # each worker's actor lives until no other needs it
-        return None if rank else outcome
-
-
-def _use_gpu(resources: Resources) -> bool:
-    """Refuses now what Ray would wait for without end."""
+def plan(resources: Resources) -> tuple[ray.train.ScalingConfig, str]:
+    """What each worker asks of Ray, and how the workers exchange gradients."""
+    least, most = resources.least_workers, resources.most_workers
     gpus = int(ray.cluster_resources().get("GPU", 0))
-    if resources.device == "cuda" and not gpus >= resources.workers:
+    if resources.device == "cuda" and gpus < least:  # or Ray would wait without end
         raise InputError(
-            f"--device cuda takes a GPU for each of {resources.workers} workers, and Ray has "
-            f"{gpus}. Lower --workers, or use --device cpu."
+            f"--device cuda takes a GPU for each of {least} workers, and Ray has {gpus}. "
+            "Lower --workers, or use --device cpu."
         )
-    return resources.device != "cpu" and gpus >= resources.workers
+    use_gpu = resources.device != "cpu" and gpus >= least
+    count: Any = most if least == most else (least, most)
+    scaling = ray.train.ScalingConfig(
+        num_workers=count,
+        use_gpu=use_gpu,
+        resources_per_worker={"CPU": resources.cpus or 1, "GPU": int(use_gpu)},
+    )
+    return scaling, "nccl" if use_gpu else "gloo"
 
 
-def _cause(error: Exception) -> GraphfillError:
-    """A worker's own error, ahead of those that its loss caused in the others."""
-    failures = getattr(error, "worker_failures", {}).values()
-    for failure in failures:
-        if isinstance(cause := getattr(failure, "cause", failure), GraphfillError):
-            return cause
-    return GraphfillError(f"Training failed on the cluster. {error}")
+def _supervise(
+    fit: Callable[[], Outcome], board: Any, watch: Watch, resources: Resources
+) -> Outcome:
+    """Ray Train would start the workers again after any error. Ours would only recur, so they
+    end the run at once."""
+    fitted: Future[Outcome] = Future()
 
+    def run() -> None:
+        try:
+            fitted.set_result(fit())
+        except Exception as error:
+            fitted.set_exception(error)
 
-@contextmanager
-def _relay(report: Report) -> Iterator[Queue]:
-    """A queue whose items reach `report` in this process."""
-    queue, done = Queue(actor_options={"num_cpus": 0}), threading.Event()
-
-    def pass_on() -> None:
-        while not done.is_set():
-            try:
-                report(Progress(*queue.get(timeout=REPORT_SECONDS)))
-            except Empty:
-                continue
-
-    thread = threading.Thread(target=pass_on, daemon=True)
-    thread.start()
+    threading.Thread(target=run, name="graphfill-fit", daemon=True).start()
+    asked_to_stop, patience = threading.Event(), time.monotonic() + WAITING_SECONDS
     try:
-        yield queue
+        with watch.terminable(asked_to_stop.set, lambda: bool(watch.news and watch.news.looping)):
+            while True:
+                done = wait([fitted], LOOK_SECONDS).done
+                if asked_to_stop.is_set():
+                    board.stop.remote()
+                news = ray.get(board.news.remote())
+                watch.hear(news, last=bool(done or news.error))
+                if news.error:
+                    raise news.error
+                if done:
+                    return fitted.result()
+                if not news.metrics and time.monotonic() > patience:
+                    patience, free = float("inf"), ray.available_resources().get("CPU", 0)
+                    log.warning(
+                        f"Waiting for {resources.workers} workers. Ray has {free:g} CPUs free."
+                    )
+    except ray.train.TrainingFailedError as error:
+        raise GraphfillError(
+            f"Training failed on the cluster more often than --max-failures allows. {error}"
+        ) from None
     finally:
-        done.set()
-        thread.join()
-        queue.shutdown(force=True)
+        if not fitted.done():
+            _abort(board)
+
+
+def _abort(board: Any) -> None:
+    with suppress(ray.exceptions.RayError):
+        if (controller := ray.get(board.hold.remote(), timeout=5)) is not None:
+            ray.wait([controller.abort.remote()], timeout=10)
+            ray.kill(controller)  # and with it any worker that is past answering
 
 
 @contextmanager
@@ -159,30 +163,3 @@ def _quiet() -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
-
-
-@dataclass
-class _FileRendezvous(TorchConfig):
-    """Workers meet through a file. torch's TCP store listens on every interface and asks DNS."""
-
-    path: str = ""
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _FileBackend
-
-
-class _FileBackend(Backend):
-    share_cuda_visible_devices = True
-
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        size, backend, url = (
-            len(worker_group),
-            backend_config.backend,
-            f"file://{backend_config.path}",
-        )
-
-        def join(rank: int) -> None:
-            dist.init_process_group(backend, url, rank=rank, world_size=size)
-
-        ray.get([worker_group.execute_single_async(rank, join, rank) for rank in range(size)])

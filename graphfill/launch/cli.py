@@ -2,42 +2,33 @@
 
 import json as json_text
 import logging
+import os
 import sys
-from dataclasses import asdict
-from typing import Annotated, Any
+import threading
+from typing import Annotated
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import CycloptsError, Parameter
 
 import graphfill
-from graphfill.config import Layout, Machines, PredictOptions, Resources, TableOptions, TrainConfig
-from graphfill.errors import GraphfillError, InputError
+from graphfill.errors import GraphfillError, InputError, Stalled
+from graphfill.launch import operations  # noqa: F401 (it adds its commands)
+from graphfill.launch.config_file import expand
 from graphfill.launch.display import describe_graph, describe_run, describe_scores
-
-app = App(
-    name="graphfill",
-    help="Fill in the missing attributes of a graph's nodes.",
-    default_parameter=Parameter(negative_iterable=(), negative_none=()),
-    result_action="return_value",
+from graphfill.launch.flags import (
+    GraphUrl,
+    LayoutFlags,
+    MachineFlags,
+    NodeTables,
+    Overwrite,
+    PredictFlags,
+    ResourceFlags,
+    SupervisionFlags,
+    Switch,
+    TableFlags,
+    TrainFlags,
+    app,
+    settings,
 )
-
-Switch = Annotated[bool, Parameter(negative=())]
-Overwrite = Annotated[Switch, Parameter(help="Replace what other inputs left there.")]
-GraphUrl = Annotated[str, Parameter(help="The stored graph's folder or URL.")]
-
-
-def flat(group: str) -> Parameter:
-    """Give each field of a dataclass a flag of its own."""
-    return Parameter(name="*", group=group)
-
-
-def settings(*groups: Any) -> dict[str, Any]:
-    """The fields of the dataclasses for which any flag was given."""
-    return {name: value for group in groups if group for name, value in asdict(group).items()}
-
-
-LayoutFlags = Annotated[Layout | None, flat("Storage")]
-MachineFlags = Annotated[Machines | None, flat("Resources")]
-ResourceFlags = Annotated[Resources | None, flat("Resources")]
 
 
 @app.command(sort_key=0)
@@ -60,10 +51,10 @@ def import_(
     /,
     *,
     edges: str | None = None,
-    nodes: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    nodes: NodeTables = None,
     from_: Annotated[str | None, Parameter(name="--from")] = None,
     overwrite: Overwrite = False,
-    tables: Annotated[TableOptions | None, flat("Tables")] = None,
+    tables: TableFlags = None,
     layout: LayoutFlags = None,
     machines: MachineFlags = None,
 ) -> None:
@@ -156,16 +147,19 @@ def train(
     *,
     out: str,
     overwrite: Overwrite = False,
-    config: Annotated[TrainConfig | None, flat("Training")] = None,
+    training: TrainFlags = None,
     resources: ResourceFlags = None,
+    supervision: SupervisionFlags = None,
 ) -> None:
     """Train a model, and score it on held-out data.
 
     Args:
-        out: The folder for the run.
+        out: The folder for the run. If this run was interrupted there, it resumes.
     """
     opened = graphfill.Graph.open(graph)  # before torch loads, so that a wrong path fails at once
-    run = graphfill.train(opened, out=out, overwrite=overwrite, **settings(config, resources))
+    run = graphfill.train(
+        opened, out=out, overwrite=overwrite, **settings(training, resources, supervision)
+    )
     print(describe_run(run.config.model, run.metrics))
 
 
@@ -177,7 +171,7 @@ def predict(
     out: str,
     graph: str | None = None,
     overwrite: Overwrite = False,
-    options: Annotated[PredictOptions | None, flat("Predictions")] = None,
+    options: PredictFlags = None,
     resources: ResourceFlags = None,
 ) -> None:
     """Write values for blank cells, labels, links or embeddings, under your own ids.
@@ -199,11 +193,13 @@ def predict(
 def run_command(arguments: list[str]) -> int:
     """Run one command, and return its exit status."""
     try:
-        app(arguments, exit_on_error=False, print_error=False)
+        return app(expand(arguments), exit_on_error=False, print_error=False) or 0
     except (CycloptsError, GraphfillError, OSError, MemoryError) as error:
-        print(f"graphfill: {str(error) or 'Out of memory.'}", file=sys.stderr)
+        print(f"graphfill: {str(error) or 'Out of memory.'}", file=sys.stderr, flush=True)
+        if isinstance(error, Stalled):  # Python would wait for the thread that hangs
+            (timer := threading.Timer(5, os._exit, [1])).daemon = True
+            timer.start()
         return 2 if isinstance(error, CycloptsError | InputError) else 1
-    return 0
 
 
 def main() -> None:

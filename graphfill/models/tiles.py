@@ -93,7 +93,8 @@ def transposed_times(
 
 def _tiles(run: slice) -> list[tuple[slice, Callable[[Tensor, Tensor], Tensor]]]:
     """Large tiles, then small ones, and then what is left, which goes to torch."""
-    tiles, start = [], run.start
+    tiles: list[tuple[slice, Callable[[Tensor, Tensor], Tensor]]] = []
+    start = run.start
     while start < run.stop:
         size = next((size for size in TILES if start + size <= run.stop), 0)
         tiles.append(

@@ -7,7 +7,7 @@ import numpy as np
 from graphfill.sampler.pairs import holds
 from graphfill.sampler.random import HALF, LOW_HALF, Key, below, draw, draw_each
 from graphfill.store.budget import Budget
-from graphfill.store.jit import kernel
+from graphfill.store.jit import kernel, warm
 from graphfill.store.topology import Topology
 
 # Visits are counted in bands of steps: 1, 2, 3, 4, 5-8 and 9-16. Far steps say less about the
@@ -16,6 +16,7 @@ BAND_OF_STEP = np.array([0, 1, 2, 3] + [4] * 4 + [5] * 8)
 STRIDE_OF_STEP = np.array([1] * 4 + [2] * 4 + [4] * 8)
 BANDS = 6
 STEPS = len(BAND_OF_STEP)
+AHEAD = 32
 CACHE_BYTES = 1 << 30
 ROUND_WALKS = 1 << 19  # that take their steps together, when the lists are far
 
@@ -150,7 +151,9 @@ def walk_from(
     for step, stride in enumerate(STRIDE_OF_STEP):
         _aim(indptr, indptr, start, stream, step, trail, points, entries)
         for place, walk in enumerate(range(0, trail.shape[1], stride)):
+            warm(neighbors, entries[min(place + AHEAD, (len(entries) - 1) // stride)])
             trail[step, walk] = neighbors[entries[place]]
+            warm(indptr, np.uint32(trail[step, walk]))
 
 
 @kernel

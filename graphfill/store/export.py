@@ -50,6 +50,11 @@ def export_parts(target: Location, overwrite: bool) -> Iterator[Location]:
             (target / DONE).write_bytes(b"")
 
 
+def clear_parts(folder: Location) -> None:
+    for part in _parts(folder) if folder.exists() else []:
+        part.remove()
+
+
 def part_of(folder: Location, rank: int) -> Location:
     return folder / f"part-{rank:05}.parquet"
 

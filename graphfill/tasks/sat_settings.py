@@ -34,6 +34,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 SMALL_GRAPH = 30_000  # nodes; up to here, longer contexts cost seconds at most
+LARGE_GRAPH = 300_000  # past here, walks miss the processor's caches, and would be most of a step
 TABLE_DEFAULTS = {"fanout": "10,10", "patience": 40}
 TABLE_BYTES = 4 << 30  # for the row per node, its gradient and Adam's two moments
 
@@ -47,6 +48,8 @@ def sat_defaults(config: TrainConfig, nodes: int) -> dict[str, Any]:
             raise InputError("With SAT, --fanout applies only to --encoder gcn, sage or gat.")
         if config.task != "complete":  # no rare values are to be recalled, so short contexts do
             return defaults | {"walks": 256, "context": 48, "cross_weight": 0.1}
+        if nodes > LARGE_GRAPH:
+            return defaults | {"walks": 256, "context": 64}
         effort = 2 if nodes <= SMALL_GRAPH else 1
         return defaults | {"walks": 1024 * effort, "context": 128 * effort}
     if config.walks or config.context:

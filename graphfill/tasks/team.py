@@ -25,6 +25,7 @@ class Team:
     size: int = 1
     loader_threads: int = 1
     cores: int = 1
+    group: Any = None  # for messages between CPUs, if not the default one
 
     def share(self, items: Items, unit: int = 1) -> Items:
         """This worker's slice, which may be empty. Slices begin at multiples of `unit`."""
@@ -69,8 +70,23 @@ class Team:
         if self.size == 1:
             return [item]
         items: list[Any] = [None] * self.size
-        dist.all_gather_object(items, item)
+        dist.all_gather_object(items, item, self.group)
         return items
+
+    def first(self, action: Callable[..., Item], *arguments: Any) -> Item:
+        """What an action gives on the first worker, which alone runs it. All must call this."""
+        found: list[Any] = [None if self.rank else action(*arguments)]
+        if self.size > 1:
+            dist.broadcast_object_list(found, 0, self.group)
+        return found[0]
+
+    def vote(self, *wishes: bool) -> Callable[[], list[bool]]:
+        """Starts finding out which wishes any worker has. Calling the result waits for that."""
+        if self.size == 1:
+            return lambda: list(wishes)
+        counts = torch.tensor(wishes, dtype=torch.int32)
+        work: Any = dist.all_reduce(counts, group=self.group, async_op=True)
+        return lambda: work.wait() and counts.bool().tolist()
 
     def move(self, record: Any) -> Any:
         """A copy of a record with its arrays as tensors on this worker's device."""

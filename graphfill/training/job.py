@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from graphfill.config import TrainConfig
-from graphfill.store.cache import TIERS
 from graphfill.store.rows import Rows
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
 from graphfill.tasks.learned import Learned
 from graphfill.tasks.team import Team
-from graphfill.training.loop import Progress, Trace, fit
+from graphfill.training.checkpoints import Checkpoints
+from graphfill.training.loop import Loop
+from graphfill.training.state import Trace
+from graphfill.training.vitals import Vitals
 
-Report = Callable[[Progress], None]
 WAITING_THREADS = 3  # that make batches while reads wait for the network
 
 
@@ -33,37 +34,50 @@ class Worker:
     graph: StoredGraph
     rows: Rows
     team: Team
-    report: Report
+    vitals: Vitals
 
     @classmethod
-    def of(cls, graph: StoredGraph, rows: Rows, team: Team, report: Report) -> Worker:
+    def of(cls, graph: StoredGraph, rows: Rows, team: Team, vitals: Vitals) -> Worker:
+        vitals.traffic, vitals.actor_traffic = graph.caches.traffic.bytes.copy, rows.actor_traffic
         threads = max(team.loader_threads, WAITING_THREADS * rows.waits)
-        return cls(graph, rows, replace(team, loader_threads=threads), report)
+        return cls(graph, rows, replace(team, loader_threads=threads), vitals)
 
 
 Outcome = TypeVar("Outcome")
 Job = Callable[[Worker], Outcome]
 
 
-def train(config: TrainConfig, worker: Worker) -> Result:
+def train(
+    config: TrainConfig, checkpoints: Checkpoints | None, every: float, worker: Worker
+) -> Result:
     """Train and score. Every worker returns the same result."""
-    team, traffic = worker.team, worker.graph.caches.traffic
+    team, trace, resumed = worker.team, Trace(), 0
     task = TASKS[config.task](worker.graph, worker.rows, config, team)
-    trace = fit(task.objective, config, team, traffic, worker.report) if task.objective else Trace()
-    worker.report(Progress(trace.steps, trace.steps, "scoring"))
+    throughput: dict[str, Any] = {"seeds_per_s": 0.0, "edges_per_s": 0.0}
+    if task.objective:
+        loop = Loop(task.objective, config, team, worker.vitals, checkpoints, every)
+        loop.run()
+        trace, resumed, throughput = loop.trace, loop.first_step, loop.throughput.figures()
+        del loop  # with the optimiser's state
     scores, learned = task.conclude()
-    read = team.gather(traffic.bytes + worker.rows.actor_traffic())
     metrics = scores | {
         "steps": trace.steps,
         "best_step": trace.best_step,
-        "resumed_from_step": 0,
-        "first_step_at": trace.first_step_at,
+        "resumed_from_step": resumed,
+        "first_step_at": worker.vitals.first_step_at,
         "final_loss": trace.final_loss,
-        "throughput": {"seeds_per_s": trace.seeds_per_s, "edges_per_s": trace.edges_per_s},
-        "remote_bytes_per_step": trace.remote_bytes_per_step,
-        "bytes": {tier: sum(own[tier] for own in read) for tier in TIERS},
+        "throughput": throughput,
         "remote_rows": sum(team.gather(worker.rows.remote_rows)),
         "workers": team.size,
         "device": team.device.type,
     }
     return Result(metrics, trace.history, learned)
+
+
+def time_steps(config: TrainConfig, worker: Worker) -> dict[str, Any]:
+    """The throughput of training alone."""
+    task = TASKS[config.task](worker.graph, worker.rows, config, worker.team)
+    assert task.objective
+    loop = Loop(task.objective, config, worker.team, worker.vitals)
+    loop.run(validating=False)
+    return loop.throughput.figures() | {"device": worker.team.device.type}

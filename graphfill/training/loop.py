@@ -2,172 +2,158 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import time
 from collections.abc import Callable
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from graphfill.config import TrainConfig
 from graphfill.errors import GraphfillError
 from graphfill.models.tiles import in_bfloat16
-from graphfill.store.cache import Traffic
 from graphfill.store.prefetch import prefetch
-from graphfill.tasks.base import Objective
+from graphfill.tasks.base import Objective, Step
 from graphfill.tasks.team import Team
-from graphfill.training.optimizer import Adam
+from graphfill.training.checkpoints import Checkpoints
+from graphfill.training.state import State, Trace
+from graphfill.training.throughput import Throughput
+from graphfill.training.vitals import Vitals
 
 WARM_UP_STEPS = 2  # left out of the throughput: they compile kernels and fill caches
 VALIDATE_EVERY = (20, 100)  # once an epoch, within these numbers of steps
-LEAST_GAIN = 1e-4  # the share by which the cost must fall for patience to start over
+LOSS_SECONDS = 1.0  # reading the loss waits for a GPU, so there it is read no more often
+Terms = dict[str, Tensor]
 
 
-@dataclass(frozen=True)
-class Progress:
-    step: int
-    last_step: int  # unless early stopping comes first
-    note: str
+class Loop:
+    """Trains `objective.model`, from the latest checkpoint if there is one."""
 
+    def __init__(
+        self,
+        objective: Objective,
+        config: TrainConfig,
+        team: Team,
+        vitals: Vitals,
+        checkpoints: Checkpoints | None = None,
+        checkpoint_every: float = math.inf,
+    ) -> None:
+        self.objective, self.config, self.team, self.vitals = objective, config, team, vitals
+        self.checkpoints, self.checkpoint_every = checkpoints, checkpoint_every
+        self.forward: Callable[[Any], Terms] = objective.model
+        if team.size > 1:  # only a user's own module can have weights that no term reaches
+            self.forward = DistributedDataParallel(
+                objective.model, broadcast_buffers=False, find_unused_parameters=":" in config.model
+            )
+        self.state = State(objective, team)
+        if checkpoints and (snapshot := team.first(checkpoints.latest)):
+            self.state.restore(snapshot)
+        assert config.epochs
+        self.first_step = self.trace.steps
+        self.last_step = min(config.epochs * objective.steps_per_epoch, config.max_steps or 2**62)
+        self.throughput = Throughput(team, vitals)
+        self._saved_at = self._read_at = time.monotonic()
 
-@dataclass
-class Trace:
-    """How training went."""
+    @property
+    def trace(self) -> Trace:
+        return self.state.trace
 
-    steps: int = 0
-    best_step: int = 0
-    first_step_at: float | None = None  # seconds since 1970
-    final_loss: float | None = None
-    seeds_per_s: float = 0.0
-    edges_per_s: float = 0.0
-    remote_bytes_per_step: float = 0.0
-    history: list[dict[str, Any]] = field(default_factory=list)  # one entry for each validation
+    def run(self, validating: bool = True) -> None:
+        """To the last step, or until patience ends. The model is left at its best weights."""
+        trace, team, vitals = self.trace, self.team, self.vitals
+        interval = min(max(self.objective.steps_per_epoch, VALIDATE_EVERY[0]), VALIDATE_EVERY[1])
+        numbers, vote = range(self.first_step, self.last_step), team.vote(False, False)
+        with (
+            vitals.training(trace.steps, self.last_step),
+            closing(prefetch(self._sample, numbers, team.loader_threads)) as steps,
+        ):
+            self.throughput.start()
+            while (
+                trace.steps < self.last_step and not 0 < (self.config.patience or 0) <= trace.stale
+            ):
+                with vitals.stage("data"):
+                    step = next(steps)
+                terms = self._descend(step)
+                if trace.steps == self.first_step + WARM_UP_STEPS < self.last_step:
+                    self.throughput.start()
+                if validating and (trace.steps % interval == 0 or trace.steps == self.last_step):
+                    self._validate(terms)
 
+                # The workers act on the last step's vote, so that none waits for the count.
+                due = self._is_due()
+                saving, stopping = vote() if team.size > 1 else (due, vitals.stopping)
+                if saving or stopping:
+                    self._save(stopping)
+                vote = team.vote(due and not saving, vitals.stopping)
+            vote()
+            self.throughput.stop()
+            saving, stopping = team.vote(self._is_due(0.25), vitals.stopping)()
+            if saving or stopping:  # since scoring may take long too
+                self._save(stopping)
+        if validating:
+            self.state.model.load_state_dict(self.state.best)
 
-def fit(
-    objective: Objective,
-    config: TrainConfig,
-    team: Team,
-    traffic: Traffic,
-    report: Callable[[Progress], None],
-) -> Trace:
-    """Train `objective.model`, and leave it with the weights that validated best."""
-    model, optimizer = objective.model.train(), Adam(objective.groups())
-    forward = model
-    if team.size > 1:  # only a user's own module can have weights that no term reaches
-        unused = ":" in config.model
-        forward = DistributedDataParallel(
-            model, broadcast_buffers=False, find_unused_parameters=unused
-        )
-    best = _BestWeights(model, objective.average)
-    assert config.epochs
-    last_step = min(config.epochs * objective.steps_per_epoch, config.max_steps or 2**62)
-    interval = min(max(objective.steps_per_epoch, VALIDATE_EVERY[0]), VALIDATE_EVERY[1])
-    trace, meter, note = Trace(), _Meter(team, traffic), ""
+    def _sample(self, number: int) -> Step:
+        with self.vitals.timing("sample"):
+            return self.objective.step(number)
 
-    with closing(prefetch(objective.step, range(last_step), team.loader_threads)) as steps:
-        for trace.steps, step in enumerate(steps, 1):
-            trace.first_step_at = trace.first_step_at or time.time()
-            with in_bfloat16() if config.precision == "bfloat16" else nullcontext():
-                terms = forward(step.batch)
+    def _descend(self, step: Step) -> Terms:
+        vitals, team = self.vitals, self.team
+        with in_bfloat16() if self.config.precision == "bfloat16" else nullcontext():
+            with vitals.stage("forward"):
+                terms = self.forward(step.batch)
                 # The terms are already over global counts, and DDP averages the gradients.
-                (torch.stack(list(terms.values())).sum() * team.size).backward()
-            optimizer.step()
-            best.follow(trace.steps)
-            meter.count(step.seeds, step.edges)
-            if trace.steps == WARM_UP_STEPS < last_step:
-                meter = _Meter(team, traffic)
+                loss = torch.stack(list(terms.values())).sum() * team.size
+            with vitals.stage("backward"):
+                loss.backward()
+        with vitals.stage("optimize"):
+            self.state.advance()
+        if team.device.type == "cpu" or time.monotonic() - self._read_at > LOSS_SECONDS:
+            self._read_at = time.monotonic()
+            if not math.isfinite(value := loss.item()):
+                self._values(terms)
+            vitals.loss.set(value)
+        vitals.stepped(step.seeds, step.edges)
+        self.throughput.count(step.seeds, step.edges)
+        return terms
 
-            if trace.steps % interval == 0 or trace.steps == last_step:
-                meter.pause()
-                losses = _total(terms, team, trace.steps)
-                figures = objective.validate(best.averaged)
-                best.consider(figures.get("cost"), trace.steps)
-                trace.final_loss = sum(losses.values())
-                trace.history.append({"step": trace.steps, "loss": losses, "validation": figures})
-                note = f"loss {trace.final_loss:.4f}, best step {best.step}"
-                meter.resume()
-                if config.patience and best.stale >= config.patience:
-                    break
-            report(Progress(trace.steps, last_step, note))
+    def _values(self, terms: Terms) -> dict[str, float]:
+        values = {name: term.item() for name, term in terms.items()}
+        if broken := [name for name, value in values.items() if not math.isfinite(value)]:
+            raise self._diverged(f"The loss term {broken[0]} is")
+        return values
 
-    model.load_state_dict(best.state)
-    trace.best_step = best.step
-    trace.seeds_per_s, trace.edges_per_s, trace.remote_bytes_per_step = meter.rates()
-    return trace
-
-
-def _total(terms: dict[str, Tensor], team: Team, step: int) -> dict[str, float]:
-    shares = team.gather({name: term.item() for name, term in terms.items()})
-    totals = {name: sum(share[name] for share in shares) for name in terms}
-    if broken := [name for name, total in totals.items() if not math.isfinite(total)]:
-        raise GraphfillError(
-            f"The loss term {broken[0]} is not finite at step {step}. Lower --learning-rate."
+    def _diverged(self, what: str) -> GraphfillError:
+        return GraphfillError(
+            f"{what} not finite at step {self.trace.steps}. Lower --learning-rate."
         )
-    return totals
 
+    def _validate(self, terms: Terms) -> None:
+        with self.throughput.paused(), self.vitals.stage("validate"):
+            shares, trace = self.team.gather(self._values(terms)), self.trace
+            losses = {name: sum(share[name] for share in shares) for name in terms}
+            figures = self.objective.validate(self.state.averaged)
+            if not all(map(math.isfinite, figures.values())):
+                raise self._diverged("The validation cost is")
+            self.state.consider(figures.get("cost"))
+            trace.final_loss = sum(losses.values())
+            trace.history.append({"step": trace.steps, "loss": losses, "validation": figures})
+            self.vitals.note = f"loss {trace.final_loss:.4f}, best step {trace.best_step}"
 
-class _BestWeights:
-    """A running mean of the weights, and its state when validation was best."""
+    def _is_due(self, share: float = 1.0) -> bool:
+        return time.monotonic() - self._saved_at >= share * self.checkpoint_every
 
-    def __init__(self, model: nn.Module, decay: float) -> None:
-        self.averaged, self.decay = copy.deepcopy(model).eval(), decay
-        self._live, self._mean = [*model.parameters()], [*self.averaged.parameters()]
-        # A user's batch normalisation keeps statistics, which the copy needs too.
-        self._statistics = [
-            (own, copied)
-            for (name, own), copied in zip(model.named_buffers(), self.averaged.buffers())
-            if ".running_" in name
-        ]
-        self.state: dict[str, Tensor] = {}
-        self.cost, self.step, self.stale = math.inf, 0, 0
-
-    @torch.no_grad()
-    def follow(self, step: int) -> None:
-        decay = min(self.decay, step / (step + 9))  # the first weights are soon forgotten
-        torch._foreach_lerp_(self._mean, self._live, 1 - decay)  # type: ignore[arg-type]
-        for own, copied in self._statistics:
-            copied.copy_(own)
-
-    def consider(self, cost: float | None, step: int) -> None:
-        gained = cost is None or cost + LEAST_GAIN * abs(cost) < self.cost
-        self.stale = 0 if gained else self.stale + 1
-        if cost is None or cost < self.cost or not self.state:
-            self.state = copy.deepcopy(self.averaged.state_dict())
-            self.cost, self.step = math.inf if cost is None else cost, step
-
-
-class _Meter:
-    """Work over the wall clock, less the time spent validating."""
-
-    def __init__(self, team: Team, traffic: Traffic) -> None:
-        self.team, self.traffic, self.seconds = team, traffic, 0.0
-        self.steps = self.seeds = self.edges = self.remote = 0
-        self.resume()
-
-    def count(self, seeds: int, edges: int) -> None:
-        self.steps += 1
-        self.seeds += seeds
-        self.edges += edges
-
-    def resume(self) -> None:
-        self._since, self._read = self._now(), self.traffic.bytes["remote"]
-
-    def pause(self) -> None:
-        self.seconds += self._now() - self._since
-        self.remote += self.traffic.bytes["remote"] - self._read
-
-    def rates(self) -> tuple[float, float, float]:
-        own = self.seeds, self.edges, self.remote, self.seconds
-        seeds, edges, remote, seconds = zip(*self.team.gather(own))
-        return sum(seeds) / max(seconds), sum(edges) / max(seconds), sum(remote) / self.steps
-
-    def _now(self) -> float:
-        if self.team.device.type == "cuda":
-            torch.cuda.synchronize(self.team.device)
-        return time.perf_counter()
+    def _save(self, stopping: bool) -> None:
+        if self.checkpoints:
+            with self.vitals.stage("checkpoint"):
+                if not self.state.is_finite():
+                    raise self._diverged("The weights are")
+                self.team.first(self.checkpoints.save, self.trace.steps, self.state.snapshot())
+            self.vitals.last_checkpoint.set_to_current_time()
+        self._saved_at = time.monotonic()
+        if stopping:
+            kept = " The same command resumes from there." if self.checkpoints else ""
+            raise GraphfillError(f"Stopped by SIGTERM after step {self.trace.steps}.{kept}")

@@ -6,6 +6,7 @@ import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -28,15 +29,22 @@ def choose_device(name: str) -> torch.device:
 
 
 @contextmanager
-def working(device: torch.device, seed: int, rank: int = 0, size: int = 1) -> Iterator[Team]:
+def working(
+    device: torch.device,
+    seed: int,
+    cores: int | None = None,
+    rank: int = 0,
+    size: int = 1,
+    group: Any = None,
+) -> Iterator[Team]:
     """Seed torch and share the cores between it and the loader. Both are put back afterwards."""
     _keep_freed_memory()
-    cores = torch.get_num_threads()
+    before = torch.get_num_threads()
+    cores = cores or before
     if device.type == "cuda":
         loaders, computers = max(1, min(cores - 1, GPU_LOADER_THREADS)), 1
     else:
-        # With one core, a loader thread still hides the wait for other workers' rows.
-        loaders = max(1, cores // 3) if cores > 1 or size > 1 else 0
+        loaders = max(1, cores // 3) if cores > 1 else 0
         computers = max(1, min(cores - loaders, CPU_THREADS))
     usable = min(cores, 2 * CPU_THREADS)
     torch.set_num_threads(computers)
@@ -44,11 +52,11 @@ def working(device: torch.device, seed: int, rank: int = 0, size: int = 1) -> It
         with torch.random.fork_rng([device] if device.type == "cuda" else []), on_cores(usable):
             # DDP starts all workers from the first one's weights; the rank varies the dropout.
             torch.manual_seed(seed + rank)
-            yield Team(device, rank, size, loaders, usable)
+            yield Team(device, rank, size, loaders, usable, group)
     except torch.OutOfMemoryError:
         raise GraphfillError(f"{device} ran out of memory. Lower --batch-size.") from None
     finally:
-        torch.set_num_threads(cores)
+        torch.set_num_threads(before)
         buffers.release()
 
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import rich.progress
 from rich.console import Console
 
-from graphfill.training.job import Report
-from graphfill.training.loop import Progress
+from graphfill.training.board import Progress
 
 LOG_SECONDS = 10
 
 
 @contextmanager
-def progress_bar(title: str, shown: bool) -> Iterator[Report]:
+def progress_bar(title: str, shown: bool) -> Iterator[Callable[[Progress], None]]:
     """A bar on a terminal's stderr. In a log, a line every few seconds."""
     console = Console(stderr=True, quiet=not shown, markup=False, highlight=False)
     logged = time.monotonic()
@@ -36,7 +35,10 @@ def progress_bar(title: str, shown: bool) -> Iterator[Report]:
     def report(progress: Progress) -> None:
         nonlocal logged
         bar.update(
-            task, completed=progress.step, total=progress.last_step, description=progress.note
+            task,
+            completed=progress.step,
+            total=progress.last_step or None,
+            description=progress.note,
         )
         if bar.disable and time.monotonic() - logged > LOG_SECONDS:
             logged = time.monotonic()

@@ -16,7 +16,7 @@ from graphfill.store.stored import StoredGraph
 from graphfill.tasks.learned import Learned
 from graphfill.training.job import Result
 
-FORMAT = 1
+FORMAT = 2  # format 1 is a subset, and is read as it is
 FILE_NAME = "run.json"
 
 

@@ -1,8 +1,12 @@
 import logging
 import os
+import sys
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+
+from tests.servers import free_port
 
 
 @pytest.fixture(scope="module")
@@ -10,7 +14,7 @@ def cluster():
     """One private Ray for a whole module."""
     from graphfill.cluster.session import private_ray
 
-    with private_ray(workers=3):
+    with private_ray(cpus=3):
         yield
 
 
@@ -24,7 +28,8 @@ class Nodes:
 
     def add(self, **options):
         self.caches.append(self.folder / str(len(self.caches)))
-        with patch.dict(os.environ, self.starting, XDG_CACHE_HOME=str(self.caches[-1])):
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        with patch.dict(os.environ, self.starting, XDG_CACHE_HOME=str(self.caches[-1]), PATH=path):
             return self.cluster.add_node(num_cpus=1, object_store_memory=200 << 20, **options)
 
 
@@ -38,7 +43,11 @@ def nodes(minio, tmp_path_factory):
     with loopback_only() as starting:
         nodes = Nodes(starting, tmp_path_factory.mktemp("nodes"))
         try:
-            nodes.add(include_dashboard=False)
+            quick = {"health_check_period_ms": 1000, "health_check_timeout_ms": 5000}
+            nodes.add(
+                include_dashboard=True, dashboard_port=(port := free_port()), _system_config=quick
+            )
+            nodes.dashboard = f"http://127.0.0.1:{port}"
             nodes.add()
             ray.init(nodes.cluster.address, logging_level=logging.ERROR, log_to_driver=False)
             yield nodes

@@ -91,7 +91,7 @@ def test_another_process_joins_by_address_and_leaves_only_the_run(sets, tmp_path
     command += ["--workers", "2", "--max-steps", "3", "--device", "cpu"]
     subprocess.run([*command, "--address", ray.get_runtime_context().gcs_address], check=True)
     assert graphfill.Run.open(tmp_path).metrics["workers"] == 2
-    assert all(path.is_file() for path in tmp_path.iterdir())
+    assert [path.name for path in tmp_path.iterdir() if not path.is_file()] == ["series"]
 
 
 def test_actors_build_the_graph_that_one_process_does(tmp_path):

@@ -70,3 +70,30 @@ def test_bad_input_gives_one_message_and_status_2(cli, sets, tmp_path, monkeypat
     said = cli(*command.replace("GRAPH", sets.url).split(), status=2)
     assert named in said and said.count("\n") == 1
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "flags.toml",
+            'max-steps = 9\nhidden = 8\nsplit = [0.5, 0.25, 0.25]\nfill = ["attributes"]',
+        ),
+        ("flags.yaml", "max_steps: 9\nhidden: 8\nsplit: [0.5, 0.25, 0.25]\nfill: attributes"),
+        (
+            "flags.json",
+            '\ufeff{"max_steps": 9, "hidden": 8, "split": "0.5,0.25,0.25", "walks": null, '
+            '"fill": ["attributes"]}',
+        ),
+    ],
+)
+def test_a_config_file_gives_flags_and_the_command_line_wins(cli, sets, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    cli("train", sets.url, "--config", tmp_path / name, "--out", tmp_path / "run", "--max-steps=2")
+    config = json.loads((tmp_path / "run/run.json").read_text())["config"]
+    assert [config[k] for k in ("max_steps", "hidden", "split", "fill")] == [
+        2,
+        8,
+        "0.5,0.25,0.25",
+        ["attributes"],
+    ]

@@ -85,8 +85,9 @@ def test_tiled_layers_equal_torchs(rows, cores):
         assert_same_with_gradients(ops.long_product(x, weight) / 30, x @ weight / 30, inputs[:2])
         for layer in (ops.dense_layer, lambda x, w, b, share: ops.elu(x @ w, share, b)):
             for share in (0, 0.25):
+                with torch.random.fork_rng([]):
+                    kept = layer(x, weight, bias + 99, share) != 0
                 found, plain = layer(*inputs, share), F.elu(x @ weight + bias)
-                kept = (found != 0) | (plain.abs() < 1e-6)
                 assert rows < 99 or kept.float().mean() == pytest.approx(1 - share, abs=0.02)
                 assert_same_with_gradients(found / 30, plain * kept / (1 - share) / 30, inputs)
 

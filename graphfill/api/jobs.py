@@ -1,0 +1,5 @@
+"""Ray jobs."""
+
+from graphfill.cluster.jobs import submit
+
+__all__ = ["submit"]

@@ -1,0 +1,88 @@
+"""Scaling experiments: the same training on more and more workers."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+from graphfill.api.graph import Graph
+from graphfill.api.run import stored_graph
+from graphfill.config import BASELINES, Resources, Supervision, TrainConfig, divide
+from graphfill.errors import InputError
+from graphfill.store.budget import Budget
+from graphfill.store.location import Location, Url
+from graphfill.tasks import TASKS
+from graphfill.training import job, scaling
+from graphfill.training.watch import Watch
+
+log = logging.getLogger("graphfill")
+STEPS = 50
+
+
+def scale(
+    graph: Graph | Url,
+    workers: Sequence[int],
+    *,
+    out: Url,
+    mode: str = "strong",
+    repeats: int = 3,
+    overwrite: bool = False,
+    **settings: Any,
+) -> list[dict[str, Any]]:
+    """What `scale.json` holds. Strong scaling keeps the batch, and weak each worker's share.
+
+    Every count of workers runs under Ray, one too, and each worker has the same resources.
+    """
+    from graphfill.cluster.session import ray_session
+    from graphfill.cluster.trainer import run_on_cluster
+
+    config, resources, supervision = divide(settings, TrainConfig, Resources, Supervision)
+    resources = replace(resources, cpus=resources.cpus or 1)
+    teams = [replace(resources, workers=count) for count in sorted(set(workers))]
+    if mode not in ("strong", "weak") or repeats < 1 or not teams or config.model in BASELINES:
+        raise InputError(
+            "scale takes --mode strong or weak, at least one repeat, and a model that trains."
+        )
+    stored, folder = stored_graph(graph).within(Budget.of(resources)), Location.of(out)
+    config = TASKS[config.task].resolve(stored, config).with_defaults({"max_steps": STEPS})
+    folder.check_writable()
+
+    inputs = {
+        "graph": stored.manifest.digest,
+        "mode": mode,
+        "config": asdict(config),
+        "cpus": resources.cpus,
+        "device": resources.device,
+    }
+    journal, runs = folder / "runs.json", []
+    if journal.exists() and not overwrite:
+        earlier = journal.read_json()
+        if earlier["inputs"] != inputs:
+            raise InputError(f"{folder} holds another experiment. Use a new --out, or --overwrite.")
+        runs = earlier["runs"]
+    done = {(run["workers"], run["repeat"]) for run in runs}
+    # The counts take turns, so that a slow spell of the machines falls on all of them.
+    wanted = [(team, repeat) for repeat in range(repeats) for team in teams]
+    if todo := [(team, repeat) for team, repeat in wanted if (team.workers, repeat) not in done]:
+        with ray_session(resources.address, teams[-1].most_workers * (resources.cpus or 1)):
+            for team, repeat in todo:
+                batch = (config.batch_size or 0) * (team.most_workers if mode == "weak" else 1)
+                work = partial(job.time_steps, replace(config, batch_size=batch))
+                found = run_on_cluster(work, stored, config.seed, team, supervision, Watch())
+                runs.append(
+                    {"workers": team.workers, "repeat": repeat, "batch_size": batch, **found}
+                )
+                journal.write_json({"inputs": inputs, "runs": runs})
+                log.info(f"{team.workers} workers: {found['seeds_per_s']:,.0f} seeds/s")
+
+    chosen = {(team.workers, repeat) for team, repeat in wanted}
+    measured = scaling.summarize([run for run in runs if (run["workers"], run["repeat"]) in chosen])
+    projected = scaling.project(measured, weak=mode == "weak")
+    (folder / "projection.json").write_json(projected)
+    (folder / "scale.md").write_bytes(scaling.table(measured, projected["rows"]).encode())
+    (folder / "scale.png").write_bytes(scaling.plot(measured, projected["rows"], mode))
+    (folder / "scale.json").write_json(measured)
+    return measured

@@ -1,0 +1,81 @@
+"""Running a command as a Ray job."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shlex
+import sys
+import time
+from collections.abc import Callable, Sequence
+from importlib.machinery import PathFinder
+from pathlib import Path
+from unittest.mock import patch
+
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobSubmissionClient
+
+from graphfill.errors import GraphfillError, InputError
+
+log = logging.getLogger("graphfill")
+OUTAGE_SECONDS = 120  # how long the cluster may be out of reach while a job is followed
+
+
+def submit(
+    address: str, command: Sequence[str], modules: Sequence[str], hear: Callable[[str], None]
+) -> int:
+    """Run `python command`, with graphfill and the user's modules sent along. `hear` gets each line
+    of its log. Returns its exit status. Nothing else is sent: no other file, and no variable."""
+    if not address.startswith(("http://", "https://")):
+        raise InputError(
+            f"--address takes the dashboard's URL, such as http://HOST:8265, not {address!r}."
+        )
+    logging.getLogger("ray").setLevel(logging.ERROR)
+    sources = [str(Path(__file__).parents[1]), *map(_source_of, modules)]
+    try:
+        with patch.dict(
+            os.environ, RAY_ADDRESS=address, RAY_API_SERVER_ADDRESS=address
+        ):  # or they would win
+            client = JobSubmissionClient(address)
+        job = client.submit_job(
+            entrypoint=shlex.join(["python", *command]),
+            runtime_env={"py_modules": sources, "excludes": ["__pycache__", ".*"]},
+        )
+    except AuthenticationError:
+        raise InputError(
+            f"{address} refuses the token. Set RAY_AUTH_TOKEN to the cluster's."
+        ) from None
+    except (OSError, RuntimeError, ValueError) as error:
+        raise GraphfillError(f"Cannot submit to {address}: {error}") from None
+
+    log.info(f"Submitted {job}. If you interrupt this, it goes on; `ray job stop {job}` ends it.")
+    return _follow(client, job, hear)
+
+
+def _source_of(module: str) -> str:
+    """The file or package that holds a module, found without running it."""
+    found = PathFinder.find_spec(module.partition(".")[0], [os.getcwd(), *sys.path])
+    if found is None:
+        raise InputError(f"There is no module {module!r} here to send.")
+    return next(iter(found.submodule_search_locations or []), str(found.origin))
+
+
+def _follow(client: JobSubmissionClient, job: str, hear: Callable[[str], None]) -> int:
+    heard, reached_at = 0, time.monotonic()
+    while True:
+        try:
+            info = client.get_job_info(job)
+            *lines, rest = client.get_job_logs(job).split("\n")
+        except (OSError, RuntimeError) as error:
+            if time.monotonic() - reached_at > OUTAGE_SECONDS:
+                raise GraphfillError(f"Lost sight of {job}, which may still run: {error}") from None
+        else:
+            over, reached_at = info.status.is_terminal(), time.monotonic()
+            for line in (lines + [rest] * bool(over and rest))[heard:]:
+                hear(line)
+            heard = len(lines)
+            if over and (info.status == "SUCCEEDED" or (info.driver_exit_code or 0) > 0):
+                return info.driver_exit_code or 0
+            if over:
+                raise GraphfillError(f"{job} ended as {info.status}. {info.message}")
+        time.sleep(1)

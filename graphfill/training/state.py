@@ -1,0 +1,110 @@
+"""Everything that changes while a model trains. A checkpoint is a copy of it."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from graphfill.errors import InputError
+from graphfill.tasks.base import Objective
+from graphfill.tasks.team import Team
+from graphfill.training.checkpoints import Snapshot
+from graphfill.training.optimizer import Adam
+
+LEAST_GAIN = 1e-4  # the share by which the cost must fall for patience to start over
+
+
+@dataclass
+class Trace:
+    """How training has gone."""
+
+    steps: int = 0
+    best_step: int = 0
+    best_cost: float | None = None
+    stale: int = 0  # validations since the last gain
+    final_loss: float | None = None
+    history: list[dict[str, Any]] = field(default_factory=list)  # one entry for each validation
+
+
+class State:
+    """The weights, Adam's moments, the weights' running mean, and that mean at its best."""
+
+    def __init__(self, objective: Objective, team: Team) -> None:
+        self.model, self.team, self.trace = objective.model.train(), team, Trace()
+        self.optimizer, self._decay = Adam(objective.groups()), objective.average
+        self.averaged = copy.deepcopy(self.model).eval()
+        self.best: dict[str, Tensor] = {}
+        self._live, self._mean = [*self.model.parameters()], [*self.averaged.parameters()]
+        # A user's batch normalisation keeps statistics, which the copy needs too.
+        self._statistics = [
+            (own, copied)
+            for (name, own), copied in zip(self.model.named_buffers(), self.averaged.buffers())
+            if ".running_" in name
+        ]
+
+    @torch.no_grad()
+    def advance(self) -> None:
+        """Take a step along the gradients."""
+        self.optimizer.step()
+        steps = self.trace.steps = self.trace.steps + 1
+        decay = min(self._decay, steps / (steps + 9))  # the first weights are soon forgotten
+        torch._foreach_lerp_(self._mean, self._live, 1 - decay)  # type: ignore[arg-type]
+        for own, copied in self._statistics:
+            copied.copy_(own)
+
+    def consider(self, cost: float | None) -> None:
+        """Keep the running mean if this is the least cost yet, or if there is none."""
+        trace = self.trace
+        least = math.inf if trace.best_cost is None else trace.best_cost
+        gained = cost is None or cost + LEAST_GAIN * abs(cost) < least
+        trace.stale = 0 if gained else trace.stale + 1
+        if cost is None or cost < least or not self.best:
+            self.best = copy.deepcopy(self.averaged.state_dict())
+            trace.best_cost, trace.best_step = cost, trace.steps
+
+    def is_finite(self) -> bool:
+        return bool(torch.stack([weight.isfinite().all() for weight in self._live]).all())
+
+    def snapshot(self) -> Snapshot:
+        """All workers must call it. They differ only in the state of dropout's generator."""
+        parts: dict[str, dict] = {
+            "model": self.model.state_dict(),
+            "mean": self.averaged.state_dict(),
+            "best": self.best,
+            "adam": dict(enumerate(self._moments())),
+            "random": dict(enumerate(self.team.gather(self._generator().get_state()))),
+        }
+        tensors = {f"{part}.{name}": t for part, own in parts.items() for name, t in own.items()}
+        return Snapshot(tensors, {"trace": asdict(self.trace), "device": self.team.device.type})
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.trace, self.best = Trace(**snapshot.facts["trace"]), snapshot.under("best.")
+        for model, part in ((self.model, "model."), (self.averaged, "mean.")):
+            _load(model, snapshot.under(part))
+        for place, moment in enumerate(self._moments()):
+            moment.copy_(snapshot.tensors[f"adam.{place}"])
+        generators = snapshot.under("random.")
+        if (len(generators), snapshot.facts["device"]) == (self.team.size, self.team.device.type):
+            self._generator().set_state(generators[str(self.team.rank)])
+
+    def _moments(self) -> list[Tensor]:
+        return [tensor for moments in self.optimizer.state.values() for tensor in moments]
+
+    def _generator(self) -> torch.Generator:
+        if self.team.device.type == "cuda":
+            return torch.cuda.default_generators[self.team.device.index or 0]
+        return torch.default_generator
+
+
+def _load(model: nn.Module, weights: dict[str, Tensor]) -> None:
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(
+            f"The checkpoint no longer fits its model's class. Use a new --out. {error}"
+        ) from None

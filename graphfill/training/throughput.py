@@ -1,0 +1,63 @@
+"""The rates in `metrics.json`: work over the wall clock, less the time spent validating."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from graphfill.tasks.team import Team
+from graphfill.training.vitals import Vitals
+
+
+class Throughput:
+    def __init__(self, team: Team, vitals: Vitals) -> None:
+        self.team, self.vitals = team, vitals
+        self.start()
+
+    def start(self) -> None:
+        """From nothing."""
+        self._totals: Counter[str] = Counter()
+        self._since = self._readings()
+
+    def count(self, seeds: int, edges: int) -> None:
+        self._totals.update(steps=1, seeds=seeds, edges=edges)
+
+    def stop(self) -> None:
+        self._totals.update(
+            {name: now - self._since[name] for name, now in self._readings().items()}
+        )
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.stop()
+        yield
+        self._since = self._readings()
+
+    def figures(self) -> dict[str, Any]:
+        """All workers must call it."""
+        shares = self.team.gather(self._totals)
+        seconds, steps = max(share["seconds"] for share in shares), max(self._totals["steps"], 1)
+        total = {
+            name: sum(share[name] for share in shares) for name in (*self._since, "seeds", "edges")
+        }
+        return {
+            "seeds_per_s": total["seeds"] / seconds,
+            "edges_per_s": total["edges"] / seconds,
+            "remote_bytes_per_step": total["remote"] / steps,
+            "stage_seconds_per_step": {
+                stage: total[stage] / (steps * len(shares))
+                for stage in self.vitals.seconds
+                if stage != "validate"
+            },
+        }
+
+    def _readings(self) -> dict[str, Any]:
+        if self.team.device.type == "cuda":
+            torch.cuda.synchronize(self.team.device)
+        remote = self.vitals.traffic()["remote"]
+        return {"seconds": time.perf_counter(), "remote": remote, **self.vitals.seconds}

@@ -1,0 +1,81 @@
+"""The starting process's side of a run: progress, notices, the series, SIGTERM and stalls."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import FrameType
+
+from graphfill.errors import GraphfillError
+from graphfill.store.location import Location
+from graphfill.training.board import News, Progress
+from graphfill.training.exporter import Series
+
+log = logging.getLogger("graphfill")
+LOOK_SECONDS = 0.25
+WRITE_SECONDS = 60
+
+
+@dataclass
+class Watch:
+    report: Callable[[Progress], None] = lambda progress: None
+    folder: Location | None = None  # for the series
+    news: News | None = None
+    _series: Series = field(default_factory=Series)
+    _name: str = field(default_factory=lambda: time.strftime("%Y%m%dT%H%M%SZ.om", time.gmtime()))
+    _written_at: float = field(default_factory=time.monotonic)
+
+    def hear(self, news: News, last: bool = False) -> None:
+        self.news = news
+        for notice in news.notices:
+            log.warning(notice)
+        self.report(news.progress)
+        self._series.add(news.metrics, last)
+        if (
+            self.folder
+            and self.total("graphfill_seeds_total")
+            and (last or time.monotonic() - self._written_at > WRITE_SECONDS)
+        ):
+            self._written_at = time.monotonic()
+            try:
+                (self.folder / self._name).write_bytes(self._series.text())
+            except (GraphfillError, OSError) as error:
+                log.warning(f"Cannot keep the metrics: {error}")
+
+    def total(self, name: str, **labels: str) -> float:
+        """A metric's sum over the workers."""
+        samples = (
+            sample
+            for metric in (self.news.metrics if self.news else [])
+            for sample in metric.samples
+        )
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
+
+    @contextmanager
+    def terminable(self, stop: Callable[[], None], looping: Callable[[], bool]) -> Iterator[None]:
+        """On SIGTERM, `stop` asks the loop for a checkpoint. With no loop to ask, the run ends."""
+
+        def handle(number: int, frame: FrameType | None) -> None:
+            if self.news and self.news.error:
+                raise self.news.error
+            if not looping():
+                raise GraphfillError(
+                    "Stopped by SIGTERM. The same command starts again from the last checkpoint."
+                )
+            stop()
+
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        before = signal.signal(signal.SIGTERM, handle)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL if before is None else before)
