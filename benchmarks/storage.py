@@ -148,7 +148,7 @@ def remote(data: Path, folder: Path) -> str:
             measure.graphfill(
                 "train", own.url, "--out", folder, "--memory", memory, *dict.fromkeys(flags)
             )
-            found.append(metrics(folder)["throughput"]["remote_bytes_per_step"] / 1e6)
+            found.append(metrics(folder)["remote_bytes_per_step"] / 1e6)
         rows.append([model, *(f"{size:.1f}" for size in found), f"{found[2] / found[0]:.2f}"])
     header = [
         "remote MB a step",

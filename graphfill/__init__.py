@@ -8,12 +8,22 @@ from typing import TYPE_CHECKING, Any
 from graphfill.errors import GraphfillError, InputError
 
 if TYPE_CHECKING:
+    from graphfill.api.fill import fill
     from graphfill.api.graph import Graph
     from graphfill.api.loader import NeighborLoader
     from graphfill.api.run import Run, train
     from graphfill.api.scale import scale
 
-__all__ = ["Graph", "GraphfillError", "InputError", "NeighborLoader", "Run", "scale", "train"]
+__all__ = [
+    "Graph",
+    "GraphfillError",
+    "InputError",
+    "NeighborLoader",
+    "Run",
+    "fill",
+    "scale",
+    "train",
+]
 
 # Imported on first use, so that `graphfill --help` does not wait for numba or torch.
 _HOMES = {
@@ -22,6 +32,7 @@ _HOMES = {
     "Run": "run",
     "train": "run",
     "scale": "scale",
+    "fill": "fill",
 }
 
 

@@ -40,6 +40,14 @@ class TableOptions:
     """The edge table's column of targets. Default: the second."""
     id: str | None = None
     """The node tables' column of ids. Default: the first."""
+    weight: str | None = None
+    """The edge table's column of weights. Neighbours are sampled in proportion to them."""
+    time: str | None = None
+    """The edge table's column of times, as numbers or dates, for --split-time."""
+    directed: bool = False
+    """An edge leads from its source to its target, and a node learns from its sources."""
+    node_values: list[str] = field(default_factory=list)
+    """NAME=FILE: a set column, from a table with a row for each id and value. May be repeated."""
     label: str | None = None
     """The column of labels, which is never an input."""
     ignore: list[str] = field(default_factory=list)
@@ -54,8 +62,11 @@ class TableOptions:
     """Text that marks a blank cell. May be repeated."""
 
     def __post_init__(self) -> None:
-        for name in ("ignore", "kind", "na"):
+        for name in ("ignore", "kind", "na", "node_values"):
             object.__setattr__(self, name, _listed(getattr(self, name)))
+        for pair in self.node_values:
+            if not all(pair.partition("=")):
+                raise InputError(f"--node-values takes NAME=FILE, not {pair!r}.")
         for pair in self.kind:
             if "=" not in pair or pair.rpartition("=")[2] not in get_args(Kind):
                 kinds = ", ".join(get_args(Kind))
@@ -88,6 +99,8 @@ class TrainConfig:
     Default: a data set's official split, or else 0.8,0.1,0.1."""
     split_column: str | None = None
     """A column that says train, validation or test for each node. It is not an input."""
+    split_time: bool = False
+    """Train on the earliest edges, and test on the latest. The graph needs --time."""
     seed: int = 0
     """Decides the split, the first weights and every sample."""
     epochs: int | None = None
@@ -157,7 +170,8 @@ class TrainConfig:
         if self.split and self.split_column:
             raise InputError("Give either --split or --split-column.")
         for name, (setting, values) in APPLIES_TO.items():
-            if getattr(self, name) not in (None, []) and getattr(self, setting) not in values:
+            given = getattr(self, name) not in (None, []) and getattr(self, name) is not False
+            if given and getattr(self, setting) not in values:
                 raise InputError(
                     f"{flag(name)} applies only to {flag(setting)} {' or '.join(values)}."
                 )
@@ -291,16 +305,21 @@ class PredictOptions:
     """For a link run: a table whose first two columns are the pairs to score."""
     embeddings: bool = False
     """Write each node's embedding instead."""
+    filled: bool = False
+    """Write the node table instead, with its blanks filled."""
 
     def __post_init__(self) -> None:
         _check_fields(self)
         if self.pairs is not None and (self.ids is not None or self.embeddings):
             raise InputError("--pairs goes with neither --ids nor --embeddings.")
+        if self.filled and (self.ids is not None or self.embeddings):
+            raise InputError("--filled writes the whole table, without --ids or --embeddings.")
 
 
 APPLIES_TO = {
     "fill": ("task", ["complete"]),
     "split_column": ("task", ["complete", "classify"]),
+    "split_time": ("task", ["link"]),
     "supervised_weight": ("task", ["classify", "link"]),
     **dict.fromkeys(["variant", "auto_weight", "reg_weight"], ("model", ["api-gnn"])),
     **dict.fromkeys(["encoder", "walks", "context"], ("model", ["sat"])),

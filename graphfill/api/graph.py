@@ -119,6 +119,9 @@ class Graph:
         return {
             "nodes": manifest.nodes,
             "edges": manifest.edges,
+            "directed": manifest.directed,
+            "weighted": "weights" in manifest.arrays,
+            "timed": "times" in manifest.arrays,
             **asdict(manifest.tally),
             "isolated_nodes": manifest.isolated_nodes,
             "parts": manifest.parts,

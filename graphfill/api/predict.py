@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -45,7 +45,9 @@ class Request:
         graph = graph.within(Budget.of(resources))
         nodes = None if options.ids is None else nodes_named(graph, options.ids, 1)[0]
         pairs = None if options.pairs is None else nodes_named(graph, options.pairs, 2)
-        query = Query(options.top, options.min_score, options.embeddings, nodes, pairs)
+        query = Query(
+            options.top, options.min_score, options.embeddings, nodes, pairs, options.filled
+        )
         return cls(graph, record.config, record.result.learned, query, resources)
 
     def table(self) -> pa.Table:
@@ -54,6 +56,10 @@ class Request:
         return self._run(self._gather)
 
     def write(self, target: Location, overwrite: bool) -> int:
+        textual = target.name.lower().endswith(".csv")
+        return replace(self, query=replace(self.query, textual=textual))._write(target, overwrite)
+
+    def _write(self, target: Location, overwrite: bool) -> int:
         if is_alone(self.config, self.resources):
             return export(self._alone(), target, overwrite)
         with export_parts(target, overwrite) as folder:

@@ -74,11 +74,18 @@ class Run:
         overwrite: bool = False,
         **settings: Any,
     ) -> int:
-        """`predict`, piece by piece into a CSV or Parquet file. Returns the number of rows.
+        """`predict`, piece by piece into a CSV, Parquet or xlsx file. Returns the number of rows.
 
         Several workers write Parquet as a folder of parts.
         """
         return self._request(graph, settings).write(Location.of(out), overwrite)
+
+    def report(self, out: Url, *, graph: Graph | Url | None = None, **settings: Any) -> None:
+        """Write one page that needs no network. The settings are the fields of `Resources`."""
+        from graphfill.api.report import page
+
+        stored = self.record.graph.open() if graph is None else stored_graph(graph)
+        Location.of(out).write_bytes(page(self, Graph(stored), settings).encode())
 
     def vocabulary(self, column: str) -> list[str]:
         """The values that the run knows in a column, in the order of `restore`'s matrix."""
@@ -103,22 +110,26 @@ class Run:
             )
         return graph.ids.take(stable_ids), columns
 
-    def attention(self, node: str | int, device: str = "auto") -> pa.Table:
+    def attention(
+        self, node: str | int, device: str = "auto", graph: Graph | None = None
+    ) -> pa.Table:
         """For an API-GNN run: how much the node with this id attends to each of its neighbours."""
-        task, graph = TASKS[self.config.task], self.record.graph.open()
+        task, stored = TASKS[self.config.task], graph.stored if graph else self.record.graph.open()
         if self.config.model != "api-gnn" or not issubclass(task, Supervised):
             raise InputError("Only a run with --model api-gnn has attention to show.")
-        (place,) = nodes_named(graph, [node], 1)[0]
-        with alone(graph, self.config, Resources(device=device), ahead=False) as worker:
+        (place,) = nodes_named(stored, [node], 1)[0]
+        with alone(stored, self.config, Resources(device=device), ahead=False) as worker:
             learned = self.record.result.learned
             return attention_table(
-                task.load(graph, worker.rows, self.config, learned, worker.team), place
+                task.load(stored, worker.rows, self.config, learned, worker.team), place
             )
 
     def _request(self, graph: Graph | Url | None, settings: dict[str, Any]) -> Request:
         options, resources = divide(settings, PredictOptions, Resources)
         if options.pairs is not None and self.config.task != "link":
             raise InputError("--pairs needs a run with --task link.")
+        if options.filled and self.config.task != "complete":
+            raise InputError("--filled needs a run with --task complete.")
         stored = self.record.graph.open() if graph is None else stored_graph(graph)
         self.record.result.learned.check_serves(stored, self.config)
         return Request.of(stored, self.record, options, resources)
@@ -162,6 +173,14 @@ def train(
     if not result.metrics["validation"]:
         log.warning(
             "Without validation data, training cannot stop early and scores are not calibrated."
+        )
+    if config.model != "popular" and (
+        names := [
+            repr(n) for n, c in result.metrics["columns"].items() if c.get("predictable") is False
+        ]
+    ):
+        log.warning(
+            f"Not predicted better than by the commonest value or the mean: {', '.join(names)}."
         )
     record = Record(config, GraphPin.of(stored), result)
     if folder and checkpoints:

@@ -54,11 +54,11 @@ class ClusterRows:
         self._node_bounds = np.array(
             [*(manifest.bounds[own.start] for own in owned), manifest.nodes]
         )
-        self._arc_bounds = graph.topology.indptr[self._node_bounds]
+        self._arc_bounds = graph.sampled.indptr[self._node_bounds]
         self._actor_traffic: Counter[str] = Counter()
         self.remote_rows = 0  # that have come from other workers' actors
 
-        lists, rows = manifest.size("neighbors"), manifest.size("column")
+        lists, rows = graph.sampled_lists.spec.size, manifest.size("column")
         fits = [graph.has_room(2 * lists, lists), graph.has_room(lists + rows, lists + rows)]
         copies_lists, self._copies_all = np.all(gather(fits), axis=0)
         self._actors = [] if self._copies_all else self._start_actors(owned[rank])
@@ -66,8 +66,8 @@ class ClusterRows:
         self.waits = self._shard.waits or not self._copies_all
         held = self._shard.lists if self._copies_all else None
         if copies_lists and not self._copies_all:
-            held = graph.arrays["neighbors"].held()
-        self.topology = graph.topology if held is None else replace(graph.topology, lists=held)
+            held = graph.sampled_lists.held()
+        self.topology = graph.sampled if held is None else replace(graph.sampled, lists=held)
         if not self._copies_all:
             hot = likeliest_first(graph, self._shard)
             self._keep_rows(hot[: graph.budget.memory // 4 * manifest.nodes // max(rows, 1)])
@@ -92,7 +92,7 @@ class ClusterRows:
         return np.concatenate([*self._answers(calls, asked, own), kept]).take(places)
 
     def whole(self) -> np.ndarray:
-        return self._graph.topology.neighbors
+        return self._graph.sampled.neighbors
 
     def map_partitions(self, job: Job[Result]) -> list[Result]:
         """Every worker must call this, with the same job."""
@@ -127,7 +127,7 @@ class ClusterRows:
         self._addresses[np.sort(nodes)] = count + np.arange(len(nodes))
 
     def _keep_lists(self, nodes: np.ndarray, size: int) -> None:
-        topology = replace(self._graph.topology, lists=self)
+        topology = replace(self._graph.sampled, lists=self)
         bounds = offsets(topology.degrees(nodes))
         bounds = bounds[: bounds.searchsorted(size // 4, "right")]
         nodes, self._kept_lists = nodes[: len(bounds) - 1], np.empty(0, np.int32)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import logging
 import os
 import shlex
+import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from importlib.machinery import PathFinder
@@ -30,17 +32,17 @@ def submit(
         raise InputError(
             f"--address takes the dashboard's URL, such as http://HOST:8265, not {address!r}."
         )
+    sources = [Path(__file__).parents[1], *map(_source_of, modules)]
+    named = dict.fromkeys(["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"], address)  # or they would win
+    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
     logging.getLogger("ray").setLevel(logging.ERROR)
-    sources = [str(Path(__file__).parents[1]), *map(_source_of, modules)]
     try:
-        with patch.dict(
-            os.environ, RAY_ADDRESS=address, RAY_API_SERVER_ADDRESS=address
-        ):  # or they would win
+        with patch.dict(os.environ, named), tempfile.TemporaryDirectory() as folder:
+            for source in sources:
+                _copy(source, Path(folder, source.name))
             client = JobSubmissionClient(address)
-        job = client.submit_job(
-            entrypoint=shlex.join(["python", *command]),
-            runtime_env={"py_modules": sources, "excludes": ["__pycache__", ".*"]},
-        )
+            entrypoint = shlex.join(["python", *command])
+            job = client.submit_job(entrypoint=entrypoint, runtime_env={"working_dir": folder})
     except AuthenticationError:
         raise InputError(
             f"{address} refuses the token. Set RAY_AUTH_TOKEN to the cluster's."
@@ -52,12 +54,20 @@ def submit(
     return _follow(client, job, hear)
 
 
-def _source_of(module: str) -> str:
+def _copy(source: Path, target: Path) -> None:
+    if source.is_dir():
+        skipped = shutil.ignore_patterns("__pycache__", ".*")
+        shutil.copytree(source, target, ignore=skipped, dirs_exist_ok=True)
+    else:
+        shutil.copy(source, target)
+
+
+def _source_of(module: str) -> Path:
     """The file or package that holds a module, found without running it."""
     found = PathFinder.find_spec(module.partition(".")[0], [os.getcwd(), *sys.path])
     if found is None:
         raise InputError(f"There is no module {module!r} here to send.")
-    return next(iter(found.submodule_search_locations or []), str(found.origin))
+    return Path(next(iter(found.submodule_search_locations or []), str(found.origin)))
 
 
 def _follow(client: JobSubmissionClient, job: str, hear: Callable[[str], None]) -> int:

@@ -45,6 +45,44 @@ def demo(*, out: str = "graphfill-demo", overwrite: Overwrite = False) -> None:
     print(f"\nSAT's values for the nodes without attributes are in {predictions}")
 
 
+@app.command(sort_key=0.5)
+def fill(
+    *,
+    edges: str,
+    nodes: NodeTables = None,
+    out: str,
+    run: str | None = None,
+    min_score: float = 0.0,
+    overwrite: Overwrite = False,
+    tables: TableFlags = None,
+    layout: LayoutFlags = None,
+    training: TrainFlags = None,
+    resources: ResourceFlags = None,
+    supervision: SupervisionFlags = None,
+) -> None:
+    """Import, train, and write the node table with its blanks filled.
+
+    Args:
+        edges: The table of edges, as a file, a glob or a folder of parts.
+        nodes: A table of the nodes' attributes. Several are joined by id.
+        out: A .csv, .parquet or .xlsx file.
+        run: A folder in which to keep the run and the graph. With it, an interrupted job resumes.
+        min_score: Leave a category or a set blank unless its value is at least this likely.
+    """
+    filled = graphfill.fill(
+        edges,
+        nodes,
+        out=out,
+        run=run,
+        min_score=min_score,
+        overwrite=overwrite,
+        understood=lambda info: print(describe_graph(info), end="\n\n", file=sys.stderr),
+        **settings(tables, layout, training, resources, supervision),
+    )
+    print(describe_run(filled.run.config.model, filled.run.metrics))
+    print(f"{filled.rows:,} rows in {out}")
+
+
 @app.command(name="import", sort_key=1)
 def import_(
     graph: GraphUrl,
@@ -61,7 +99,7 @@ def import_(
     """Build a stored graph from tables, an .npz file or a public data set.
 
     Args:
-        edges: The table of edges: CSV, TSV or Parquet, as a file, a glob or a folder of parts.
+        edges: The table of edges, as a file, a glob or a folder of parts.
         nodes: A table of the nodes' attributes. Several are joined by id.
         from_: An .npz file in the layout of gnn-benchmark, pyg:NAME or ogb:NAME.
     """
@@ -178,7 +216,7 @@ def predict(
 
     Args:
         run: The folder of a finished run.
-        out: A .csv or .parquet file. Several workers write Parquet as a folder of parts.
+        out: A .csv, .parquet or .xlsx file. Several workers write Parquet as a folder of parts.
         graph: A newer graph with the same columns. Default: the one trained on.
     """
     rows = graphfill.Run.open(run).write_predictions(
@@ -188,6 +226,20 @@ def predict(
         f"{rows:,} rows in {out}"
         + ("" if rows else ": nothing is blank, or nothing is likely enough")
     )
+
+
+@app.command(sort_key=7)
+def report(run: str, /, *, graph: str | None = None, resources: ResourceFlags = None) -> None:
+    """Write RUN/report.html: one page on a run, which needs no network.
+
+    Args:
+        run: The folder of a finished run.
+        graph: Where its graph is, if that has moved.
+    """
+    graphfill.Run.open(run).report(
+        out := f"{run.rstrip('/')}/report.html", graph=graph, **settings(resources)
+    )
+    print(out)
 
 
 def run_command(arguments: list[str]) -> int:

@@ -12,12 +12,15 @@ SHOWN_SCORES: tuple[str, ...] = (
     "ndcg@10",
     "accuracy",
     "rmse",
+    "mae",
+    "coverage",
 )
 SHOWN_SCORES += ("f1", "auc", "ap", "mrr", "hits@10")
 
 
 def describe_graph(info: Mapping[str, Any]) -> str:
-    lines = [f"{info['nodes']:,} nodes, {info['edges']:,} edges"]
+    traits = ", ".join(trait for trait in ("directed", "weighted", "timed") if info[trait])
+    lines = [f"{info['nodes']:,} nodes, {info['edges']:,} edges" + f" ({traits})" * bool(traits)]
     notes = {
         "isolated_nodes": "Nodes without edges",
         "edge_only_nodes": "Nodes seen only in the edges",

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial, reduce
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
 from operator import add
 
 import numpy as np
+import pyarrow as pa
 
 from graphfill.sampler.gather import gather_scaled
 from graphfill.store.buffers import reused
@@ -20,12 +21,15 @@ from graphfill.store.stored import StoredGraph
 MAX_VALUES = 100_000  # a run keeps this many of a column's commonest values
 MAX_WORDS = 4096  # and this many of a text column's commonest words
 SPELLINGS = (str.lower, str.title, str.upper)
+SAMPLED = 1 << 15  # nodes on which a number's skew is judged
+SKEWED = 1.0
 CHUNK = 1 << 13
 
 
 @dataclass(frozen=True)
 class Codec:
-    """How a run reads one column. An encoded quantity is `(raw - shift) / scale`."""
+    """How a run reads one column. An encoded quantity is `(raw - shift) / scale`. For a skewed
+    number, `asinh(raw / knee)` stands for `raw`: it is logarithmic past the knee."""
 
     column: Column  # with the run's width
     vocabulary: list[str]  # of a discrete column: the values seen in training
@@ -37,12 +41,19 @@ class Codec:
     bounds: np.ndarray  # [2, width] float32, encoded: the least and greatest values seen
     shift: np.ndarray  # [width] float64
     scale: np.ndarray  # [width] float64
+    knee: float = 0.0  # or 0 for no warp
+    average: float = 0.0  # of a number, in its own units
+
+    @cached_property
+    def names(self) -> pa.Array:
+        return pa.array(self.vocabulary, pa.string())
 
     def mapping(self, stored_vocabulary: Sequence[str]) -> np.ndarray:
         """The run's index for each index of a stored graph, or -1."""
         if not self.column.discrete:
             return np.arange(self.column.width, dtype=np.int32)
-        places = {value: place for place, value in enumerate(self.vocabulary)}
+        places = {value.strip(): place for place, value in enumerate(self.vocabulary)}
+        places |= {value: place for place, value in enumerate(self.vocabulary)}
         if self.column.kind == "category" and {v.lower() for v in places} <= {"true", "false"}:
             # A file's format decides whether it is True, true or TRUE.
             places |= {
@@ -63,8 +74,13 @@ class Codec:
             if not self.column.discrete:
                 np.divide(sparse.values, np.float32(self.scale[0]), out=sparse.values)
             return Cells(known, sparse)
-        dense = reused((len(rows), self.column.width))
-        gather_scaled(cells.matrix, rows, known, *self.scaling(cells.matrix.dtype), dense)
+        dense, matrix = reused((len(rows), self.column.width)), cells.matrix
+        if self.knee:
+            matrix, rows = (
+                np.arcsinh(matrix[rows] / self.knee),
+                np.arange(len(rows), dtype=np.int32),
+            )
+        gather_scaled(matrix, rows, known, *self.scaling(matrix.dtype), dense)
         return Cells(known, dense)
 
     def scaling(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
@@ -72,7 +88,8 @@ class Codec:
         return self.shift.astype(dtype), (1 / self.scale).astype(dtype)
 
     def decode(self, matrix: np.ndarray) -> np.ndarray:
-        return matrix * self.scale + self.shift
+        warped = matrix * self.scale + self.shift
+        return np.sinh(warped) * self.knee if self.knee else warped
 
 
 @dataclass(frozen=True)
@@ -112,7 +129,46 @@ def fit_codecs(
     parts = rows.map_partitions(partial(_survey, columns, origins, chosen))
     moments = [reduce(add, column) for column in zip(*parts)]
     codecs = [_codec(columns[i], graph.vocabulary(i), origins[i], moments[i]) for i in wanted]
+    if any(codec.column.kind == "number" for codec in codecs):
+        sample = rows.fetch(nodes[:: -(-len(nodes) // SAMPLED)])
+        codecs = [_with_warp(codec, sample[place]) for codec, place in zip(codecs, wanted)]
     return [codec for codec in codecs if codec.cells and codec.column.width]
+
+
+def _with_warp(codec: Codec, sample: Cells) -> Codec:
+    """A skewed number gets the knee that leaves it least so."""
+    if codec.column.kind != "number":
+        return codec
+    values, codec = (
+        np.asarray(sample.matrix)[sample.known, 0],
+        replace(codec, average=float(codec.shift[0])),
+    )
+    if len(values) < 50 or not np.ptp(values) or abs(_skew(values)) < SKEWED:
+        return codec
+    sizes = np.abs(values[values != 0])
+    knees = [0.0, *np.quantile(sizes, [0.02, 0.1, 0.25, 0.5, 0.75, 0.9]).tolist()]
+    # To be worth it, a warp must take away a good part of the skew.
+    knee = min(
+        knees,
+        key=lambda knee: (
+            abs(_skew(np.arcsinh(values / knee))) if knee else 0.7 * abs(_skew(values))
+        ),
+    )
+    if not knee:
+        return codec
+    warped, bounds = np.arcsinh(values / knee), np.arcsinh(codec.decode(codec.bounds) / knee)
+    shift, scale = warped.mean(keepdims=True), warped.std(keepdims=True)
+    return replace(
+        codec,
+        knee=knee,
+        shift=shift,
+        scale=scale,
+        bounds=((bounds - shift) / scale).astype(np.float32),
+    )
+
+
+def _skew(values: np.ndarray) -> float:
+    return float(np.mean(((values - values.mean()) / values.std()) ** 3))
 
 
 def _survey(

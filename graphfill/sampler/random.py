@@ -57,6 +57,11 @@ def choose(candidates: np.ndarray, stream: Key, counters: np.ndarray) -> np.ndar
     return candidates[draw_each(stream, counters) % np.uint64(len(candidates))]
 
 
+def uniform(stream: Key, counters: np.ndarray) -> np.ndarray:
+    """A float32 from 0 up to 1 for each counter."""
+    return (draw_each(stream, counters) >> np.uint64(40)).astype(np.float32) / 2**24
+
+
 def normal(stream: Key, counters: np.ndarray, width: int) -> np.ndarray:
     """[counters, width] standard normal numbers, by Box and Muller's transform."""
     cells = counters.astype(np.int64)[:, None] * width + np.arange(width)

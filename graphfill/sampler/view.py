@@ -22,7 +22,8 @@ from graphfill.store.topology import Topology
 class View:
     """A graph's columns in a run's encoding, with the cells of held-out nodes hidden.
 
-    Models are fed by `cells`, which cannot return a hidden cell. Only scoring calls `answers`.
+    Models are fed by `cells`, which cannot return a hidden cell. `answers` serves scoring, where
+    a held-out cell is estimated from the same node's other columns too.
     """
 
     def __init__(
@@ -48,7 +49,7 @@ class View:
 
     @property
     def dense(self) -> bool:
-        return bool(self.codecs) and not any(codec.column.sparse for codec in self.codecs)
+        return bool(self.codecs) and not any(c.column.sparse or c.knee for c in self.codecs)
 
     def on(self, topology: Topology) -> View:
         """The same cells with other edges: those that a link run may see."""

@@ -41,6 +41,14 @@ class Contents:
     tally: Tally = Tally()
     node_stages: np.ndarray | None = None  # official split: 0, 1 or 2 by stable id, or -1
     held_out_edges: np.ndarray | None = None  # official split: [n, 3] two stable ids, and 1 or 2
+    weights: np.ndarray | None = None  # for each arc: of the edge from that neighbour, or else 0
+    times: np.ndarray | None = None  # for each arc
+    tickets: Topology | None = None  # the lists to sample from, if weights or direction count
+    directed_edges: int | None = None
+
+    @property
+    def edges(self) -> int:
+        return self.directed_edges or self.topology.edges
 
     def arrays(self, order: np.ndarray, budget: Budget) -> Iterator[tuple[str, Pieces]]:
         """The raw files of the stored graph by name, with the nodes put in `order`."""
@@ -49,6 +57,12 @@ class Contents:
         yield "indptr", Pieces.of(indptr)
         yield "neighbors", mover.lists(topology.indptr, topology.neighbors, indptr, renumber=True)
         yield "stable_ids", mover.rows(topology.stable_ids)
+        for name, values in (("weights", self.weights), ("times", self.times)):
+            if values is not None:
+                yield name, mover.lists(topology.indptr, values, indptr)
+        if tickets := self.tickets:
+            yield "tickets.indptr", Pieces.of(indptr := mover.offsets(tickets.indptr))
+            yield "tickets", mover.lists(tickets.indptr, tickets.neighbors, indptr, renumber=True)
         if self.node_stages is not None:
             yield "node_stages", Pieces.of(self.node_stages)
         if self.held_out_edges is not None:

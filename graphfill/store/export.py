@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,8 +16,9 @@ import pyarrow.parquet as pq
 
 from graphfill.errors import InputError
 from graphfill.store.location import Location
+from graphfill.store.spreadsheet import SheetWriter
 
-WRITERS = {"csv": pyarrow.csv.CSVWriter, "parquet": pq.ParquetWriter}
+WRITERS = {"csv": pyarrow.csv.CSVWriter, "parquet": pq.ParquetWriter, "xlsx": SheetWriter}
 GROUP_BYTES = 32 << 20
 DONE = "_SUCCESS"
 PART = re.compile(r"part-\d{5}\.parquet")
@@ -23,7 +26,7 @@ PART = re.compile(r"part-\d{5}\.parquet")
 
 def export(pieces: Iterator[pa.Table], file: Location, overwrite: bool) -> int:
     """Write the pieces as one file, whole or not at all. Returns the number of rows."""
-    _check(file)
+    check_target(file)
     with file.draft() as draft:
         rows = write_table(pieces, draft)
         if _make_way(file, [draft], overwrite):
@@ -35,7 +38,7 @@ def export(pieces: Iterator[pa.Table], file: Location, overwrite: bool) -> int:
 def export_parts(target: Location, overwrite: bool) -> Iterator[Location]:
     """Yields a folder for workers to write their `part_of`. Those then become the target: a folder
     of Parquet parts whose `_SUCCESS` comes last, or else one file."""
-    _check(target)
+    check_target(target)
     with target.draft() as folder:
         folder.make_folder()
         yield folder
@@ -61,7 +64,7 @@ def part_of(folder: Location, rank: int) -> Location:
 
 def write_table(pieces: Iterator[pa.Table], file: Location) -> int:
     """There must be at least one piece."""
-    if (suffix := _suffix(file)) == "csv":
+    if (suffix := _suffix(file)) != "parquet":
         pieces = map(_without_lists, pieces)
     held, rows, size = [next(pieces)], 0, 0
     with file.fs.open(file.path, "wb") as stream, WRITERS[suffix](stream, held[0].schema) as writer:
@@ -72,8 +75,17 @@ def write_table(pieces: Iterator[pa.Table], file: Location) -> int:
         return rows + _flush(writer, held)
 
 
-def vectors_as_json(vectors: pa.Array) -> pa.Array:
-    items = pc.binary_join(vectors.cast(pa.list_(pa.string())), ",")
+def lists_as_json(lists: pa.Array) -> pa.Array:
+    items = getattr(lists.type, "value_type", pa.null())
+    if (
+        not (pa.types.is_floating(items) or pa.types.is_integer(items))
+        or pc.list_flatten(lists).null_count
+    ):
+        spell = partial(json.dumps, ensure_ascii=False, default=str)
+        return pa.array(
+            [None if cell is None else spell(cell) for cell in lists.to_pylist()], pa.string()
+        )
+    items = pc.binary_join(lists.cast(pa.list_(pa.string())), ",")
     return pc.binary_join_element_wise("[", items, "]", "")
 
 
@@ -81,9 +93,9 @@ def _suffix(file: Location) -> str:
     return file.name.rpartition(".")[2].lower()
 
 
-def _check(target: Location) -> None:
+def check_target(target: Location) -> None:
     if _suffix(target) not in WRITERS:
-        raise InputError(f"--out must end in .csv or .parquet, and {target.name} does not.")
+        raise InputError(f"--out must end in .csv, .parquet or .xlsx, and {target.name} does not.")
     if target.is_folder():
         names = [child.name for child in target.children() if child.name != DONE]
         if _suffix(target) != "parquet" or not all(map(PART.fullmatch, names)):
@@ -137,11 +149,16 @@ def _digest(files: list[Location]) -> bytes:
 
 
 def _without_lists(table: pa.Table) -> pa.Table:
-    columns = [vectors_as_json(c) if pa.types.is_nested(c.type) else c for c in table.columns]
+    columns = [lists_as_json(c) if pa.types.is_nested(c.type) else c for c in table.columns]
     return pa.table(columns, table.column_names)
 
 
 def _flush(writer: pq.ParquetWriter, pieces: list[pa.Table]) -> int:
-    table = pa.concat_tables(pieces)
-    writer.write_table(table)
+    table = pa.concat_tables(pieces).unify_dictionaries()
+    try:
+        writer.write_table(table)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(
+            f"The table cannot be written in this format: {error}. Write .parquet."
+        ) from None
     return len(table)

@@ -17,7 +17,7 @@ def likeliest_first(graph: StoredGraph, shard: Shard) -> np.ndarray:
 
     A first hop leaves each own node alike, and later hops leave along each own edge alike.
     """
-    indptr, own = graph.topology.indptr, shard.nodes
+    indptr, own = graph.sampled.indptr, shard.nodes
     mean_degree = indptr[-1] / graph.manifest.nodes
     chances = (np.diff(indptr) * (ONWARD * len(own) / indptr[-1])).astype(np.float32)
     bounds = indptr[own.start : own.stop + 1] - shard.arcs.start

@@ -35,6 +35,7 @@ class Manifest:
     missing: list[int]  # blank cells in each column
     label: Column | None
     arrays: dict[str, ArraySpec]
+    directed: bool = False
 
     @property
     def parts(self) -> int:

@@ -49,8 +49,8 @@ class Shard:
         self.bounds = manifest.bounds[partitions.start : partitions.stop + 1]
         self.nodes = range(self.bounds[0], self.bounds[-1])
         # The lists come first: a step reads them many times over, and the rows once.
-        self.arcs = range(*graph.topology.indptr[[self.nodes.start, self.nodes.stop]].tolist())
-        self._stored_lists = graph.arrays["neighbors"]
+        self.arcs = range(*graph.sampled.indptr[[self.nodes.start, self.nodes.stop]].tolist())
+        self._stored_lists = graph.sampled_lists
         self.lists = self._stored_lists.held(self.arcs, hot=ahead)
         self.columns = [graph.column(c, self.nodes, ahead) for c in range(len(manifest.columns))]
         held = [cells for cells in self.columns if isinstance(cells, Cells)]
@@ -92,9 +92,9 @@ class LocalRows(Shard):
 
     def __init__(self, graph: StoredGraph, ahead: bool = True) -> None:
         super().__init__(graph, ahead=ahead)
-        self.topology = graph.topology
+        self.topology = graph.sampled
         if self.lists is not None:
-            self.topology = replace(graph.topology, lists=self.lists)
+            self.topology = replace(graph.sampled, lists=self.lists)
 
     def actor_traffic(self) -> Counter[str]:
         return Counter()

@@ -74,8 +74,19 @@ class StoredGraph:
 
     @cached_property
     def topology(self) -> Topology:
-        """With its lists still unread. `Rows.topology` is the one to sample from."""
+        """The edges both ways, without weights, and with their lists still unread."""
         return Topology(self._whole("indptr"), self.arrays["neighbors"], self._whole("stable_ids"))
+
+    @property
+    def sampled_lists(self) -> StoredArray:
+        return self.arrays.get("tickets", self.arrays["neighbors"])
+
+    @cached_property
+    def sampled(self) -> Topology:
+        """The same, or the tickets if it has them. `Rows.topology` is this, ready to sample."""
+        if "tickets" not in self.arrays:
+            return self.topology
+        return Topology(self._whole("tickets.indptr"), self.sampled_lists, self.topology.stable_ids)
 
     @cached_property
     def ids(self) -> pa.Array:
@@ -140,6 +151,10 @@ class StoredGraph:
             tally=self.manifest.tally,
             node_stages=self.optional("node_stages"),
             held_out_edges=self.optional("held_out_edges"),
+            weights=self.optional("weights"),
+            times=self.optional("times"),
+            tickets=self.sampled if "tickets" in self.arrays else None,
+            directed_edges=self.manifest.edges if self.manifest.directed else None,
         )
 
     def verify(self) -> None:

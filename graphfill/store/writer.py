@@ -88,7 +88,13 @@ def _has_table(graph: StoredGraph, table: pa.Table | None) -> bool:
     files = stored, open_parquet(table_to_bytes(table, budget))
     return all(
         None not in pair
-        and len({table_to_bytes(pa.table(one), budget).tobytes() for one in pair}) == 1
+        and len(
+            {
+                table_to_bytes(pa.table(one).replace_schema_metadata(), budget).tobytes()
+                for one in pair
+            }
+        )
+        == 1
         for pair in zip_longest(*(file.iter_batches(COMPARED_ROWS) for file in files))
     )
 
@@ -116,7 +122,8 @@ def _write_generation(
             digest=digest(),
             imported_parts=imported_parts,
             nodes=topology.nodes,
-            edges=topology.edges,
+            edges=contents.edges,
+            directed=contents.directed_edges is not None,
             isolated_nodes=int(np.count_nonzero(np.diff(topology.indptr) == 0)),
             tally=contents.tally,
             bounds=cut.bounds,

@@ -22,6 +22,7 @@ from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Step
 from graphfill.tasks.embedding import Embedder, embedder_for
 from graphfill.tasks.learned import Learned
+from graphfill.tasks.platt import binned
 from graphfill.tasks.requests import Query, ids_of
 from graphfill.tasks.splits import MONITORED, SCORED, STAGES, split_nodes
 from graphfill.tasks.supervised import Network, Supervised, Trained, smoothness
@@ -139,7 +140,12 @@ class Classification(Supervised):
         for stage, nodes, found in zip(STAGES, own, by_stage):
             scores[stage] = self._score(nodes, model.chances(found))
             baseline[stage] = self._score(nodes, self.frequencies.expand(len(nodes), -1))
-        column = scores | {"baseline": {"model": "popular", **baseline}}
+        chances = model.chances(by_stage[-1])
+        bins = np.sum(team.gather(binned(chances.numpy(), self._truth(own[-1]).numpy())), axis=0)
+        column = scores | {
+            "baseline": {"model": "popular", **baseline},
+            "reliability": bins.tolist(),
+        }
         metrics = scores | {
             "columns": {self.label.column.name: column},
             "smv": smoothness(of_probed),

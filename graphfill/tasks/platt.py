@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 import scipy  # which loads each of its parts on first use
 
+BINS = 10  # of the calibration error
 PIECES = 4
 PARAMETERS = 2 * PIECES  # the knots between the pieces, their slopes, and an offset
 
@@ -31,6 +32,14 @@ def fit_platt(log_odds: np.ndarray, hits: np.ndarray, offset: float = 0.0) -> np
 def apply_platt(log_odds: np.ndarray, fit: np.ndarray) -> np.ndarray:
     knots, slopes, offset = np.split(fit.astype(log_odds.dtype), [PIECES - 1, -1])
     return scipy.special.expit(sum(map(np.multiply, _pieces(log_odds, knots), slopes), offset))
+
+
+def binned(chances: np.ndarray, hits: np.ndarray) -> np.ndarray:
+    """[3, BINS], by the stated chance: how many cases, their chances' sum, and their hits."""
+    bins = np.minimum(chances.ravel() * BINS, BINS - 1).astype(int)
+    return np.stack(
+        [np.bincount(bins, weights, BINS) for weights in (None, chances.ravel(), hits.ravel())]
+    )
 
 
 def _pieces(log_odds: np.ndarray, knots: np.ndarray) -> list[np.ndarray]:

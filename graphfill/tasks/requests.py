@@ -20,6 +20,8 @@ class Query:
     embeddings: bool
     nodes: np.ndarray | None
     pairs: np.ndarray | None  # [2, pairs]
+    filled: bool = False
+    textual: bool = False  # whether it goes to a CSV file
 
     def asked(self, graph: StoredGraph) -> np.ndarray:
         """Those of `--ids` in its order, or else all in the order of import."""

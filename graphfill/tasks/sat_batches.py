@@ -17,7 +17,7 @@ from graphfill.models.sat.walk import Context
 from graphfill.sampler.backends import hop_sampler
 from graphfill.sampler.neighbors import sample_hop, sample_neighbors, widened
 from graphfill.sampler.pairs import NONE, sample_negatives, sample_positives
-from graphfill.sampler.random import Key, choose, draw_each, key, normal
+from graphfill.sampler.random import Key, choose, draw_each, key, normal, uniform
 from graphfill.sampler.relabel import relabel
 from graphfill.sampler.view import View
 from graphfill.sampler.walks import Walker
@@ -112,6 +112,8 @@ class SatSampler:
             attribute_pairs=known_found / all_seeds,
             prior_samples=torch.from_numpy(normal(key(seed, "prior", step), ids, LATENT)),
             seed_weight=1 / all_seeds,
+            # Half of the seeds show all their other columns, as a newer graph's blanks may.
+            luck=torch.from_numpy(2 * uniform(key(seed, "luck", step), ids) - 1),
         )
         return batch, edges
 

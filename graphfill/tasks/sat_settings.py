@@ -35,11 +35,12 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 SMALL_GRAPH = 30_000  # nodes; up to here, longer contexts cost seconds at most
 LARGE_GRAPH = 300_000  # past here, walks miss the processor's caches, and would be most of a step
+FEW_COLUMNS = 2  # each weighs the whole context for itself, so with more it is kept short
 TABLE_DEFAULTS = {"fanout": "10,10", "patience": 40}
 TABLE_BYTES = 4 << 30  # for the row per node, its gradient and Adam's two moments
 
 
-def sat_defaults(config: TrainConfig, nodes: int) -> dict[str, Any]:
+def sat_defaults(config: TrainConfig, nodes: int, columns: int = 1) -> dict[str, Any]:
     defaults = PRESETS[config.preset]
     if (config.encoder or defaults["encoder"]) == "walk":
         if config.preset == "paper":
@@ -48,6 +49,12 @@ def sat_defaults(config: TrainConfig, nodes: int) -> dict[str, Any]:
             raise InputError("With SAT, --fanout applies only to --encoder gcn, sage or gat.")
         if config.task != "complete":  # no rare values are to be recalled, so short contexts do
             return defaults | {"walks": 256, "context": 48, "cross_weight": 0.1}
+        if columns > FEW_COLUMNS:
+            return defaults | (
+                {"walks": 512, "context": 64}
+                if nodes <= SMALL_GRAPH
+                else {"walks": 128, "context": 32}
+            )
         if nodes > LARGE_GRAPH:
             return defaults | {"walks": 256, "context": 64}
         effort = 2 if nodes <= SMALL_GRAPH else 1
@@ -62,7 +69,7 @@ def sat_defaults(config: TrainConfig, nodes: int) -> dict[str, Any]:
     return defaults | TABLE_DEFAULTS
 
 
-def sat_settings(config: Any) -> SatSettings:
+def sat_settings(config: Any, own: bool = False) -> SatSettings:
     """From a `TrainConfig` whose defaults are filled in."""
     return SatSettings(
         encoder=config.encoder,
@@ -74,4 +81,5 @@ def sat_settings(config: Any) -> SatSettings:
         self_weight=config.self_weight,
         cross_weight=config.cross_weight,
         adversary_weight=config.adversary_weight,
+        own=own,
     )

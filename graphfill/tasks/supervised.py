@@ -73,9 +73,13 @@ class Supervised(Task, Objective):
     def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None:
         self.graph, self.config, self.team, self.objective = graph, config, team, self
         codecs = fit_codecs(graph, rows, graph.topology.by_stable_id, input_columns(graph, config))
-        self.view = View(graph, rows, codecs, shown=None)
+        self.view = self.view_of(graph, rows, codecs)
         self.embedder = embedder_for(config.model)(config, codecs, graph.manifest.nodes, team)
         self.average = 0.0 if config.preset == "paper" else 0.9
+
+    @staticmethod
+    def view_of(graph: StoredGraph, rows: Rows, codecs: Sequence[Codec]) -> View:
+        return View(graph, rows, codecs, shown=None)
 
     @staticmethod
     @abstractmethod
@@ -99,7 +103,7 @@ class Supervised(Task, Objective):
         embedder = embedder_for(config.model)(config, codecs, learned.facts["nodes"], team)
         network = cls.build(embedder, learned.facts)
         learned.load_into(network)
-        return Trained(network.to(team.device), embedder, View(graph, rows, codecs, None), learned)
+        return Trained(network.to(team.device), embedder, cls.view_of(graph, rows, codecs), learned)
 
     @classmethod
     def predict(

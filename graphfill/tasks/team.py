@@ -15,7 +15,7 @@ from graphfill.store.budget import Budget
 from graphfill.store.prefetch import prefetch
 
 Item = TypeVar("Item")
-Items = TypeVar("Items", np.ndarray, list)
+Items = TypeVar("Items", np.ndarray, list, range)
 
 
 @dataclass(frozen=True)

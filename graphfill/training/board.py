@@ -127,7 +127,8 @@ class Board:
             self._pulses.values(), key=lambda pair: (latest - pair[0] < 2, pair[1].moves or 0)
         )
         return Stalled(
-            f"Worker {pulse.rank} on {pulse.host} is hung: no progress for {self.stall_timeout:g} s "
+            f"Worker {pulse.rank} on {pulse.host} is hung: no progress for {self.stall_timeout:g} "
+            "s "
             f"after step {pulse.progress.step}, last seen in the stage '{pulse.stage}'. "
             "The same command resumes from the last checkpoint. "
             "If a step really is so slow, raise --stall-timeout."

@@ -53,11 +53,11 @@ def train(
     """Train and score. Every worker returns the same result."""
     team, trace, resumed = worker.team, Trace(), 0
     task = TASKS[config.task](worker.graph, worker.rows, config, team)
-    throughput: dict[str, Any] = {"seeds_per_s": 0.0, "edges_per_s": 0.0}
+    rates: dict[str, Any] = {}
     if task.objective:
         loop = Loop(task.objective, config, team, worker.vitals, checkpoints, every)
         loop.run()
-        trace, resumed, throughput = loop.trace, loop.first_step, loop.throughput.figures()
+        trace, resumed, rates = loop.trace, loop.first_step, loop.throughput.figures()
         del loop  # with the optimiser's state
     scores, learned = task.conclude()
     metrics = scores | {
@@ -66,7 +66,8 @@ def train(
         "resumed_from_step": resumed,
         "first_step_at": worker.vitals.first_step_at,
         "final_loss": trace.final_loss,
-        "throughput": throughput,
+        "throughput": {name: rates.get(name, 0.0) for name in ("seeds_per_s", "edges_per_s")},
+        "remote_bytes_per_step": rates.get("remote_bytes_per_step", 0.0),
         "remote_rows": sum(team.gather(worker.rows.remote_rows)),
         "workers": team.size,
         "device": team.device.type,

@@ -1,7 +1,6 @@
 """Ray jobs on two nodes, with token authentication."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -36,7 +35,10 @@ def submit(nodes, *command, cwd=None, **environment):
 
 
 def test_a_job_trains_the_users_model_from_a_bucket(nodes, graph, bucket, tmp_path):
-    shutil.copy(Path(__file__).parents[1] / "own_models.py", tmp_path / "only_here.py")
+    sent = "\nimport graphfill\nassert 'runtime_resources' in graphfill.__file__"
+    (tmp_path / "only_here.py").write_text(
+        (Path(__file__).parents[1] / "own_models.py").read_text() + sent
+    )
     (tmp_path / "flags.yaml").write_text(
         "task: classify\nmodel: only_here:Named\nworkers: 2:2\nmax_steps: 3"
     )

@@ -30,7 +30,7 @@ def test_workers_that_cannot_copy_the_topology_give_one_workers_results(
     team = graphfill.train(graph, out=f"{bucket}/run", **settings, **tight)
     assert team.metrics["final_loss"] == pytest.approx(alone.metrics["final_loss"], rel=1e-4)
     assert team.metrics["test"] == pytest.approx(alone.metrics["test"], abs=0.005)
-    assert team.metrics["throughput"]["remote_bytes_per_step"] > 0
+    assert team.metrics["remote_bytes_per_step"] > 0
 
     for cache in nodes.caches:
         (copy,) = cache.glob("graphfill/blocks/*-neighbors.copy")

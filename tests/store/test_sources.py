@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -46,6 +47,11 @@ def test_counts_and_blanks(tmp_path):
         lambda text: "\ufeff" + text,
         lambda text: "# exported on Monday\n" + text,
         lambda text: text.replace("a1", '"a1"').rstrip(),
+        lambda text: re.sub("[^,\n]+", r'"\g<0>"', text).replace(",", "|"),
+        lambda text: text.replace(",", " , ", text.partition("\n")[0].count(",")),
+        lambda text: ",,\n" + text.replace("\na3", "\n,,\n,\n  \na3") + ", ,\n",
+        lambda text: text.replace("source,target", "Source,TARGET").replace("id,", "ID,"),
+        lambda text: text.replace("a4,red", "a4, red "),
     ],
 )
 def test_spellings_of_a_file_give_one_graph(tmp_path, respell):
@@ -135,6 +141,25 @@ def test_a_first_row_that_could_be_either_is_asked_about(tmp_path):
         ({"edges": "source,target\na1, a2\na2, a3\n"}, "' a2' where other ids have 'a2'"),
         ({"edges": "src,dst\n1,2.0\n2,3.0\n", "nodes": "id,p\n1,x\n"}, "'2.0' where other"),
         ({"edges": "src,dst\n0,1\n", "nodes": ",key,p\n0,1,x\n1,0,y\n"}, "add --id 'key'"),
+        ({"edges": "Links as of May\n" + EDGES}, "edges.csv.*has a title"),
+        ({"edges": "Links,\n" + EDGES}, "edges.csv.*has a title"),
+        ({"edges": "My links\n" + EDGES.replace(",", " ")}, "edges.csv.*has a title"),
+        ({"nodes": "Products,,\n,,\n" + NODES}, "nodes.csv.*has a title"),
+        ({"nodes": "Products\n" + NODES}, "nodes.csv.*has a title"),
+        ({"nodes": NODES.encode("utf-16-le")}, "nodes.csv is not UTF-8"),
+        (
+            {"nodes": (NODES + "a5,x,1\n" * 9999 + "a6,é,1").encode("latin-1")},
+            "nodes.csv is not UTF-8",
+        ),
+        ({"nodes": NODES + "Total,,3.5\n"}, "row 6: 'Total' .* row of totals"),
+        ({"edges": "a1 a2\na2   a3\na3\n"}, "edges.csv, line 3: expected 2 columns"),
+        (
+            {"edges": "a,b,w\na1,a2,1\na2,a3,-1\n", "weight": "w"},
+            "row 3: column 'w' needs a weight",
+        ),
+        ({"edges": "a,b,t\na1,a2,May\n", "time": "t"}, "Column 't' .* cannot be read as times"),
+        ({"edges": EDGES + "x" * 5_000_000 + ",y\n"}, "longer than the limit of 2 MiB"),
+        ({"nodes": "id" + ",c" * 20_000 + "\n"}, "20,001 columns, and the limit"),
         ({"label": "size"}, "--label: .* has no column 'size'"),
     ],
 )
@@ -202,6 +227,7 @@ def test_an_npz_is_never_unpickled_or_trusted(tmp_path):
     "case",
     [
         "all_blank_column",
+        "blank_weight",
         "header_in_every_part",
         "long_ids",
         "more_parts_than_nodes",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +14,7 @@ from graphfill.models.likelihoods import likelihood_for
 from graphfill.models.matrix import Matrix, drop_out, side_by_side
 from graphfill.models.ops import wide_product
 from graphfill.models.sat.evidence import evidence_for
+from graphfill.models.sat.own import LOG_SPREAD, Own, OwnPath
 from graphfill.models.sat.table import Neighborhood, TableEncoder
 from graphfill.models.sat.walk import Context, WalkEncoder
 from graphfill.sampler.codecs import Codec
@@ -33,6 +34,7 @@ class SatSettings:
     self_weight: float
     cross_weight: float
     adversary_weight: float
+    own: bool = False  # whether a node's other columns help to fill each, and numbers get a spread
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,21 @@ class SatBatch:
     attribute_pairs: Tensor  # [2, B]: 1 over the step's seeds, or 0
     prior_samples: Tensor  # [B, LATENT]
     seed_weight: float  # 1 over the step's seeds on all workers
+    luck: Tensor  # [B]: see `Own`
+
+
+@dataclass(frozen=True)
+class Paths:
+    """One column's output by each path, [nodes, width]."""
+
+    evidence: Tensor
+    correction: Tensor
+    own: Tensor | None = None
+    spread: Tensor | None = None  # [nodes]
+
+    def blend(self, trust: Tensor | float, own_trust: Tensor | float) -> Tensor:
+        by_structure = self.evidence + trust * self.correction
+        return by_structure if self.own is None else by_structure.lerp(self.own, own_trust)
 
 
 class AttributeEncoder(nn.Module):
@@ -85,6 +102,7 @@ class AttributeDecoder(nn.Module):
 
 class SAT(nn.Module):
     trust: Tensor  # [targets]: how much of the decoder's correction to use; validation sets it
+    own_trust: Tensor  # [targets]: and how far to go from there to the own path's output
 
     def __init__(
         self, codecs: Sequence[Codec], targets: Sequence[int], nodes: int, settings: SatSettings
@@ -106,7 +124,10 @@ class SAT(nn.Module):
         self.decode_structure = mlp(LATENT, LATENT, LATENT, dropout)
         self.discriminator = mlp(LATENT, LATENT, 1, dropout)
         self.evidence = evidence_for(self.likelihoods if settings.evidence else [])
+        self.own = OwnPath(codecs, targets, hidden, LATENT, dropout) if settings.own else None
+        self.numbers = [codecs[target].column.kind == "number" for target in targets]
         self.register_buffer("trust", torch.ones(len(targets)))
+        self.register_buffer("own_trust", torch.full([len(targets)], 0.5), persistent=settings.own)
 
     def forward(self, batch: SatBatch) -> dict[str, Tensor]:
         """This worker's part of each weighted term. Their sum over workers is the objective."""
@@ -135,6 +156,14 @@ class SAT(nn.Module):
         from_structure = reconstruction(decoded(z_a, bases))
         if self.evidence:
             from_structure = from_structure + reconstruction(bases)
+        own_terms = {}
+        if self.own is not None:
+            own = Own([column.head(seeds) for column in batch.attributes], batch.luck)
+            outputs, spreads = self.own(own, z_a[:seeds], bases, self._baselines())
+            own_terms["own_columns"] = settings.cross_weight * reconstruction(outputs)
+            own_terms["spread"] = (
+                self._spread_loss(outputs, spreads, batch.truths) * batch.seed_weight
+            )
         from_attributes = reconstruction(decoded(z_x, self._baselines()))
         codes = torch.cat([z_x[:seeds], z_a[:seeds]])
         adversary = settings.adversary_weight * batch.seed_weight
@@ -149,6 +178,7 @@ class SAT(nn.Module):
                 "cross_structure": settings.cross_weight * self._links(z_x, batch.attribute_pairs),
                 "generator": adversary * self._fooling(codes),
                 "discriminator": adversary * self._telling(codes.detach(), batch.prior_samples),
+                **own_terms,
             },
         )
 
@@ -163,11 +193,40 @@ class SAT(nn.Module):
         ]
         return codes, bases or self._baselines()
 
-    def complete(self, structure: Structure, count: int) -> list[Tensor]:
-        """The expected cells of each column to fill: the stream from structure to attributes."""
+    def paths(
+        self, structure: Structure, own: Own | None, count: int
+    ) -> tuple[Tensor, list[Paths]]:
+        """z_a, and what each path says of each column to fill."""
         codes, bases = self.read_structure(structure, count)
-        parts = zip(self.likelihoods, bases, self.trust, self.decode_attributes(codes))
-        return [likelihood.expect(base + trust * more) for likelihood, base, trust, more in parts]
+        found = [Paths(*pair) for pair in zip(bases, self.decode_attributes(codes))]
+        if self.own is not None and own is not None:
+            outputs, spreads = self.own(own, codes, bases, self._baselines())
+            found = [
+                replace(paths, own=output, spread=spread)
+                for paths, output, spread in zip(found, outputs, spreads)
+            ]
+        return codes, found
+
+    def complete(self, structure: Structure, own: Own | None, count: int) -> list[Tensor]:
+        """The expected cells of each column to fill. Beside a number is its error's spread."""
+        estimates = []
+        for place, paths in enumerate(self.paths(structure, own, count)[1]):
+            expected = self.likelihoods[place].expect(
+                paths.blend(self.trust[place], self.own_trust[place])
+            )
+            if paths.spread is not None and self.numbers[place]:
+                expected = torch.cat([expected, paths.spread[:, None]], 1)
+            estimates.append(expected)
+        return estimates
+
+    def _spread_loss(self, outputs: list[Tensor], spreads: Tensor, truths: list[Matrix]) -> Tensor:
+        """Laplace's likelihood of each number's error. It trains only the spreads."""
+        total = 0 * spreads.sum()
+        for output, spread, truth, number in zip(outputs, spreads, truths, self.numbers):
+            if number:
+                error = (output.detach() - truth.dense())[:, 0].abs()
+                total = total + ((error / spread + spread.log() + LOG_SPREAD) * truth.known).sum()
+        return total / len(outputs)
 
     def _baselines(self) -> list[Tensor]:
         return [likelihood.baseline() for likelihood in self.likelihoods]

@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphfill.config import TableOptions
 from graphfill.errors import InputError
 from graphfill.store.budget import Spill
+from graphfill.store.linking import Pairs
 from graphfill.store.pool import Pool
 from graphfill.store.sources.headers import Table, find, first_blank, ids_in
 from graphfill.store.sources.ids import Keyed, Numbering, in_order_met
+from graphfill.store.sources.kinds import as_text, is_text
 
 CHUNK_ROWS = 1 << 20
 
@@ -24,23 +28,50 @@ class Edges:
     table: Table
     columns: list[str]  # of the sources and of the targets
     ends: list[np.ndarray]  # [rows] int32 each: their ids' numbers
+    values: (
+        np.ndarray | None
+    )  # [rows, 2]: weights and times, if either counts or the direction does
 
     @classmethod
-    def read(cls, table: Table, numbering: Numbering, pool: Pool) -> Edges:
+    def read(cls, table: Table, options: TableOptions, numbering: Numbering, pool: Pool) -> Edges:
         flags = "--source", "--target"
         columns = [find(table.name, table.names, *pair) for pair in zip(table.keys, flags)]
         if columns[0] == columns[1]:
             raise InputError(f"--source and --target both name column {columns[0]!r}.")
-        spills = [Spill(pool.budget) for _ in columns]
-        for piece in table.sheet.stream(table.header, partial(_keyed, table.name, columns), pool):
-            for spill, ids in zip(spills, piece):
+        given = {"--weight": options.weight, "--time": options.time}
+        carried = [
+            name and find(table.name, table.names, name, flag) for flag, name in given.items()
+        ]
+        carried *= any(carried) or options.directed
+        *spills, values = (Spill(pool.budget) for _ in range(3))
+        for *keyed, own in table.sheet.stream(
+            table.header, partial(_read, table.name, columns, carried), pool
+        ):
+            if len(bad := np.argwhere(~np.isfinite(own) | (own < [0, -np.inf]))):
+                row, place = bad[0]
+                needed = ("a weight of 0 or more", "a time")[place]
+                raise InputError(
+                    f"{table.at(spills[0].size // 4 + row)}: column {carried[place]!r} needs "
+                    f"{needed}."
+                )
+            values.append(own)
+            for spill, ids in zip(spills, keyed):
                 spill.append(numbering.number(ids))
         ends = [spill.array(np.int32) for spill in spills]
 
         if (blank := first_blank(numbering.ids())) >= 0:
             column, numbers = next(pair for pair in zip(columns, ends) if blank in pair[1])
             raise table.blank(int(np.argmax(numbers == blank)), column)
-        return cls(table, columns, ends)
+        return cls(
+            table, columns, ends, values.array(np.float64).reshape(-1, 2) if carried else None
+        )
+
+    def pairs(self, stable_ids: np.ndarray) -> Iterator[Pairs]:
+        for number, chunk in enumerate(self.chunks()):
+            values = (
+                None if self.values is None else self.values[number * CHUNK_ROWS :][:CHUNK_ROWS]
+            )
+            yield Pairs(np.stack([stable_ids.take(numbers) for numbers in chunk]), values)
 
     def chunks(self) -> Iterator[list[np.ndarray]]:
         for start in range(0, len(self.ends[0]), CHUNK_ROWS):
@@ -70,5 +101,31 @@ class Edges:
                 )
 
 
-def _keyed(table: str, columns: list[str], rows: pa.Table) -> list[Keyed]:
-    return [Keyed.of(ids_in(table, rows, column)) for column in columns]
+def _read(table: str, columns: list[str], carried: list[str | None], rows: pa.Table) -> list[Any]:
+    """Both ends, and [rows, 2] values or none."""
+    values = np.ones((len(rows) if carried else 0, 2))
+    for place, (name, dated) in enumerate(zip(carried, (False, True))):
+        if name:
+            try:
+                values[:, place] = _numbers(rows[name], dated).to_numpy()
+            except pa.ArrowException as error:
+                raise InputError(
+                    f"Column {name!r} of {table} cannot be read as "
+                    f"{'times' if dated else 'weights'}: {error}"
+                ) from None
+    return [*(Keyed.of(ids_in(table, rows, column)) for column in columns), values]
+
+
+def _numbers(values: pa.ChunkedArray, dated: bool) -> pa.ChunkedArray:
+    """Blanks are null. A date is its microseconds since 1970, in UTC unless it has a zone."""
+    if is_text(values.type):
+        values = pc.utf8_trim_whitespace(as_text(values))
+        values = pc.if_else(pc.equal(values, ""), None, values)
+        if dated and pc.any(pc.match_substring_regex(values, r"^\d{4}-\d\d-")).as_py():
+            zoned = pc.any(pc.match_substring_regex(values, r":.*(Z|[-+]\d\d(:?\d\d)?)$")).as_py()
+            values = values.cast(pa.timestamp("ns", "UTC" if zoned else None))
+    if dated and pa.types.is_temporal(values.type):
+        values = values.cast(pa.timestamp("us", getattr(values.type, "tz", None)), safe=False).cast(
+            pa.int64()
+        )
+    return values.cast(pa.float64(), safe=False)

@@ -5,27 +5,31 @@ from __future__ import annotations
 import csv
 import io
 import json
-import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from pathlib import PurePosixPath
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
+import pyarrow.json
 import pyarrow.parquet as pq
-from fsspec.utils import infer_compression
 
 from graphfill.errors import InputError
 from graphfill.store.location import Location
+from graphfill.store.sources.text import arrow_stream, check_width, read_text
 
-UNREAD = {".jsonl", ".ndjson", ".mtx", ".xlsx", ".xls", ".npz"}
-SEPARATORS = "\t,;| "
+FORMATS = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".json": "json",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".mtx": "mtx",
+}
+UNREAD = {".xlsx", ".xls", ".npz", ".feather", ".arrow", ".orc", ".avro", ".pkl"}
 PIECE_BYTES = 16 << 20
 EDGE_PIECE_BYTES = 2 << 20  # of text: small, since Arrow reads many ahead
 GZIP_RATIO = 5
@@ -46,7 +50,9 @@ class Part:
 
     def tables(self) -> Iterator[pa.Table]:
         with _reading(self.file):
-            yield from self.read()
+            for table in self.read():
+                check_width(self.file or "A table", table.num_columns)
+                yield table
 
 
 def parts_in(location: Location, wide: bool) -> tuple[list[Part], bool]:
@@ -54,14 +60,14 @@ def parts_in(location: Location, wide: bool) -> tuple[list[Part], bool]:
     files = location.retrying(lambda: _list_files(location))
     if len(formats := {_format(file) for file in files}) > 1:
         raise InputError(f"{location} mixes files of several formats. Name one with a glob.")
-    if formats == {"parquet"}:
+    if (form := formats.pop()) == "parquet":
         return [part for file in files for part in _parquet_parts(file)], True
     block = PIECE_BYTES if wide else EDGE_PIECE_BYTES
-    read = _read_json_map if formats == {"json"} else partial(_read_text, block=block)
+    read = WHOLE.get(form) or partial(read_text, block=block)
     sizes = [size * (GZIP_RATIO if file.name.endswith("z") else 2) for file, size in files.items()]
-    return [Part(file, size, partial(read, file)) for file, size in zip(files, sizes)], formats != {
-        "text"
-    }
+    return [
+        Part(file, size, partial(read, file)) for file, size in zip(files, sizes)
+    ], form != "text"
 
 
 def _list_files(location: Location) -> dict[Location, int]:
@@ -81,22 +87,30 @@ def _list_files(location: Location) -> dict[Location, int]:
 
 def _format(file: Location) -> str:
     suffixes = PurePosixPath(file.name.lower()).suffixes
-    if ".parquet" in suffixes or ".pq" in suffixes:
-        return "parquet"
+    if named := [FORMATS[suffix] for suffix in suffixes if suffix in FORMATS]:
+        return named[-1]
     if unread := UNREAD.intersection(suffixes):
         raise InputError(
             f"{file}: graphfill does not read {min(unread)} files as tables. Use CSV or Parquet."
         )
-    return "json" if ".json" in suffixes else "text"
+    return "text"
 
 
 @contextmanager
 def _reading(file: Location | None) -> Iterator[None]:
     try:
         yield
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8, or as Parquet.") from None
-    except (pa.ArrowException, OSError, EOFError, ValueError, zlib.error, csv.Error) as error:
+    except (
+        pa.ArrowException,
+        OSError,
+        EOFError,
+        ValueError,
+        OverflowError,
+        zlib.error,
+        csv.Error,
+    ) as error:
         raise InputError(f"Cannot read {file}: {error}") from None
 
 
@@ -164,65 +178,55 @@ def _read_json_map(file: Location) -> Iterator[pa.Table]:
     with file.open("infer") as stream:
         pairs = json.load(stream, object_pairs_hook=tuple)  # a dict would hide a repeated id
     if not isinstance(pairs, tuple) or any(isinstance(value, tuple) for _, value in pairs):
-        raise ValueError("JSON must be one map from each id to a value or a list.")
+        raise ValueError(
+            "JSON must be one map from each id to a value or a list. For JSON Lines, use .jsonl."
+        )
     ids, values = ([pair[side] for pair in pairs] for side in (0, 1))
     yield pa.table([pa.array(ids, pa.string()), values], ["id", file.name.partition(".")[0]])
 
 
-def _read_text(file: Location, block: int) -> Iterator[pa.Table]:
-    with io.TextIOWrapper(file.open("infer"), "utf-8-sig") as lines:
-        content = (pair for pair in enumerate(lines) if pair[1].strip() and not _comment(pair[1]))
-        skipped, line = next(content, (0, ""))
-    if not line:
-        return
-    bare = re.sub(r'"[^"]*"', "", line)
-    separator = next((mark for mark in SEPARATORS if mark in bare), ",")
-    width = len(next(csv.reader([line], delimiter=separator)))
-    names = [str(position) for position in range(width)]
+def _read_json_lines(file: Location) -> Iterator[pa.Table]:
+    """Read whole, since a column's type may show only in its last rows."""
 
-    def parse(threads: bool) -> Iterator[pa.RecordBatch]:
-        with pyarrow.csv.open_csv(
-            _arrow_stream(file),
-            pyarrow.csv.ReadOptions(
-                use_threads=threads, block_size=block, skip_rows=skipped, column_names=names
-            ),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        ) as batches:
-            yield from batches
+    def read(schema: pa.Schema | None) -> pa.Table:
+        options = (
+            pyarrow.json.ReadOptions(block_size=PIECE_BYTES),
+            pyarrow.json.ParseOptions(schema),
+        )
+        return pyarrow.json.read_json(arrow_stream(file), *options)
 
-    checked = False
-    try:
-        for batch in parse(threads=True):
-            if not checked and any(map(_breaks_lines, batch.columns)):
-                _check_quotes(file, separator, skipped)
-                checked = True
-            yield pa.table(batch)
-    except pa.ArrowInvalid:
-        for _ in parse(threads=False):  # on one thread, Arrow's message names the row
-            pass
-        raise
+    table = read(None)
+    # Arrow takes text that looks like a date for one, which would change it.
+    dated = [
+        field.with_type(_undated(field.type))
+        for field in table.schema
+        if _undated(field.type) != field.type
+    ]
+    yield from Part.of(read(pa.schema(dated)).select(table.column_names) if dated else table).read()
 
 
-def _arrow_stream(file: Location) -> IO[bytes] | str:
-    """Arrow reads a path by itself, without holding up Python."""
-    return file.path if file.is_local and not infer_compression(file.name) else file.open("infer")
+def _undated(dtype: pa.DataType) -> pa.DataType:
+    if pa.types.is_list(dtype):
+        return pa.list_(_undated(dtype.value_type))
+    return pa.string() if pa.types.is_timestamp(dtype) else dtype
 
 
-def _breaks_lines(cells: pa.LargeStringArray) -> bool:
-    return ord("\n") in np.frombuffer(cells.buffers()[2] or b"", np.uint8)
+def _read_matrix_market(file: Location) -> Iterator[pa.Table]:
+    """Ids count from 1, as in the file. A symmetric matrix lists each pair once."""
+    import scipy.io
+
+    with file.open("infer") as stream:
+        content = stream.read()
+    *_, field, symmetry = scipy.io.mminfo(io.BytesIO(content))
+    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(content)))
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(
+            f"the matrix is {matrix.shape[0]} by {matrix.shape[1]}, and a graph's is square."
+        )
+    kept = (matrix.row >= matrix.col) | (symmetry == "general")
+    columns = {"source": matrix.row[kept] + 1, "target": matrix.col[kept] + 1}
+    weights = {} if field == "pattern" else {"weight": matrix.data[kept]}
+    yield pa.table(columns | weights, metadata={"matrix_size": str(matrix.shape[0])})
 
 
-def _check_quotes(file: Location, separator: str, skipped: int) -> None:
-    """Arrow lets a quote that is never closed swallow the lines after it."""
-    with io.TextIOWrapper(file.open("infer"), "utf-8-sig", newline="") as lines:
-        rows, start = csv.reader(islice(lines, skipped, None), delimiter=separator, strict=True), 1
-        try:
-            for _ in rows:
-                start = rows.line_num + 1
-        except csv.Error:
-            raise InputError(f"{file}, line {skipped + start}: a quote is not closed.") from None
-
-
-def _comment(line: str) -> bool:
-    return line.startswith("# ") or line.strip() == "#"
+WHOLE = {"json": _read_json_map, "jsonl": _read_json_lines, "mtx": _read_matrix_market}

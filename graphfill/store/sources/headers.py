@@ -71,6 +71,13 @@ class Table:
 
 def ids_in(table: str, rows: pa.Table, column: str) -> pa.Array:
     """A column as text, in which a null is empty."""
+    if (
+        pa.types.is_floating(rows[column].type)
+        and (pc.max(pc.abs(rows[column])).as_py() or 0) >= 2**53
+    ):
+        raise InputError(
+            f"Column {column!r} of {table} has ids too long for its floats. Save them as text."
+        )
     try:
         ids = as_text(rows[column])
     except pa.ArrowException:
@@ -84,9 +91,12 @@ def first_blank(ids: pa.Array) -> int:
 
 
 def lookup(names: list[str], column: Key) -> str | None:
-    """A column by name, or else by position."""
+    """A column by name, in any case if that leaves no doubt, or else by position."""
     if isinstance(column, str) and column in names:
         return column
+    alike = [name for name in names if name.strip().casefold() == str(column).strip().casefold()]
+    if isinstance(column, str) and len(alike) == 1:
+        return alike[0]
     if str(column).removeprefix("-").isdecimal() and -len(names) <= int(column) < len(names):
         return names[int(column)]
     return None

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import json
 import re
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,7 @@ from graphfill.store.sparse import Sparse
 
 FEW_VALUES = 100  # text with no more distinct values than this is always a category
 FEW_CLASSES = 20  # so that half stars are classes
+MAX_DISTINCT = 20_000_000  # values, or words
 MOSTLY = 0.9
 AMOUNT = r"^\s*-?([$€£] ?[\d.,]+|[\d.,]+ ?[$€£%]|\d[\d.\pZ]*,[\d.,]+)\s*$"
 CODE = r"^\s*(0\d+|\d{16,})\s*$"  # digits that a float would change: 007, or a card number
@@ -41,7 +44,7 @@ def clean(name: str, values: pa.ChunkedArray, kind: Kind | None, options: TableO
         values = pc.replace_substring_regex(as_text(values), r"( 00:00:00)?\.0+$| 00:00:00$", "")
     if pa.types.is_floating(values.type):
         return pc.if_else(pc.is_nan(values), None, values)
-    if not _is_text(values.type):
+    if not is_text(values.type):
         return values
     values = as_text(values)
     blank = pc.is_in(pc.utf8_trim_whitespace(values), as_text(pa.array(["", *options.na])))
@@ -58,9 +61,16 @@ def clean(name: str, values: pa.ChunkedArray, kind: Kind | None, options: TableO
 
 def _literal_lists(name: str, values: pa.Array) -> pa.Array:
     """Lists as pandas and JSON write them."""
+
+    def parse(cell: str) -> Any:
+        try:
+            return json.loads(cell)  # which is ten times as fast
+        except ValueError:
+            return ast.literal_eval(cell)
+
     try:
-        return pa.array([cell and ast.literal_eval(cell) for cell in values.to_pylist()])
-    except (ValueError, SyntaxError, pa.ArrowException):
+        return pa.array([cell and parse(cell) for cell in values.to_pylist()])
+    except (ValueError, SyntaxError, OverflowError, RecursionError, pa.ArrowException):
         raise InputError(
             f"Column {name!r} has brackets, but not lists such as ['a', 'b'] or [0.5, 1]. "
             f"Save it as Parquet, or add --kind '{name}=category'."
@@ -73,12 +83,12 @@ def infer_kind(name: str, values: pa.Array) -> Kind:
     if _is_embedding(values.type):
         return "vector"
     known = values.drop_null()
-    if _is_list(values.type):
+    if is_list(values.type):
         even = len(pc.unique(pc.list_value_length(known))) == 1
         return "vector" if pa.types.is_integer(values.type.value_type) and even else "set"
     if _is_real(values.type) or pa.types.is_integer(values.type):
         return "number"
-    if not _is_text(values.type):
+    if not is_text(values.type):
         return "category"
 
     numeric = pc.match_substring_regex(known, NUMBER)
@@ -129,7 +139,7 @@ def to_attribute(name: str, values: pa.Array, kind: Kind, budget: Budget) -> Att
 
 def to_label(name: str, values: pa.Array, budget: Budget) -> Attribute:
     """A category; or a set, from lists of labels or from rows of 0 and 1."""
-    if _is_list(values.type):
+    if is_list(values.type):
         if infer_kind(name, values) == "vector":
             cells = to_attribute(name, values, "vector", budget).cells
             matrix = np.asarray(cells.matrix)
@@ -170,7 +180,7 @@ def merge_flags(flags: list[Attribute]) -> Attribute:
 def _quantities(values: pa.Array, kind: Kind, known: np.ndarray, budget: Budget) -> np.ndarray:
     width = 1
     if kind == "vector":
-        if not _is_list(values.type):
+        if not is_list(values.type):
             raise ValueError("its cells are not lists; --list-separator splits text")
         width, *others = pc.unique(pc.list_value_length(values).drop_null()).to_pylist() or [1]
         if others:
@@ -181,7 +191,7 @@ def _quantities(values: pa.Array, kind: Kind, known: np.ndarray, budget: Budget)
         rows, present = matrix[start : start + step], known[start : start + step]
         items = values[start : start + step].drop_null()
         items = pc.list_flatten(items) if kind == "vector" else items
-        items = pc.utf8_trim_whitespace(items) if _is_text(items.type) else items
+        items = pc.utf8_trim_whitespace(items) if is_text(items.type) else items
         flat = pc.cast(items, pa.from_numpy_dtype(matrix.dtype), safe=False)
         rows[present] = flat.to_numpy(zero_copy_only=False).reshape(
             np.count_nonzero(present), width
@@ -192,29 +202,33 @@ def _quantities(values: pa.Array, kind: Kind, known: np.ndarray, budget: Budget)
 
 
 def _names(values: pa.Array, several: bool) -> tuple[Sparse, list[str]]:
-    if several and _is_list(values.type):
+    if several and is_list(values.type):
         rows = pc.list_parent_indices(values).to_numpy()
         items = pc.utf8_trim_whitespace(as_text(pc.list_flatten(values)))
     else:
-        rows, items = np.arange(len(values)), as_text(values)
+        rows, items = np.arange(len(values)), pc.utf8_trim_whitespace(as_text(values))
     present = pc.fill_null(pc.not_equal(items, ""), False)
     rows, items = rows[present.to_numpy(zero_copy_only=False)], items.filter(present)
-    vocabulary = pc.unique(items).sort()
+    if len(vocabulary := pc.unique(items)) > MAX_DISTINCT:
+        raise ValueError(
+            f"it has {len(vocabulary):,} distinct values, and the limit is {MAX_DISTINCT:,}"
+        )
+    vocabulary = vocabulary.sort()
     codes = pc.index_in(items, vocabulary).to_numpy()
     return Sparse.from_entries(rows, codes, len(values)), vocabulary.to_pylist()
 
 
-def _is_text(dtype: pa.DataType) -> bool:
+def is_text(dtype: pa.DataType) -> bool:
     return dtype in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _is_embedding(dtype: pa.DataType) -> bool:
-    return _is_list(dtype) and _is_real(dtype.value_type)
+    return is_list(dtype) and _is_real(dtype.value_type)
 
 
 def _is_real(dtype: pa.DataType) -> bool:
     return pa.types.is_floating(dtype) or pa.types.is_decimal(dtype)
 
 
-def _is_list(dtype: pa.DataType) -> bool:
+def is_list(dtype: pa.DataType) -> bool:
     return isinstance(dtype, pa.ListType | pa.LargeListType | pa.FixedSizeListType)

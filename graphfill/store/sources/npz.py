@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from graphfill.errors import InputError
 from graphfill.store.columns import Attribute, Cells, Column
 from graphfill.store.contents import Contents, Tally
-from graphfill.store.linking import link
+from graphfill.store.linking import Pairs, link
 from graphfill.store.location import Location, Url
 from graphfill.store.pool import Pool
 from graphfill.store.sparse import Sparse
@@ -38,13 +38,13 @@ def contents_of(adjacency: sp.coo_array, arrays: Arrays, pool: Pool) -> Contents
     nodes = adjacency.shape[0]
     if adjacency.shape != (nodes, nodes):
         raise ValueError(f"adj_shape is {adjacency.shape}, which is not square")
-    topology, loops, _ = link([np.stack(adjacency.coords, dtype=np.int32)], nodes, pool)
-    if not topology.edges:
+    linked = link([Pairs(np.stack(adjacency.coords, dtype=np.int32))], nodes, pool)
+    if not linked.edges:
         raise ValueError("it has no edges")
     # A symmetric matrix states each edge twice, and neither is a repeat.
-    tally = Tally(self_loops=loops)
+    tally = Tally(self_loops=linked.self_loops)
     label = _label(arrays["labels"], nodes) if "labels" in arrays else None
-    return Contents(topology, list(_attributes(arrays, nodes)), label, tally=tally)
+    return Contents(linked.topology, list(_attributes(arrays, nodes)), label, tally=tally)
 
 
 def _csr(arrays: Arrays, stem: str) -> sp.csr_array:

@@ -16,6 +16,7 @@ from graphfill.errors import InputError
 from graphfill.store.location import Location, Url
 from graphfill.store.pool import Pool, Threads
 from graphfill.store.sources.files import Part, parts_in, with_index
+from graphfill.store.sources.text import UNDER_A_TITLE
 
 Result = TypeVar("Result")
 
@@ -38,12 +39,37 @@ class Sheet:
 
     def head(self, header: bool) -> pa.Table:
         """Its first rows. Without a header, columns are named by position."""
+        if not self.typed:
+            self._check_untitled(header)
         head = _named(self.heads[0]) if header and not self.typed else self.heads[0]
         names = head.column_names
         if len(set(names)) < len(names):
             repeated = next(name for name in names if names.count(name) > 1)
             raise InputError(f"{self.name} has two columns named {repeated!r}. Rename one.")
         return head
+
+    def _check_untitled(self, header: bool) -> None:
+        """A spreadsheet pads a title with separators, so that it reads as a row."""
+        if len(self.heads[0]) < 2:
+            return
+        first, second = ([cell.strip() for cell in _first_row(self.heads[0][at:])] for at in (0, 1))
+        padded = header and len(first) > 1 and first[0] and not any(first[1:])
+        named = (
+            all(ID_WORDS.fullmatch(cell) for cell in second[:2])
+            and all(second[:2])
+            and len(second) > 1
+        )
+        if padded or (
+            named and not all(map(ID_WORDS.fullmatch, first[:2])) and self._once(second[0])
+        ):
+            raise InputError(
+                f"The first row of {self.name} does not name its columns. {UNDER_A_TITLE}"
+            )
+
+    def _once(self, cell: str) -> bool:
+        """Whether a cell is in the first column once, among ids that are unlike it."""
+        others = self.heads[0].column(0)[2:1000].to_pylist()
+        return _shape(cell) not in set(map(_shape, others)) or cell.casefold() in ("source", "src")
 
     def stream(
         self, header: bool, convert: Callable[[pa.Table], Result], pool: Pool
@@ -126,11 +152,16 @@ def _named(table: pa.Table) -> pa.Table:
 
 
 def _pieces(sheet: str, names: list[str], header: bool, part: Part) -> Iterator[pa.Table]:
-    own = None
+    own, known, folded = None, set(names), {name.strip().casefold(): name for name in names}
     for piece in part.tables():
         piece = piece.rename_columns(own) if own else _named(piece) if header else piece
-        if sorted(own := piece.column_names) != sorted(names):
+        own = own or [
+            name if name in known else folded.get(name.strip().casefold(), name)
+            for name in piece.column_names
+        ]
+        if sorted(own) != sorted(names):
             raise InputError(f"The parts of {sheet} differ in their columns: {names} and {own}.")
+        piece = piece.rename_columns(own)
         yield piece.select(names)
 
 

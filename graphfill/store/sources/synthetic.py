@@ -16,7 +16,7 @@ from graphfill.errors import InputError
 from graphfill.store.budget import Spill
 from graphfill.store.columns import Attribute, Cells, Column
 from graphfill.store.contents import Contents
-from graphfill.store.linking import link
+from graphfill.store.linking import Pairs, link
 from graphfill.store.pool import Pool
 from graphfill.store.sparse import Sparse, offsets, sorted_pairs
 from graphfill.store.topology import MAX_NODES
@@ -66,7 +66,7 @@ def generate(
         (rng.spawn(1)[0], shared, start, stop, edges * stop // nodes - edges * start // nodes)
         for start, stop in pairwise(bounds)
     )
-    topology, _, _ = link(pool.map(_draw_edges, calls), nodes, pool)
+    topology = link(map(Pairs, pool.map(_draw_edges, calls)), nodes, pool).topology
 
     community = np.empty(nodes, np.int32)
     community[population.shuffled] = population.community

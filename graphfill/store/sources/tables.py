@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from dataclasses import replace
+from itertools import groupby, islice
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +22,14 @@ from graphfill.store.location import Url
 from graphfill.store.pool import Pool
 from graphfill.store.sources import kinds
 from graphfill.store.sources.edges import Edges
-from graphfill.store.sources.headers import Table, find, lookup
+from graphfill.store.sources.headers import Table, find, ids_in, lookup
 from graphfill.store.sources.ids import Keyed, Numbering, in_order_met
-from graphfill.store.sources.sheets import read_sheet
+from graphfill.store.sources.sheets import Sheet, read_sheet
+from graphfill.store.tickets import TICKETS, deal
 from graphfill.store.topology import inverse
 
+TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
+MAX_ATTRIBUTES = 2000
 FLAG_RUN = 8  # this many 0/1 columns side by side are one set
 
 
@@ -39,24 +45,68 @@ def read_tables(
         raise InputError(f"{edge_sheet.name} has one column. An edge needs a source and a target.")
     numbering, firsts = Numbering(pool.budget), [sheet.heads[0].column(0) for sheet in sheets]
     edge_table = Table.settle(edge_sheet, [options.source, options.target], firsts, options.header)
-    edges = Edges.read(edge_table, numbering, pool)
+    edges = Edges.read(edge_table, options, numbering, pool)
 
     tables = [Table.settle(s, [options.id], [numbering.ids()], options.header) for s in sheets]
+    tables += [_grouped(pair, numbering.ids(), options, pool) for pair in options.node_values]
     rows, listed = _join(tables, numbering, pool)
+    declared = _declared(edge_sheet, numbering)
     ids, ends = numbering.ids(), edges.nodes(numbering.count)
     del numbering
     edges.check_spelling(ids, ends, listed)
-    order = in_order_met(np.concatenate([listed, *ends]), np.zeros(len(ids), bool))
-    stable_ids = inverse(order)
-    pairs = (np.stack([stable_ids.take(numbers) for numbers in chunk]) for chunk in edges.chunks())
-    topology, loops, repeats = link(pairs, len(ids), pool)
-    if not topology.edges:
+    order = in_order_met(np.concatenate([listed, declared, *ends]), np.zeros(len(ids), bool))
+    linked = link(edges.pairs(inverse(order)), len(ids), pool, options.directed)
+    if not linked.edges:
         raise InputError(f"{edge_sheet.name} has no edges between different nodes.")
 
     name = " and ".join(table.name for table in tables) or "the node table"
     attributes, label = _attributes(name, rows, len(ids), options, pool.budget)
-    tally = Tally(loops, repeats, len(ids) - len(listed))
-    return Contents(topology, attributes, label, ids.take(order), rows if tables else None, tally)
+    tally = Tally(linked.self_loops, linked.repeats, len(ids) - len(listed))
+    table = _described(rows, tables, options) if tables else None
+    contents = Contents(linked.topology, attributes, label, ids.take(order), table, tally)
+    if options.weight or options.directed:
+        tickets = deal(linked.topology, linked.weights, TICKETS if options.weight else 1, pool)
+        contents = replace(
+            contents, weights=linked.weights if options.weight else None, tickets=tickets
+        )
+    return replace(
+        contents,
+        times=linked.times if options.time else None,
+        directed_edges=linked.edges if options.directed else None,
+    )
+
+
+def _declared(sheet: Sheet, numbering: Numbering) -> np.ndarray:
+    """A Matrix Market file has its nodes from 1 to its size, with edges or without."""
+    count = int((sheet.heads[0].schema.metadata or {}).get(b"matrix_size", 0))
+    return numbering.number(Keyed.of(kinds.as_text(pa.array(np.arange(1, count + 1)))))
+
+
+def _grouped(pair: str, ids: pa.Array, options: TableOptions, pool: Pool) -> Table:
+    """Rows of (id, value), as a node table with a column of lists."""
+    name, _, source = pair.partition("=")
+    sheet = read_sheet(source, "value")
+    table = Table.settle(sheet, [None], [ids], options.header)
+    if len(table.names) < 2:
+        raise InputError(
+            f"--node-values: {sheet.name} needs a column of ids, and then one of values."
+        )
+    rows = table.read(pool)
+    values = ids_in(sheet.name, rows, table.names[1])
+    pairs = pa.table({"id": table.ids(rows, table.names[0]), "value": values})
+    pairs = pairs.filter(pc.not_equal(pc.utf8_trim_whitespace(values), ""))
+    lists = pairs.group_by("id", use_threads=False).aggregate([("value", "list")])
+    grouped = read_sheet(
+        pa.table([lists["id"], lists["value_list"]], [table.names[0], name]), "node"
+    )
+    return Table.settle(replace(grouped, name=sheet.name), [None], [], None)
+
+
+def _described(rows: pa.Table, tables: list[Table], options: TableOptions) -> pa.Table:
+    """With what it takes to write filled cells in the manner of the others."""
+    texts = [name for table in tables if not table.sheet.typed for name in table.names]
+    manner = {"text_columns": json.dumps(texts), "list_separator": options.list_separator or ""}
+    return rows.replace_schema_metadata(rows.schema.metadata | manner)
 
 
 def _join(tables: list[Table], numbering: Numbering, pool: Pool) -> tuple[pa.Table, np.ndarray]:
@@ -109,6 +159,11 @@ def _number(
                 f"No id in column {key!r} of {table.name} matches an edge. It has "
                 f"{ids[0].as_py()!r} and the edges have {linked[0].as_py()!r}; ids are text."
             )
+    if len(ids) and numbers[-1] >= len(linked) and TOTAL.fullmatch(ids[-1].as_py()):
+        raise InputError(
+            f"{table.at(len(ids) - 1)}: {ids[-1].as_py()!r} has no edge, and looks like a row of "
+            "totals. Remove it."
+        )
     if len(distinct) < len(numbers):
         row = int(np.argmax(np.append(distinct, -1) != numbers[: len(distinct) + 1]))
         raise InputError(
@@ -143,8 +198,13 @@ def _attributes(
         except InputError as error:
             raise InputError(f"{table}: {error}") from None
 
-    attributes = (read(name) for name in names if name not in skipped)
-    return list(_merge_flags(attributes, set(declared))), read(label) if label else None
+    merged = _merge_flags((read(name) for name in names if name not in skipped), set(declared))
+    if len(attributes := list(islice(merged, MAX_ATTRIBUTES + 1))) > MAX_ATTRIBUTES:
+        raise InputError(
+            f"{table} has more than {MAX_ATTRIBUTES:,} columns of attributes, which is the limit. "
+            "Put numbers that belong together in one column of lists, or use --ignore."
+        )
+    return attributes, read(label) if label else None
 
 
 def _merge_flags(attributes: Iterator[Attribute], declared: set[str]) -> Iterator[Attribute]:

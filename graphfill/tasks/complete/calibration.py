@@ -1,4 +1,4 @@
-"""From a model's estimates to probabilities and intervals, fitted on validation nodes."""
+"""From a model's estimates to probabilities, numbers and intervals, fitted on validation nodes."""
 
 from __future__ import annotations
 
@@ -14,28 +14,44 @@ from graphfill.tasks.platt import PARAMETERS, apply_platt, fit_platt
 FITTED_RANKS = 10  # what `predict` gives by default; deeper ranks follow another curve
 COVERAGE = 0.9
 NORMAL_QUANTILE = 1.645
+ERRORS = 29  # quantiles that stand for a skewed number's errors
+WIDTH = 3 + ERRORS
 
 
 def calibrate(completer: Completer, problem: Problem) -> np.ndarray:
-    """[targets, PARAMETERS]: a discrete column's Platt fit, or first a number's interval ends."""
+    """[targets, WIDTH]. A discrete column has its Platt fit. A number has its interval's ends, the
+    share by which it falls back on the mean, and its errors' quantiles."""
     codecs = [problem.view.codecs[target] for target in problem.targets]
-    samples: list[list[np.ndarray]] = [[np.empty((0, 2))] for _ in codecs]
+    samples: list[list[np.ndarray]] = [[np.empty((0, 3))] for _ in codecs]
     for found in outcomes(problem, completer.estimate(problem.view, problem.monitored)):
         for column, codec, outcome in zip(samples, codecs, found):
             column.append(_sample(codec, outcome))
     shares = problem.team.gather([np.concatenate(column) for column in samples])
-    return np.array(
-        [_fit(codec, np.concatenate(parts)) for codec, parts in zip(codecs, zip(*shares))]
-    )
+    fits = (_fit(codec, np.concatenate(parts)) for codec, parts in zip(codecs, zip(*shares)))
+    return np.array([np.pad(fit, (0, WIDTH - len(fit))) for fit in fits])
 
 
 def rank(estimate: Tensor, top: int, codec: Codec, fit: np.ndarray) -> tuple[Tensor, Tensor]:
     """The `top` values of each row of a discrete column, and the chance that each is true."""
-    best, values = estimate.topk(min(top, estimate.shape[1]))
+    (best, values), fit = estimate.topk(min(top, estimate.shape[1])), fit[:PARAMETERS]
     chances = apply_platt(_log_odds(best, estimate), fit)
     if codec.column.kind == "category":  # exactly one is true
         chances /= apply_platt(_log_odds(estimate, estimate), fit).sum(1, keepdims=True)
     return values, torch.from_numpy(chances)
+
+
+def numbers(estimate: np.ndarray, codec: Codec, fit: np.ndarray) -> np.ndarray:
+    """[3, rows] in the column's units: the expected values, and their intervals' ends.
+
+    A skewed number is estimated on a warped scale. Its expected value is then the mean over the
+    validation errors, each added before the warp is undone (Duan 1983).
+    """
+    centre, spread = estimate[:, :1], estimate[:, 1:] if estimate.shape[1] > 1 else 1
+    ends = centre + spread * fit[:2]
+    ends = codec.decode(ends.clip(*codec.bounds) if estimate.shape[1] > 1 else ends)
+    outcomes = (centre + spread * fit[3:]).clip(*codec.bounds) if codec.knee else centre
+    value = (1 - fit[2]) * codec.decode(outcomes).mean(1) + fit[2] * codec.average
+    return np.stack([value, np.minimum(ends[:, 0], value), np.maximum(ends[:, 1], value)])
 
 
 def _log_odds(entries: Tensor, estimate: Tensor) -> np.ndarray:
@@ -43,24 +59,31 @@ def _log_odds(entries: Tensor, estimate: Tensor) -> np.ndarray:
 
 
 def _sample(codec: Codec, outcome: Outcome) -> np.ndarray:
-    """[n, 2]: what was estimated, and what was true."""
+    """[n, 3]: what was estimated, the expected size of its error, and what was true."""
     estimate, truth = outcome.estimate, outcome.truth
     if codec.column.discrete:
         best, values = estimate.topk(min(FITTED_RANKS, estimate.shape[1]))
-        return np.stack([_log_odds(best, estimate).flatten(), truth.gather(1, values).flatten()], 1)
-    return np.stack([estimate[:, 0], truth[:, 0]], 1)
+        log_odds = _log_odds(best, estimate).flatten()
+        return np.stack([log_odds, np.ones_like(log_odds), truth.gather(1, values).flatten()], 1)
+    spread = estimate[:, 1] if estimate.shape[1] > truth.shape[1] else torch.ones(len(truth))
+    return np.stack([estimate[:, 0], spread, truth[:, 0]], 1)
 
 
 def _fit(codec: Codec, sample: np.ndarray) -> np.ndarray:
-    estimates, truths = sample.T
+    estimates, spreads, truths = sample.T
     if codec.column.discrete:
         return fit_platt(estimates, truths, np.log(max(codec.mean.sum(), 1e-3)))
-    return np.pad(_interval(codec, truths - estimates), (0, PARAMETERS - 2))
-
-
-def _interval(codec: Codec, errors: np.ndarray) -> np.ndarray:
-    tail = (1 - COVERAGE) / 2
-    if len(errors) * tail < 1:  # too few to see the tails: take the column's own spread
+    errors, tail = (truths - estimates) / spreads, (1 - COVERAGE) / 2
+    if codec.column.kind != "number" or len(errors) * tail < 1:  # too few to see the tails
         return np.array([-NORMAL_QUANTILE, NORMAL_QUANTILE]) * (np.ptp(codec.bounds) > 0)
     low, high = np.quantile(errors, [tail, 1 - tail], method="weibull")
-    return np.array([min(low, 0), max(high, 0)])
+    fit = np.array(
+        [min(low, 0), max(high, 0), 0, *np.quantile(errors, (np.arange(ERRORS) + 0.5) / ERRORS)]
+    )
+
+    found, true = numbers(sample[:, :2], codec, fit)[0], codec.decode(truths)
+    costs = [
+        np.square(found + share * (codec.average - found) - true).sum() for share in (0, 0.5, 1)
+    ]
+    fit[2] = np.argmin(costs) / 2 if costs[2] < costs[0] else 0
+    return fit

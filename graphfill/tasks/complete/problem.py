@@ -20,6 +20,7 @@ from graphfill.tasks.base import Objective
 from graphfill.tasks.splits import MONITORED, input_columns
 from graphfill.tasks.team import Team
 
+SURVEYED = 1 << 16  # nodes on which the pattern of blanks is measured
 Estimates = Iterator[tuple[np.ndarray, list[Tensor]]]
 
 
@@ -46,9 +47,10 @@ class Completer(ABC):
     nodes: int  # in the graph that it is trained on
     team: Team
     model: nn.Module = field(default_factory=nn.Module)  # its state is saved with the run
+    own: bool = False  # whether it may read a node's other columns
 
     @staticmethod
-    def defaults(config: TrainConfig, nodes: int, training_nodes: int) -> dict[str, Any]:
+    def defaults(config: TrainConfig, graph: StoredGraph, training_nodes: int) -> dict[str, Any]:
         return {}
 
     def prepare(self, problem: Problem) -> Objective | None:
@@ -59,7 +61,8 @@ class Completer(ABC):
     def estimate(self, view: View, nodes: np.ndarray) -> Estimates:
         """Runs of the nodes, in order, each with the encoded [nodes, width] of every target.
 
-        For a discrete column, a row need only be in proportion to the values' chances.
+        For a discrete column, a row need only be in proportion to the values' chances. A
+        number may have a second entry: the expected size of its error.
         """
 
 
@@ -98,3 +101,15 @@ def shown_nodes(
     inputs_only = any_known(graph, input_columns(graph, config)) & ~any_known(graph, targets)
     in_order = graph.topology.by_stable_id
     return np.concatenate([split.train, in_order[inputs_only[in_order]]])
+
+
+def availability(view: View, targets: Sequence[int]) -> np.ndarray:
+    """[targets, columns]: see `OwnPath`. It is about 1 where blanks fall at random, and 0 where
+    whole rows are blank."""
+    nodes = view.topology.by_stable_id[:: -(-view.topology.nodes // SURVEYED)]
+    known = np.stack([view.graph.known(place)[nodes] for place in view.places], 1).astype(
+        np.float32
+    )
+    groups = 1 - known[:, targets].T, known[:, targets].T
+    if_blank, if_known = (group @ known / group.sum(1, keepdims=True).clip(1) for group in groups)
+    return np.where(groups[0].any(1, keepdims=True), if_blank / if_known.clip(1e-9), 1).clip(0, 1)

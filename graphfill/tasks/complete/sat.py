@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,14 @@ from torch import Tensor, nn
 from graphfill.config import TrainConfig
 from graphfill.models.matrix import to_matrix
 from graphfill.models.sat.model import LATENT, SAT, Structure
-from graphfill.sampler.random import key, normal
+from graphfill.models.sat.own import Own
+from graphfill.sampler.codecs import MAX_VALUES, MAX_WORDS
+from graphfill.sampler.random import key, normal, uniform
 from graphfill.sampler.seeds import Schedule, default_batch_size
 from graphfill.sampler.view import View
+from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import TRUSTS, Group, Objective, Step
-from graphfill.tasks.complete.problem import Completer, Estimates, Problem, chunk_size
+from graphfill.tasks.complete.problem import Completer, Estimates, Problem, availability, chunk_size
 from graphfill.tasks.complete.scores import discrepancy
 from graphfill.tasks.requests import chunks
 from graphfill.tasks.sat_batches import SatSampler
@@ -26,6 +30,9 @@ from graphfill.tasks.sat_settings import sat_defaults, sat_settings
 from graphfill.tasks.team import Item
 
 COMPARED_CODES = 256
+BATCH_ENTRIES = 1 << 23
+OWN_RATE, OWN_DECAY = 1.0, 0.1
+OWN_TRUSTS = [*product((0.0, 1.0), (0.25, 0.5, 0.75)), (0.0, 1.0)]
 SAT_CHUNK = 512  # nodes that are estimated at once
 
 
@@ -33,7 +40,7 @@ SAT_CHUNK = 512  # nodes that are estimated at once
 class SatCompleter(Completer):
     def __post_init__(self) -> None:
         self.model = self.sat = SAT(
-            self.codecs, self.targets, self.nodes, sat_settings(self.config)
+            self.codecs, self.targets, self.nodes, sat_settings(self.config, self.own)
         )
         self.sat.to(self.team.device)
         self.sampler = lru_cache(1)(
@@ -41,15 +48,42 @@ class SatCompleter(Completer):
         )
 
     @staticmethod
-    def defaults(config: TrainConfig, nodes: int, training_nodes: int) -> dict[str, Any]:
-        return {"batch_size": default_batch_size(training_nodes)} | sat_defaults(config, nodes)
+    def defaults(config: TrainConfig, graph: StoredGraph, training_nodes: int) -> dict[str, Any]:
+        """A batch has several dense rows for each seed, so it is smaller where those are long."""
+        manifest = graph.manifest
+        width = sum(
+            min(c.width, MAX_WORDS if c.kind == "text" else MAX_VALUES) for c in manifest.columns
+        )
+        most = 2 ** int(
+            np.clip(np.log2(BATCH_ENTRIES / (width + len(manifest.columns) ** 2)), 6, 10)
+        )
+        defaults = sat_defaults(config, manifest.nodes, len(manifest.columns))
+        return {"batch_size": min(most, default_batch_size(training_nodes))} | defaults
 
     def prepare(self, problem: Problem) -> Objective:
+        if self.sat.own is not None:
+            self.sat.own.availability.copy_(
+                torch.from_numpy(availability(problem.view, self.targets))
+            )
         return SatObjective(self, problem)
 
     def estimate(self, view: View, nodes: np.ndarray) -> Estimates:
         self.sat.eval()
-        return self.each(view, nodes, lambda chunk, around: self.sat.complete(around, len(chunk)))
+        return self.each(
+            view,
+            nodes,
+            lambda chunk, around: self.sat.complete(
+                around, self.own_cells(view, chunk), len(chunk)
+            ),
+        )
+
+    def own_cells(self, view: View, nodes: np.ndarray) -> Own | None:
+        """A held-out node shows its other columns by luck. The model hides each target's own."""
+        if not self.own:
+            return None
+        columns = list(map(to_matrix, (cells for cells, _ in view.answers(nodes)), view.codecs))
+        luck = uniform(key(self.config.seed, "luck"), view.topology.stable_ids[nodes])
+        return self.team.move(Own(columns, torch.from_numpy(luck - view.visible[nodes])))
 
     def embed(self, view: View, nodes: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
         """z_a, the code of each node's structure."""
@@ -82,13 +116,16 @@ class SatObjective(Objective):
         rate = self.config.learning_rate
         assert rate is not None
         evidence, critic = [*self.sat.evidence.parameters()], [*self.sat.discriminator.parameters()]
-        rest = [weight for weight in self.sat.parameters() if weight not in {*evidence, *critic}]
+        own = [*self.sat.own.parameters()] if self.sat.own else []
+        apart = {*evidence, *critic, *own}
+        rest = [weight for weight in self.sat.parameters() if weight not in apart]
         decay, decoupled = (5e-4, False) if self.config.preset == "paper" else (1.0, True)
         return [
             Group(rest, rate, decay, decoupled),
             # The paper steps the discriminator once for every two steps of the rest.
             Group(critic, rate / 2, decay, decoupled),
             Group(evidence, rate * 10, 0.0),
+            Group(own, rate * OWN_RATE, OWN_DECAY),
         ]
 
     def step(self, number: int) -> Step:
@@ -102,17 +139,18 @@ class SatObjective(Objective):
         """Also sets the model's trust in its decoder, column by column, to what costs least."""
         assert isinstance(model, SAT)
         problem, view, team = self.problem, self.problem.view, self.problem.team
-        trusts = TRUSTS if model.evidence else (1.0,)
+        trusts = [(trust, 0.0) for trust in (TRUSTS if model.evidence else (1.0,))]
+        trusts += OWN_TRUSTS if model.own else []
 
         def judge(chunk: np.ndarray, structure: Structure) -> tuple[Tensor, Tensor, Tensor]:
             """Each column's cost at each trust, its count of cells, and both codes."""
             cells = [cells for cells, _ in view.answers(chunk)]
             answers, costs = team.move(list(map(to_matrix, cells, view.codecs))), []
-            z_a, bases = model.read_structure(structure, len(chunk))
-            for place, correction in enumerate(model.decode_attributes(z_a)):
+            z_a, columns = model.paths(structure, self.completer.own_cells(view, chunk), len(chunk))
+            for place, paths in enumerate(columns):
                 answer = answers[problem.targets[place]]
                 truth, cost = answer.dense(), model.likelihoods[place].cost
-                outputs = (torch.add(bases[place], correction, alpha=trust) for trust in trusts)
+                outputs = (paths.blend(*pair) for pair in trusts)
                 costs.append(
                     torch.stack([(cost(output, truth) * answer.known).sum() for output in outputs])
                 )
@@ -125,13 +163,15 @@ class SatObjective(Objective):
             return {}
         costs, counts = (torch.stack([share[part] for share in shares]).sum(0) for part in (0, 1))
         best, options = costs.min(1)
-        model.trust.copy_(torch.tensor(trusts)[options])
+        for buffer, chosen in zip((model.trust, model.own_trust), torch.tensor(trusts)[options].T):
+            buffer.copy_(chosen)
 
         z_a, z_x = torch.cat([share[2] for share in shares], 1)[:, :COMPARED_CODES]
         prior = torch.from_numpy(normal(key("prior"), np.arange(len(z_a)), LATENT))
         return {
             "cost": float(best.sum() / counts.sum()),
             "trust": float(model.trust.mean()),
+            **({"own_trust": float(model.own_trust.mean())} if model.own else {}),
             "mmd_structure_prior": discrepancy(z_a, prior),
             "mmd_attributes_prior": discrepancy(z_x, prior),
             "mmd_structure_attributes": discrepancy(z_a, z_x),

@@ -14,9 +14,9 @@ from torch import Tensor
 from graphfill.models.matrix import to_matrix
 from graphfill.sampler.codecs import Codec
 from graphfill.tasks.complete.problem import Estimates, Problem
+from graphfill.tasks.platt import BINS, binned
 
 CUTOFFS = (10, 20, 50)
-BINS = 10  # of the calibration error
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,10 @@ class Scoreboard:
     """One column's running totals. Those of different workers add up."""
 
     def __init__(self, codec: Codec) -> None:
-        self.kind, self.discrete, self.scale = codec.column.kind, codec.column.discrete, codec.scale
+        self.kind, self.discrete = codec.column.kind, codec.column.discrete
         self.cells = 0
         self.totals: Counter[str] = Counter()
-        self.surprise = np.zeros(BINS)  # hits less their stated chances, by the chance's bin
-        self.stated = 0
+        self.bins = np.zeros((3, BINS))  # see `binned`
 
     def add_ranking(self, outcome: Outcome, values: Tensor, chances: Tensor) -> None:
         """`values` [cells, ranks] are the best first, with their `chances`."""
@@ -71,17 +70,25 @@ class Scoreboard:
             self.totals.update({"accuracy": float(hits[:, 0].sum())})
         else:
             self.totals.update(ranking_totals(hits, outcome.sizes))
-        hits, chances = hits[:, :10].flatten(), chances[:, :10].flatten()
-        self.surprise += np.histogram(chances, BINS, (0, 1), weights=(hits - chances).double())[0]
-        self.stated += len(hits)
+        self.bins += binned(chances[:, :10].numpy(), hits[:, :10].numpy())
 
-    def add_quantities(self, outcome: Outcome) -> None:
-        errors = (outcome.estimate - outcome.truth) * torch.from_numpy(self.scale)
-        squares = errors.square().mean(1)
-        self.cells += len(squares)
-        # A vector's is the mean of each node's RMSE, as in the papers.
+    def add_vectors(self, outcome: Outcome, scale: np.ndarray) -> None:
+        """The mean of each node's RMSE, as in the papers."""
+        errors = (outcome.estimate - outcome.truth) * torch.from_numpy(scale)
+        self.cells += len(errors)
+        self.totals.update({"rmse": float(errors.square().mean(1).sqrt().sum())})
+
+    def add_numbers(
+        self, truths: np.ndarray, values: np.ndarray, low: np.ndarray, high: np.ndarray
+    ) -> None:
+        self.cells += len(truths)
+        errors, inside = np.abs(values - truths), (low <= truths) & (truths <= high)
         self.totals.update(
-            {"rmse": float((squares.sqrt() if self.kind == "vector" else squares).sum())}
+            {
+                "rmse": float(errors @ errors),
+                "mae": float(errors.sum()),
+                "coverage": int(inside.sum()),
+            }
         )
 
     @staticmethod
@@ -91,11 +98,28 @@ class Scoreboard:
             totals.update(board.totals)
         scores = {name: total / cells for name, total in totals.items()}
         if cells and boards[0].discrete:
-            surprise = np.abs(np.sum([board.surprise for board in boards], axis=0)).sum()
-            scores["ece"] = float(surprise / sum(board.stated for board in boards))
+            counts, stated, hits = np.sum([board.bins for board in boards], axis=0)
+            scores["ece"] = float(np.abs(hits - stated).sum() / counts.sum())
         if cells and boards[0].kind == "number":
             scores["rmse"] = math.sqrt(scores["rmse"])
         return scores
+
+
+def merit(scores: dict[str, float]) -> float:
+    """A column's main score, with the sign that makes more of it better."""
+    return scores.get("accuracy", scores.get("recall@10", -scores.get("rmse", math.inf)))
+
+
+def beats(scores: dict[str, float], plain: dict[str, float], cells: int) -> bool:
+    """Whether the main score is better by more than about one standard error."""
+    if "rmse" in plain:
+        return scores["rmse"] < plain["rmse"] * (1 - min(0.05, 0.5 / math.sqrt(cells)))
+    # With ten values or fewer, any order recalls them all.
+    name = next(
+        n for n in ("accuracy", "recall@10", "ndcg@10") if plain.get(n, 1) < 1 or n == "ndcg@10"
+    )
+    ours, theirs = scores.get(name, 1), plain.get(name, 1)
+    return ours > theirs + math.sqrt(max(theirs * (1 - theirs), 0) / cells)
 
 
 def mean_scores(columns: Sequence[dict[str, float]]) -> dict[str, float]:

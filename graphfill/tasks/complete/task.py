@@ -12,7 +12,7 @@ import torch
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
 from graphfill.models.sat.model import LATENT
-from graphfill.sampler.codecs import fit_codecs
+from graphfill.sampler.codecs import Codec, fit_codecs
 from graphfill.sampler.seeds import Split
 from graphfill.sampler.view import View, any_known
 from graphfill.store.rows import Rows
@@ -20,7 +20,8 @@ from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Task
 from graphfill.tasks.complete import output
 from graphfill.tasks.complete.baselines import NeighborMean, Popular
-from graphfill.tasks.complete.calibration import calibrate, rank
+from graphfill.tasks.complete.calibration import calibrate, numbers, rank
+from graphfill.tasks.complete.filled import filled_table
 from graphfill.tasks.complete.problem import (
     Completer,
     Problem,
@@ -30,7 +31,15 @@ from graphfill.tasks.complete.problem import (
 )
 from graphfill.tasks.complete.propagation import Propagation
 from graphfill.tasks.complete.sat import SAT_CHUNK, SatCompleter
-from graphfill.tasks.complete.scores import CUTOFFS, Scoreboard, mean_scores, outcomes
+from graphfill.tasks.complete.scores import (
+    CUTOFFS,
+    Outcome,
+    Scoreboard,
+    beats,
+    mean_scores,
+    merit,
+    outcomes,
+)
 from graphfill.tasks.learned import Learned
 from graphfill.tasks.requests import Query, embedding_table, ids_of
 from graphfill.tasks.splits import SCORED, STAGES, input_columns, split_nodes
@@ -42,6 +51,7 @@ COMPLETERS: dict[str, type[Completer]] = {
     "neighbor-mean": NeighborMean,
     "propagation": Propagation,
 }
+COMPARED = ("popular", "neighbor-mean")  # every run is scored beside these
 
 
 class Completion(Task):
@@ -55,8 +65,9 @@ class Completion(Task):
             raise InputError("The training nodes have no values to learn from. Change --split.")
 
         self.problem = Problem(View(graph, rows, codecs, shown), split, targets, team)
+        own = config.encoder == "walk" and (len(codecs) > 1 or codecs[0].column.kind == "number")
         self.completer = COMPLETERS[config.model](
-            config, codecs, targets, graph.manifest.nodes, team
+            config, codecs, targets, graph.manifest.nodes, team, own=own
         )
         self.objective = self.completer.prepare(self.problem)
 
@@ -64,45 +75,57 @@ class Completion(Task):
     def resolve(graph: StoredGraph, config: TrainConfig) -> TrainConfig:
         _, split = _divide(graph, config)
         completer = COMPLETERS[config.model]
-        return config.with_defaults(
-            completer.defaults(config, graph.manifest.nodes, len(split.train))
-        )
+        return config.with_defaults(completer.defaults(config, graph, len(split.train)))
 
     def conclude(self) -> tuple[dict[str, Any], Learned]:
         completer, problem = self.completer, self.problem
         codecs, targets = completer.codecs, problem.targets
         fits = calibrate(completer, problem)
-        scores = self._score(completer, fits)
-        popular = Popular(completer.config, codecs, targets, completer.nodes, problem.team)
-        baseline = self._score(popular, calibrate(popular, problem))
-        metrics: dict[str, Any] = {
-            stage: mean_scores([s[stage] for s in scores]) for stage in STAGES
-        }
-        metrics["columns"] = {
-            codecs[target].column.name: own | {"baseline": {"model": "popular"} | other}
-            for target, own, other in zip(targets, scores, baseline)
-        }
-        return metrics, Learned.pack(
-            problem.view.graph, codecs, completer.model, fits, targets=targets
-        )
+        scored, baselines = self._score(completer, fits), {}
+        for name in COMPARED:
+            plain = COMPLETERS[name](
+                completer.config, codecs, targets, completer.nodes, problem.team
+            )
+            baselines[name] = self._score(plain, calibrate(plain, problem))
 
-    def _score(self, completer: Completer, fits: np.ndarray) -> list[dict[str, Any]]:
-        """Each target's scores at each stage."""
+        columns: dict[str, dict[str, Any]] = {}
+        for place, (target, boards) in enumerate(zip(targets, scored)):
+            own, others = (
+                _scores(boards),
+                {name: _scores(found[place]) for name, found in baselines.items()},
+            )
+            best = max(others, key=lambda name: merit(others[name]["test"]))
+            cells = sum(board.cells for board in boards["test"])
+            columns[codecs[target].column.name] = own | {
+                "baseline": {"model": best} | others[best],
+                "popular": others["popular"],
+                "test_cells": cells,
+                "predictable": beats(own["test"], others["popular"]["test"], cells)
+                if cells
+                else None,
+                "reliability": np.sum([board.bins for board in boards["test"]], axis=0).tolist(),
+            }
+        metrics = {stage: mean_scores([c[stage] for c in columns.values()]) for stage in STAGES}
+        learned = Learned.pack(
+            problem.view.graph, codecs, completer.model, fits, targets=targets, own=completer.own
+        )
+        return metrics | {"columns": columns}, learned
+
+    def _score(self, completer: Completer, fits: np.ndarray) -> list[dict[str, list[Scoreboard]]]:
+        """For each target and stage, every worker's totals."""
         problem, team = self.problem, self.problem.team
         codecs = [completer.codecs[target] for target in problem.targets]
-        scores: list[dict[str, Any]] = [{} for _ in codecs]
+        totals: list[dict[str, list[Scoreboard]]] = [{} for _ in codecs]
         for stage in STAGES:
             nodes = team.share(np.sort(getattr(problem.split, stage)[:SCORED]))
             boards = [Scoreboard(codec) for codec in codecs]
             for found in outcomes(problem, completer.estimate(problem.view, nodes)):
                 for board, codec, fit, outcome in zip(boards, codecs, fits, found):
-                    if len(outcome.truth) and codec.column.discrete:
-                        board.add_ranking(outcome, *rank(outcome.estimate, CUTOFFS[-1], codec, fit))
-                    elif len(outcome.truth):
-                        board.add_quantities(outcome)
-            for column, shares in zip(scores, zip(*team.gather(boards))):
-                column[stage] = Scoreboard.scores(shares)
-        return scores
+                    if len(outcome.truth):
+                        _count(board, codec, fit, outcome)
+            for column, shares in zip(totals, zip(*team.gather(boards))):
+                column[stage] = list(shares)
+        return totals
 
     @classmethod
     def predict(
@@ -116,6 +139,9 @@ class Completion(Task):
     ) -> Iterator[pa.Table]:
         completer, fits = _load(config, learned, team), learned.calibration
         view = View(graph, rows, completer.codecs, shown=None)
+        if query.filled:
+            yield from filled_table(completer, fits, view, query)
+            return
         asked, unit = query.asked(graph), chunk_size(completer.codecs, SAT_CHUNK)
         if query.embeddings:
             if not isinstance(completer, SatCompleter):
@@ -154,9 +180,33 @@ def restore(
     columns = zip(*(estimates for _, estimates in completer.estimate(view, nodes)))
     codecs = [completer.codecs[target] for target in completer.targets]
     return graph.topology.stable_ids[nodes], {
-        codec.column.name: codec.decode(torch.cat(pieces).cpu().numpy())
-        for codec, pieces in zip(codecs, columns)
+        codec.column.name: _decoded(codec, fit, torch.cat(pieces).cpu().numpy())
+        for codec, fit, pieces in zip(codecs, learned.calibration, columns)
     }
+
+
+def _decoded(codec: Codec, fit: np.ndarray, estimate: np.ndarray) -> np.ndarray:
+    return (
+        numbers(estimate, codec, fit)[:1].T
+        if codec.column.kind == "number"
+        else codec.decode(estimate)
+    )
+
+
+def _count(board: Scoreboard, codec: Codec, fit: np.ndarray, outcome: Outcome) -> None:
+    if codec.column.discrete:
+        board.add_ranking(outcome, *rank(outcome.estimate, CUTOFFS[-1], codec, fit))
+    elif codec.column.kind == "number":
+        board.add_numbers(
+            codec.decode(outcome.truth.numpy())[:, 0],
+            *numbers(outcome.estimate.numpy(), codec, fit),
+        )
+    else:
+        board.add_vectors(outcome, codec.scale)
+
+
+def _scores(boards: dict[str, list[Scoreboard]]) -> dict[str, Any]:
+    return {stage: Scoreboard.scores(shares) for stage, shares in boards.items()}
 
 
 def _divide(graph: StoredGraph, config: TrainConfig) -> tuple[list[int], Split]:
@@ -168,7 +218,12 @@ def _divide(graph: StoredGraph, config: TrainConfig) -> tuple[list[int], Split]:
 def _load(config: TrainConfig, learned: Learned, team: Team) -> Completer:
     facts = learned.facts
     completer = COMPLETERS[config.model](
-        config, learned.codecs(), facts["targets"], facts["nodes"], team
+        config,
+        learned.codecs(),
+        facts["targets"],
+        facts["nodes"],
+        team,
+        own=facts.get("own", False),
     )
     learned.load_into(completer.model)
     return completer

@@ -43,7 +43,9 @@ class EdgeSplit:
 def split_edges(graph: StoredGraph, config: TrainConfig) -> EdgeSplit:
     topology, stream, budget = graph.topology, key(config.seed, "split"), graph.budget
     held_out = None if config.split else graph.optional("held_out_edges")
-    if held_out is None:
+    if config.split_time and (times := graph.optional("times")) is not None:
+        split = _by_time(topology, times, config.shares, stream, budget)
+    elif held_out is None:
         order, (train, *starts) = (
             Order(topology, stream, budget),
             split_points(topology.edges, config.shares),
@@ -58,7 +60,7 @@ def split_edges(graph: StoredGraph, config: TrainConfig) -> EdgeSplit:
         split = EdgeSplit(
             _filtered(
                 topology,
-                lambda own: codes.searchsorted(own) == codes.searchsorted(own, "right"),
+                lambda own, _: codes.searchsorted(own) == codes.searchsorted(own, "right"),
                 budget,
             ),
             *(edges[np.argsort(draw_each(stream, _codes(edges)))[:SCORED]] for edges in stages),
@@ -66,6 +68,28 @@ def split_edges(graph: StoredGraph, config: TrainConfig) -> EdgeSplit:
     if not split.train.edges:
         raise InputError(f"The split leaves none of the {topology.edges} edges for training.")
     return split
+
+
+def _by_time(
+    topology: Topology, times: np.ndarray, shares: list[float], stream: Key, budget: Budget
+) -> EdgeSplit:
+    """Edges of one time stay together, in the later stage."""
+    ranked = budget.zeros(len(times) + 1, np.float64)
+    ranked[:-1], ranked[-1] = times, np.inf
+    places = [2 * point for point in split_points(topology.edges, shares)]  # each edge is two arcs
+    ranked.partition(places)
+    end, validation, test = ranked[places]
+
+    def between(start: float, stop: float) -> Topology:
+        return _filtered(
+            topology, lambda _, arcs: (start <= times[arcs]) & (times[arcs] < stop), budget
+        )
+
+    stages = between(validation, test), between(test, np.inf)
+    return EdgeSplit(
+        between(-np.inf, end),
+        *(Order(own, stream, budget).edges(0, min(SCORED, own.edges)) for own in stages),
+    )
 
 
 class Order:
@@ -97,7 +121,7 @@ class Order:
         low, high = draw_each(self._stream, _codes(ends))
         return _filtered(
             self._topology,
-            lambda codes: draw_each(self._stream, codes) - low > high - low,
+            lambda codes, _: draw_each(self._stream, codes) - low > high - low,
             self._budget,
         )
 
@@ -118,11 +142,13 @@ def _arcs(topology: Topology, budget: Budget) -> Iterator[tuple[np.ndarray, ...]
 
 
 def _filtered(
-    topology: Topology, keep: Callable[[np.ndarray], np.ndarray], budget: Budget
+    topology: Topology, keep: Callable[[np.ndarray, slice], np.ndarray], budget: Budget
 ) -> Topology:
-    degrees, spill = [], Spill(budget)
+    """`keep` takes some arcs' codes, and their place among all arcs."""
+    degrees, spill, arcs = [], Spill(budget), slice(0, 0)
     for indptr, lists, *ends in _arcs(topology, budget):
-        kept = keep(pair_codes(np.minimum(*ends), np.maximum(*ends)))
+        arcs = slice(arcs.stop, arcs.stop + len(lists))
+        kept = keep(pair_codes(np.minimum(*ends), np.maximum(*ends)), arcs)
         degrees.append(np.diff(offsets(kept)[indptr]))
         spill.append(lists[kept])
     return Topology(offsets(np.concatenate(degrees)), spill.array(np.int32), topology.stable_ids)

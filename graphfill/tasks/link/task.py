@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,9 +14,12 @@ import torch.nn.functional as F
 from torch import nn
 
 from graphfill.config import TrainConfig
+from graphfill.errors import InputError
+from graphfill.sampler.codecs import Codec
 from graphfill.sampler.overlap import common_neighbors
 from graphfill.sampler.pairs import NONE, are_linked
 from graphfill.sampler.random import key
+from graphfill.sampler.view import View
 from graphfill.store.rows import Rows
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import TRUSTS, Step
@@ -25,7 +29,7 @@ from graphfill.tasks.link import suggest
 from graphfill.tasks.link.edges import Folds, non_edges, oriented, split_edges, strangers
 from graphfill.tasks.link.network import FIRST, SECOND, Linker, PairReader
 from graphfill.tasks.link.scores import pair_scores, rank_scores, ranks
-from graphfill.tasks.platt import fit_platt
+from graphfill.tasks.platt import apply_platt, binned, fit_platt
 from graphfill.tasks.requests import Query
 from graphfill.tasks.splits import SCORED, STAGES
 from graphfill.tasks.supervised import Supervised, Trained
@@ -40,7 +44,7 @@ class Linking(Supervised):
 
     def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None:
         super().__init__(graph, rows, config, team)
-        self.every_edge = rows.topology
+        self.every_edge = self.view.topology
         self.split = split_edges(graph, config)
         self.view = self.view.on(self.split.train)
         self.folds = Folds(self.view, config)
@@ -50,8 +54,16 @@ class Linking(Supervised):
 
     @staticmethod
     def resolve(graph: StoredGraph, config: TrainConfig) -> TrainConfig:
+        if config.split_time and "times" not in graph.arrays:
+            raise InputError(f"--split-time: {graph.root} has no times. Import it with --time COL.")
         defaults = embedder_for(config.model).defaults(config, graph.manifest.nodes)
         return config.with_defaults({"batch_size": 256} | defaults)
+
+    @staticmethod
+    def view_of(graph: StoredGraph, rows: Rows, codecs: Sequence[Codec]) -> View:
+        """Not on the tickets: their numbers would tell of the edges that a step may not see."""
+        view, plain = View(graph, rows, codecs, shown=None), graph.topology
+        return view if graph.sampled is plain else view.on(replace(plain, lists=plain.neighbors))
 
     @staticmethod
     def build(embedder: Embedder, facts: dict[str, Any]) -> Linker:
@@ -120,6 +132,9 @@ class Linking(Supervised):
         fit = fit_platt(
             np.concatenate([edges, others]), np.arange(len(edges) + len(others)) < len(edges)
         )
+        _, edges, others = judged["test"]
+        chances = apply_platt(np.concatenate([edges, others]), fit)
+        column["reliability"] = binned(chances, np.arange(len(chances)) < len(edges)).tolist()
         return scores | {"columns": {"edges": column}}, Learned.pack(
             self.graph, self.view.codecs, model, fit
         )

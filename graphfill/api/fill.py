@@ -1,0 +1,114 @@
+"""From tables with blanks to the filled table, in one step."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, fields
+from importlib import import_module
+from typing import Any
+
+from graphfill.api.graph import Graph
+from graphfill.api.run import Run, train
+from graphfill.config import (
+    Layout,
+    Machines,
+    PredictOptions,
+    Resources,
+    Supervision,
+    TableOptions,
+    TrainConfig,
+    divide,
+)
+from graphfill.errors import InputError
+from graphfill.store.budget import Budget
+from graphfill.store.export import check_target
+from graphfill.store.location import Location, Url
+
+
+@dataclass(frozen=True)
+class Filled:
+    table: Any  # pandas or polars if the nodes were, or else Arrow. None if it went to a file.
+    rows: int
+    run: Run
+    graph: dict[str, Any]  # what import understood
+
+
+def fill(
+    edges: Any,
+    nodes: Any,
+    *,
+    out: Url | None = None,
+    run: Url | None = None,
+    min_score: float = 0.0,
+    overwrite: bool = False,
+    progress: bool = True,
+    understood: Callable[[dict[str, Any]], None] = lambda info: None,
+    **settings: Any,
+) -> Filled:
+    """Import, train and fill. It takes the settings of `Graph.from_tables` and of `train`.
+
+    `run` keeps the run, with the graph inside it. `understood` gets `Graph.info` before training.
+    """
+    tables, layout, config, resources, supervision = divide(
+        settings, TableOptions, Layout, TrainConfig, Resources, Supervision
+    )
+    if config.task != "complete":
+        raise InputError(
+            f"fill completes columns. For --task {config.task}, use import, train and predict."
+        )
+    options = asdict(PredictOptions(filled=True, min_score=min_score)) | asdict(resources)
+    if out is not None:
+        check_target(Location.of(out))
+    machines = {item.name: getattr(resources, item.name) for item in fields(Machines)}
+
+    with ExitStack() as stack:
+        if run is None:
+            (folder := Budget.of(resources).folder).mkdir(parents=True, exist_ok=True)
+            run = stack.enter_context(tempfile.TemporaryDirectory(prefix="fill-", dir=folder))
+        if resources.most_workers > 1:
+            from graphfill.cluster.session import ray_session
+
+            stack.enter_context(
+                ray_session(resources.address, resources.most_workers * (resources.cpus or 1))
+            )
+        graph = Graph.from_tables(
+            edges,
+            nodes,
+            out=f"{run}/graph",
+            overwrite=overwrite,
+            **asdict(tables),
+            **asdict(layout),
+            **machines,
+        )
+        understood(graph.info())
+        training = asdict(config) | asdict(resources) | asdict(supervision)
+        trained = train(graph, out=run, overwrite=overwrite, progress=progress, **training)
+        if out is not None:
+            return Filled(
+                None,
+                trained.write_predictions(out, graph=graph, overwrite=overwrite, **options),
+                trained,
+                graph.info(),
+            )
+        table = trained.predict(graph=graph, **options)
+        return Filled(_like(nodes, table), len(table), trained, graph.info())
+
+
+def _like(nodes: Any, table: Any) -> Any:
+    first = nodes[0] if isinstance(nodes, list | tuple) and nodes else nodes
+    library = type(first).__module__.partition(".")[0]
+    if library == "polars":
+        return import_module("polars").from_arrow(table)
+    if library != "pandas":
+        return table
+    frame = table.to_pandas(integer_object_nulls=True)
+    names = {str(name): name for name in first.columns}
+    frame = frame.rename(columns=names)
+    for name, dtype in first.dtypes.items():
+        if hasattr(dtype, "na_value") and dtype != "category":  # one of pandas' own types
+            with suppress(TypeError, ValueError):  # a new node's id may not fit it
+                frame[name] = frame[name].astype(dtype)
+    index = [name for name in frame.columns[: first.index.nlevels] if name not in first.columns]
+    return frame.set_index(index).rename_axis(first.index.names) if index else frame

@@ -1,0 +1,130 @@
+"""The path from a node's own other columns. The paper's nodes have all or nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from graphfill.models.layers import Dropout
+from graphfill.models.matrix import Matrix, drop_out
+from graphfill.models.ops import wide_product
+from graphfill.sampler.codecs import Codec
+
+KNOTS = 24  # a number also comes as this many ramps, so that a step in it is easy to learn
+LOG_SPREAD = 3.0  # the bound on the logarithm of a number's predicted error
+
+
+@dataclass(frozen=True)
+class Own:
+    """Some nodes' own cells."""
+
+    columns: list[Matrix]
+    # [nodes] from 0 to 1. A column shows to a target where this is below `OwnPath.availability`.
+    luck: Tensor
+
+
+class ColumnEmbedding(nn.Module):
+    knots: Tensor
+
+    def __init__(self, codec: Codec, hidden: int, dropout: float) -> None:
+        super().__init__()
+        self.kind, width = codec.column.kind, codec.column.width
+        self.dropout = dropout if self.kind in ("set", "text") else 0.0
+        spread = 0.3 if codec.column.discrete else 0.3 * (width + KNOTS) ** -0.5
+        self.weight = nn.Parameter(
+            spread * torch.randn(width + KNOTS * (self.kind == "number"), hidden)
+        )
+        self.present = nn.Parameter(torch.zeros(hidden))
+        self.register_buffer("knots", torch.linspace(-2.5, 2.5, KNOTS), persistent=False)
+
+    def forward(self, cells: Matrix) -> Tensor:
+        if self.kind == "number":
+            value = cells.dense()
+            found = (
+                torch.cat([value, ((value - self.knots) * (KNOTS / 2.5)).clamp(-1, 1)], 1)
+                @ self.weight
+            )
+        else:
+            found = drop_out(cells, self.dropout, self.training).times(self.weight)
+        if self.kind in ("set", "text"):
+            found = found * cells.squares().clamp(min=1).rsqrt()[:, None]
+        return (found + self.present) * cells.known[:, None]
+
+
+class OwnPath(nn.Module):
+    """For each target t, with e_c the embedding of column c and g(p) the output for the prior:
+
+        h_t      = MLP(Σ_{c ≠ t} e_c + W z_a, t)
+        output_t = g(p) + γ(h_t) (evidence_t − g(p)) + D_t h_t
+
+    So where the node's own columns settle a cell, the gate γ can turn the neighbours off.
+    """
+
+    # [targets, columns]: how often a column is known where the target is blank, over how often
+    # where it is known. Held-out cells are scored with as little help as real blanks will have.
+    availability: Tensor
+    others: Tensor
+
+    def __init__(
+        self,
+        codecs: Sequence[Codec],
+        targets: Sequence[int],
+        hidden: int,
+        latent: int,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.embeddings = nn.ModuleList(ColumnEmbedding(codec, hidden, dropout) for codec in codecs)
+        self.read_structure = nn.Linear(latent, hidden)
+        self.roles = nn.Parameter(
+            torch.stack([torch.ones(len(targets), hidden), torch.zeros(len(targets), hidden)])
+        )
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.Linear(hidden, 2 * hidden),
+                nn.SiLU(),
+                Dropout(dropout / 5),
+                nn.Linear(2 * hidden, hidden),
+            )
+            for _ in range(2)
+        )
+        # In each, the last row is the bias.
+        self.outputs = nn.ParameterList(
+            torch.zeros(hidden + 1, codecs[t].column.width) for t in targets
+        )
+        self.gates, self.spreads = (
+            nn.Parameter(torch.zeros(len(targets), hidden + 1)) for _ in "gs"
+        )
+        self.forgetting = dropout / 10  # the share of known cells that training hides
+        self.register_buffer("availability", torch.ones(len(targets), len(codecs)))
+        self.register_buffer("others", 1 - torch.eye(len(codecs))[[*targets]], persistent=False)
+
+    def forward(
+        self, own: Own, z_a: Tensor, evidence: Sequence[Tensor], priors: Sequence[Tensor]
+    ) -> tuple[list[Tensor], Tensor]:
+        """Each target's output, and [targets, nodes] the expected size of a number's error."""
+        embedded = torch.stack(
+            [embed(cells) for embed, cells in zip(self.embeddings, own.columns)], 1
+        )
+        shown = self.others * (own.luck[:, None, None] < self.availability)
+        if self.training and self.forgetting:
+            shown = shown * (torch.rand_like(shown[:, :1]) >= self.forgetting)
+        h = (shown @ embedded + self.read_structure(z_a)[:, None]) * self.roles[0] + self.roles[1]
+        for block in self.blocks:
+            h = h + block(h)
+
+        states = F.pad(h, (0, 1), value=1).transpose(0, 1).contiguous()
+        gates = 1 + 0.3 * torch.linalg.vecdot(states, self.gates[:, None])
+        outputs = [
+            torch.addcmul(prior, gate[:, None], found.detach() - prior)
+            + wide_product(state / 3, weight)
+            for prior, gate, found, state, weight in zip(
+                priors, gates, evidence, states, self.outputs
+            )
+        ]
+        log_spreads = 0.3 * torch.linalg.vecdot(states.detach(), self.spreads[:, None])
+        return outputs, (LOG_SPREAD * (log_spreads / LOG_SPREAD).tanh()).exp()

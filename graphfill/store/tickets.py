@@ -1,0 +1,51 @@
+"""Weights and direction, as lists that any sampler can draw from evenly.
+
+A node's *tickets* are its neighbours, each repeated in proportion to the weight of its edge to the
+node. So every sampler, near or far, follows the weights without knowing of them.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphfill.store.budget import Spill
+from graphfill.store.jit import kernel
+from graphfill.store.pool import Pool
+from graphfill.store.sparse import offsets, spans
+from graphfill.store.topology import Topology
+
+TICKETS = 4  # for each edge, on average, if the edges have weights
+
+
+def deal(topology: Topology, weights: np.ndarray, each: int, pool: Pool) -> Topology:
+    """A node to which no edge has any weight keeps all its neighbours alike."""
+    indptr, spill, counts = topology.indptr, Spill(pool.budget), []
+    calls = (
+        (indptr[start : stop + 1] - indptr[start], topology.neighbors[arcs], weights[arcs], each)
+        for start, stop in spans(indptr, pool.budget.chunk // 16)
+        for arcs in [slice(indptr[start], indptr[stop])]
+    )
+    for own, tickets in pool.map(_deal, calls):
+        counts.append(own)
+        spill.append(tickets)
+    return Topology(offsets(np.concatenate(counts)), spill.array(np.int32), topology.stable_ids)
+
+
+@kernel
+def _deal(
+    indptr: np.ndarray, neighbors: np.ndarray, weights: np.ndarray, each: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Systematic sampling: a neighbour's tickets are within one of its exact share."""
+    counts, tickets = np.zeros(len(indptr) - 1, np.int64), np.empty(each * len(neighbors), np.int32)
+    dealt = 0
+    for node in range(len(counts)):
+        own = weights[indptr[node] : indptr[node + 1]].astype(np.float64)
+        own = own if own.sum() > 0 else np.ones(len(own))
+        counts[node], reached = each * np.count_nonzero(own), np.cumsum(own)
+        place = 0
+        for ticket in range(counts[node]):
+            while reached[place] < (ticket + 0.5) / counts[node] * reached[-1]:
+                place += 1
+            tickets[dealt] = neighbors[indptr[node] + place]
+            dealt += 1
+    return counts, tickets[:dealt]

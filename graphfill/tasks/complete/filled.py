@@ -1,0 +1,77 @@
+"""The user's node table, with its blanks filled. No known cell is touched."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from graphfill.errors import InputError
+from graphfill.sampler.codecs import Codec
+from graphfill.sampler.view import View
+from graphfill.store.sparse import offsets
+from graphfill.store.user_table import BATCH_ROWS, UserTable
+from graphfill.tasks.complete.calibration import numbers, rank
+from graphfill.tasks.complete.problem import Completer
+from graphfill.tasks.requests import Query
+
+LIKELY = 0.5  # a set gets its best value, and every other that is likelier than this
+LONGEST_SET = 100
+
+
+def filled_table(
+    completer: Completer, fits: np.ndarray, view: View, query: Query
+) -> Iterator[pa.Table]:
+    """This worker's run of its rows."""
+    graph, codecs = view.graph, [completer.codecs[target] for target in completer.targets]
+    user, nodes = UserTable(graph, query.textual), graph.topology.by_stable_id
+    places = [view.places[target] for target in completer.targets]
+    if taken := {f"{codec.column.name}__filled" for codec in codecs} & set(user.names):
+        raise InputError(f"The table already has a column {min(taken)!r}. Remove it, or rename it.")
+
+    rows = completer.team.share(range(len(nodes)), BATCH_ROWS)
+    for first, table in user.batches(rows):
+        own = nodes[first : first + len(table)]
+        blanks = np.stack([~graph.known(place)[own] for place in places])
+        wanted, done = np.flatnonzero(blanks.any(0)), 0
+        found = [
+            [_cells(codec, fit, _nothing(codec), wanted[:0], query)]
+            for codec, fit in zip(codecs, fits)
+        ]
+        for chunk, estimates in completer.estimate(view, own[wanted]):
+            at, done = wanted[done : done + len(chunk)], done + len(chunk)
+            for pieces, codec, fit, blank, estimate in zip(
+                found, codecs, fits, blanks[:, at], estimates
+            ):
+                pieces.append(_cells(codec, fit, estimate.cpu()[blank], at[blank], query))
+        for place, pieces in zip(places, found):
+            filled, values = zip(*pieces)
+            table = user.fill(table, place, np.concatenate(filled), pa.concat_arrays(values))
+        yield user.typed(table)
+
+
+def _nothing(codec: Codec) -> Tensor:
+    return Tensor(0, codec.column.width)
+
+
+def _cells(
+    codec: Codec, fit: np.ndarray, estimate: Tensor, rows: np.ndarray, query: Query
+) -> tuple[np.ndarray, pa.Array]:
+    """The rows that are likely enough to fill, and their values."""
+    kind = codec.column.kind
+    if kind == "number":
+        return rows, pa.array(numbers(estimate.numpy(), codec, fit)[0])
+    if kind == "vector":
+        flat = codec.decode(estimate.numpy()).astype(np.float32).ravel()
+        return rows, pa.FixedSizeListArray.from_arrays(flat, codec.column.width)
+
+    values, chances = (
+        t.numpy() for t in rank(estimate, 1 if kind == "category" else LONGEST_SET, codec, fit)
+    )
+    kept = (chances >= query.min_score) & ((chances > LIKELY) | (np.arange(values.shape[1]) == 0))
+    names, any_kept = codec.names.take(values[kept]), kept.any(1)
+    if kind == "category":
+        return rows[any_kept], names
+    return rows[any_kept], pa.LargeListArray.from_arrays(offsets(kept.sum(1)[any_kept]), names)
