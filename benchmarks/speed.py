@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow.csv
@@ -25,6 +26,8 @@ from benchmarks import graphs, measure
 from benchmarks.peers.common import BATCH, FANOUTS, endless, timed
 from benchmarks.reporting import markdown, processor, replace_section
 from graphfill import Graph
+from graphfill.models import tiles
+from graphfill.training.state import State
 from tests.network import enter_namespace
 
 PROGRAMS = Path(__file__).with_name("peers")
@@ -125,7 +128,7 @@ def sampling(bench: Bench) -> Iterator[Row]:
 
 
 def loading(bench: Bench) -> Iterator[Row]:
-    for name, steps in (("cora", 100), ("actors", 16), ("dense-1M", 12), ("sparse-200k", 12)):
+    for name, steps in (("cora", 100), ("actors", 12), ("dense-1M", 8), ("sparse-200k", 8)):
         loader = graphfill.NeighborLoader(bench.graph(name), FANOUTS, BATCH, shuffle=True)
         timed((batch.batch_size for batch in endless(loader)), 8)
         ours = {"rate": timed((batch.batch_size for batch in endless(loader)), 5 * steps)}
@@ -142,7 +145,7 @@ def sage(bench: Bench) -> Iterator[Row]:
         ("cora", 64, 40),
     ]
     for name, hidden, steps in cases:
-        ours = bench.train_sage(name, 4 * steps, hidden)
+        ours = bench.train_sage(name, 5 * steps, hidden)
         pyg, dgl, *tuned = (
             bench.peer(peer, "sage", name, env, steps=steps, hidden=hidden)
             for env in ({}, KEPT_MEMORY)
@@ -150,6 +153,40 @@ def sage(bench: Bench) -> Iterator[Row]:
         )
         row = {"graph": name, "width": hidden, **compared(ours, PyG=pyg, DGL=dgl)}
         yield row | {"ratio, their allocator tuned": ours["rate"] / max(t["rate"] for t in tuned)}
+
+
+def products(bench: Bench) -> Iterator[Row]:
+    """The share of the processor's time in a step that goes to oneDNN's matrix products."""
+    multiply, advance = tiles.onednn, State.advance
+    for hidden in (256, 64):
+        spent, marks = [], []
+
+        def timing(*matrices: Any, spent: list = spent) -> Any:
+            started, product = time.thread_time(), multiply(*matrices)
+            spent.append(time.thread_time() - started)
+            return product
+
+        def marking(state: State, spent: list = spent, marks: list = marks) -> None:
+            advance(state)
+            marks.append([sum(spent), time.process_time()])
+
+        with patch.object(tiles, "onednn", timing), patch.object(State, "advance", marking):
+            model = {
+                "task": "classify",
+                "model": "sage",
+                "fanout": FANOUTS,
+                "hidden": hidden,
+                "dropout": 0,
+            }
+            graphfill.train(
+                bench.graph("dense-1M"), max_steps=16, split="0.8,0.0001,0", progress=False, **model
+            )
+        inside, everything = np.subtract(marks[-4], marks[3])
+        yield {
+            "graph": "dense-1M",
+            "width": hidden,
+            "share in matrix products": inside / everything,
+        }
 
 
 def options(bench: Bench) -> Iterator[Row]:
@@ -169,7 +206,7 @@ def options(bench: Bench) -> Iterator[Row]:
 def models(bench: Bench) -> Iterator[Row]:
     for model, flags in {"sat": ["--encoder=sage"], "api_gnn": ["--task=classify"]}.items():
         for name in ("twitter", "dense-200k"):
-            ours, pyg = bench.train(name, 40, *flags), bench.peer("pyg", model, name, steps=40)
+            ours, pyg = bench.train(name, 20, *flags), bench.peer("pyg", model, name, steps=20)
             row = {
                 "model": model.upper().replace("_", "-"),
                 "graph": name,
@@ -214,12 +251,12 @@ def importing(bench: Bench) -> Iterator[Row]:
 
 
 def starting(bench: Bench) -> Iterator[Row]:
-    def to_first_step(*flags: object) -> float:
+    def until(moment: str, *flags: object) -> float:
         run, started = bench.out / "run", time.time()
         measure.graphfill(
             "train", bench.graph("cora").url, "--out", run, "--overwrite", "--max-steps=1", *flags
         )
-        return json.loads((run / "metrics.json").read_text())["first_step_at"] - started
+        return json.loads((run / "metrics.json").read_text())[moment] - started
 
     def bare_ray() -> float:
         started = time.time()
@@ -229,18 +266,23 @@ def starting(bench: Bench) -> Iterator[Row]:
         )
 
     cases = {
-        "one worker, against `import torch`": (
-            to_first_step,
+        "one worker's first step, against `import torch`": (
+            lambda: until("first_step_at"),
             lambda: (
                 measure.measure([sys.executable, "-c", "import os, torch; os._exit(0)"]).seconds
             ),
         ),
-        "two workers, against bare Ray Train": (lambda: to_first_step("--workers=2"), bare_ray),
+        "two workers at work, against bare Ray Train": (
+            lambda: until("worker_started_at", "--workers=2"),
+            bare_ray,
+        ),
     }
     for name, pair in cases.items():
-        ours, theirs = np.median([[seconds() for seconds in pair] for _ in range(3)], axis=0)
+        ours, theirs = np.median(
+            [[seconds() for seconds in pair] for _ in range(2 if "Ray" in name else 5)], axis=0
+        )
         yield {
-            "to the first step on Cora": name,
+            "from the command to": name,
             "graphfill, s": ours,
             "reference, s": theirs,
             "ours over it": ours / theirs,
@@ -249,7 +291,17 @@ def starting(bench: Bench) -> Iterator[Row]:
 
 PARTS = {
     part.__name__: part
-    for part in (sampling, loading, sage, options, models, prediction, importing, starting)
+    for part in (
+        sampling,
+        loading,
+        sage,
+        products,
+        options,
+        models,
+        prediction,
+        importing,
+        starting,
+    )
 }
 
 

@@ -77,7 +77,7 @@ def baselines(graph: graphfill.Graph, place: int, rows: np.ndarray) -> dict[str,
         (np.ones(len(topology.neighbors)), topology.neighbors, topology.indptr), (count, count)
     )[rows]
     x = np.hstack([matrix_of(other) for other in contents.attributes if other is not target])
-    x = x[:, ~np.isnan(x[known]).all(0)]
+    x = x[:, np.isfinite(x[known]).sum(0) > 0.02 * known.sum() + 20]
     if target.column.kind == "number":
         y, mean = matrix[:, 0], matrix[known].mean()
         boosted = HistGradientBoostingRegressor(early_stopping=True, random_state=0).fit(

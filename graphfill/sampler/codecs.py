@@ -20,6 +20,7 @@ from graphfill.store.stored import StoredGraph
 
 MAX_VALUES = 100_000  # a run keeps this many of a column's commonest values
 MAX_WORDS = 4096  # and this many of a text column's commonest words
+LEAST_WORD_COUNT = 3
 SPELLINGS = (str.lower, str.title, str.upper)
 SAMPLED = 1 << 15  # nodes on which a number's skew is judged
 SKEWED = 1.0
@@ -216,7 +217,9 @@ def _codec(column: Column, vocabulary: list[str], origin: np.ndarray, moments: _
     if column.discrete:
         most = MAX_WORDS if column.kind == "text" else MAX_VALUES
         kept = np.sort(np.argsort(-totals[0], kind="stable")[:most])
-        kept = kept[totals[0, kept] > 0]
+        # A rare word, such as a serial number, could only be learned by heart.
+        common = column.kind == "text" and totals[0].max(initial=0) >= LEAST_WORD_COUNT
+        kept = kept[totals[0, kept] >= (LEAST_WORD_COUNT if common else 1)]
         totals, vocabulary = totals[:, kept], [vocabulary[index] for index in kept]
     mean, square, shares = totals / max(moments.cells, 1)
     variance = np.maximum(square - mean**2, 0)

@@ -17,11 +17,17 @@ from graphfill.store.topology import Topology
 TICKETS = 4  # for each edge, on average, if the edges have weights
 
 
-def deal(topology: Topology, weights: np.ndarray, each: int, pool: Pool) -> Topology:
-    """A node to which no edge has any weight keeps all its neighbours alike."""
+def deal(topology: Topology, weights: np.ndarray, weighted: bool, pool: Pool) -> Topology:
+    """Unless `weighted`, a weight tells only whether the edge leads to the node. A node to which
+    no edge has any weight keeps all its neighbours alike."""
     indptr, spill, counts = topology.indptr, Spill(pool.budget), []
     calls = (
-        (indptr[start : stop + 1] - indptr[start], topology.neighbors[arcs], weights[arcs], each)
+        (
+            indptr[start : stop + 1] - indptr[start],
+            topology.neighbors[arcs],
+            weights[arcs],
+            weighted,
+        )
         for start, stop in spans(indptr, pool.budget.chunk // 16)
         for arcs in [slice(indptr[start], indptr[stop])]
     )
@@ -33,13 +39,15 @@ def deal(topology: Topology, weights: np.ndarray, each: int, pool: Pool) -> Topo
 
 @kernel
 def _deal(
-    indptr: np.ndarray, neighbors: np.ndarray, weights: np.ndarray, each: int
+    indptr: np.ndarray, neighbors: np.ndarray, weights: np.ndarray, weighted: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Systematic sampling: a neighbour's tickets are within one of its exact share."""
+    each = TICKETS if weighted else 1
     counts, tickets = np.zeros(len(indptr) - 1, np.int64), np.empty(each * len(neighbors), np.int32)
     dealt = 0
     for node in range(len(counts)):
         own = weights[indptr[node] : indptr[node + 1]].astype(np.float64)
+        own = own if weighted else np.sign(own)
         own = own if own.sum() > 0 else np.ones(len(own))
         counts[node], reached = each * np.count_nonzero(own), np.cumsum(own)
         place = 0

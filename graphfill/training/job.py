@@ -64,6 +64,7 @@ def train(
         "steps": trace.steps,
         "best_step": trace.best_step,
         "resumed_from_step": resumed,
+        "worker_started_at": worker.vitals.started_at,
         "first_step_at": worker.vitals.first_step_at,
         "final_loss": trace.final_loss,
         "throughput": {name: rates.get(name, 0.0) for name in ("seeds_per_s", "edges_per_s")},

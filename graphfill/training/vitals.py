@@ -30,6 +30,7 @@ class Vitals:
         self.traffic: Callable[[], Counter[str]] = Counter  # this worker's bytes by tier
         self.actor_traffic: Callable[[], Counter[str]] = Counter
         self.notices: deque[str] = deque()
+        self.started_at = time.time()
         self.first_step_at: float | None = None
         self._step = self._last_step = 0
         self._moves: int | None = None

@@ -38,7 +38,7 @@ def test_json_lines_keep_dates_as_text_and_never_round_an_id(tmp_path):
     (file := tmp_path / "e.jsonl").write_text('{"a": "2020-01-01", "b": "2020-01-01 00:00:00"}')
     assert Graph.from_tables(file).stored.ids.to_pylist() == ["2020-01-01", "2020-01-01 00:00:00"]
     file.write_text('{"a": 100000000000000000001, "b": 1}')
-    with pytest.raises(InputError, match="ids too long"):
+    with pytest.raises(InputError, match=r"ids too long|Big integer"):
         Graph.from_tables(file)
 
 

@@ -238,14 +238,14 @@ def test_scores_and_intervals_hold_on_the_real_blanks(filled):
 
 def test_where_whole_rows_are_blank_scores_get_no_help_from_own_columns():
     rng = np.random.default_rng(0)
-    twin = pa.array(rng.choice([*"abcd"], 1500), mask=rng.random(1500) < 0.3)
+    twin = rng.choice([*"abcd"], 1500)
     edges = pa.table(dict(zip("ab", rng.integers(1500, size=(2, 3000)))))
     nodes = pa.table({"id": range(1500), "first": twin, "second": twin})
     scores = [
         graphfill.train(Graph.from_tables(edges, table), max_steps=60, context=8).metrics["test"][
             "accuracy"
         ]
-        for table in (nodes, with_blanks(nodes.drop_null(), 0.2))
+        for table in (nodes[:1000], with_blanks(nodes, 0.2))
     ]
     assert scores[0] < 0.4 and scores[1] > 0.7
 

@@ -15,6 +15,7 @@ from graphfill.models.ops import wide_product
 from graphfill.sampler.codecs import Codec
 
 KNOTS = 24  # a number also comes as this many ramps, so that a step in it is easy to learn
+LONG_SET = 16
 LOG_SPREAD = 3.0  # the bound on the logarithm of a number's predicted error
 
 
@@ -33,7 +34,9 @@ class ColumnEmbedding(nn.Module):
     def __init__(self, codec: Codec, hidden: int, dropout: float) -> None:
         super().__init__()
         self.kind, width = codec.column.kind, codec.column.width
-        self.dropout = dropout if self.kind in ("set", "text") else 0.0
+        # Dropping values suits long sets. From a short one it would take the one that tells.
+        size = float(codec.mean.sum()) if self.kind in ("set", "text") else 0.0
+        self.dropout = dropout * min(1, size / LONG_SET)
         spread = 0.3 if codec.column.discrete else 0.3 * (width + KNOTS) ** -0.5
         self.weight = nn.Parameter(
             spread * torch.randn(width + KNOTS * (self.kind == "number"), hidden)

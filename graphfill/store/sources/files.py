@@ -156,6 +156,10 @@ def with_index(table: pa.Table, row: int, rows: int) -> pa.Table:
 
     The table is the piece from `row` on, of one with `rows` rows.
     """
+    schema = pa.schema(
+        [f.with_type(_viewless(f.type)) for f in table.schema], table.schema.metadata
+    )
+    table = table if schema == table.schema else table.cast(schema)
     for index in reversed((table.schema.pandas_metadata or {}).get("index_columns", [])):
         if isinstance(index, dict):  # a range, which is described and not stored
             whole = range(index["start"], index["stop"], index["step"])
@@ -171,6 +175,17 @@ def with_index(table: pa.Table, row: int, rows: int) -> pa.Table:
             elif not pa.types.is_integer(values.type):
                 table = table.add_column(0, "index", values)
     return table
+
+
+def _viewless(dtype: pa.DataType) -> pa.DataType:
+    """polars hands text over as views, which few of Arrow's functions take."""
+    if pa.types.is_dictionary(dtype):
+        return pa.dictionary(dtype.index_type, _viewless(dtype.value_type), dtype.ordered)
+    if pa.types.is_large_list(dtype):
+        return pa.large_list(dtype.value_field.with_type(_viewless(dtype.value_type)))
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(
+        dtype, dtype
+    )
 
 
 def _read_json_map(file: Location) -> Iterator[pa.Table]:

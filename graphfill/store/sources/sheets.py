@@ -120,6 +120,7 @@ class Sheet:
             map(_shape, own[0][:1000].to_pylist())
         ):
             return True
+        self._check_untitled(header=True)
         if len(keys) == 2 and ids:  # an edge between two nodes that no table lists
             return True
         raise InputError(

@@ -25,7 +25,7 @@ from graphfill.store.sources.edges import Edges
 from graphfill.store.sources.headers import Table, find, ids_in, lookup
 from graphfill.store.sources.ids import Keyed, Numbering, in_order_met
 from graphfill.store.sources.sheets import Sheet, read_sheet
-from graphfill.store.tickets import TICKETS, deal
+from graphfill.store.tickets import deal
 from graphfill.store.topology import inverse
 
 TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
@@ -65,7 +65,7 @@ def read_tables(
     table = _described(rows, tables, options) if tables else None
     contents = Contents(linked.topology, attributes, label, ids.take(order), table, tally)
     if options.weight or options.directed:
-        tickets = deal(linked.topology, linked.weights, TICKETS if options.weight else 1, pool)
+        tickets = deal(linked.topology, linked.weights, bool(options.weight), pool)
         contents = replace(
             contents, weights=linked.weights if options.weight else None, tickets=tickets
         )

@@ -76,6 +76,8 @@ def _fit(codec: Codec, sample: np.ndarray) -> np.ndarray:
     errors, tail = (truths - estimates) / spreads, (1 - COVERAGE) / 2
     if codec.column.kind != "number" or len(errors) * tail < 1:  # too few to see the tails
         return np.array([-NORMAL_QUANTILE, NORMAL_QUANTILE]) * (np.ptp(codec.bounds) > 0)
+    # Stopping and trust were chosen on these same cells, which makes their errors a little small.
+    tail -= min(tail / 2, 0.1 / len(errors) ** 0.5)
     low, high = np.quantile(errors, [tail, 1 - tail], method="weibull")
     fit = np.array(
         [min(low, 0), max(high, 0), 0, *np.quantile(errors, (np.arange(ERRORS) + 0.5) / ERRORS)]

@@ -31,7 +31,6 @@ from graphfill.tasks.team import Item
 
 COMPARED_CODES = 256
 BATCH_ENTRIES = 1 << 23
-OWN_RATE, OWN_DECAY = 1.0, 0.1
 OWN_TRUSTS = [*product((0.0, 1.0), (0.25, 0.5, 0.75)), (0.0, 1.0)]
 SAT_CHUNK = 512  # nodes that are estimated at once
 
@@ -125,7 +124,7 @@ class SatObjective(Objective):
             # The paper steps the discriminator once for every two steps of the rest.
             Group(critic, rate / 2, decay, decoupled),
             Group(evidence, rate * 10, 0.0),
-            Group(own, rate * OWN_RATE, OWN_DECAY),
+            Group(own, rate, 0.1),
         ]
 
     def step(self, number: int) -> Step:
