@@ -93,7 +93,8 @@ class Bench:
 
     def train_sage(self, name: str, steps: int, hidden: int, *flags: object) -> Row:
         model = "--task=classify", "--model=sage", "--fanout=15,10,5", "--hidden", hidden
-        return self.train(name, steps, *model, "--dropout=0", *flags)
+        plain = [] if "--dropout" in flags else ["--dropout=0"]
+        return self.train(name, steps, *model, *plain, *flags)
 
 
 def compared(ours: Row, **peers: Row) -> Row:
@@ -192,7 +193,7 @@ def products(bench: Bench) -> Iterator[Row]:
 def options(bench: Bench) -> Iterator[Row]:
     cases = {
         "as above": [],
-        "--dropout 0.3": ["--dropout=0.3"],
+        "--dropout 0.3": ["--dropout", 0.3],
         "--sampler labor": ["--sampler=labor"],
         "--precision bfloat16": ["--precision=bfloat16"],
     }

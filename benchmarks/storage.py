@@ -1,8 +1,7 @@
 """Graphs beyond memory: budgets, buckets, remote reads and the streaming partitioner.
 
 `bucket` needs `minio` on the path, and `budget` about 25 GB of disk. The tables go into
-docs/storage.md.
-"""
+docs/."""
 
 import argparse
 import json
@@ -24,6 +23,7 @@ from graphfill.store.sparse import spans
 from tests.network import enter_namespace
 
 STEPS = 100
+LONG_WALKS = "--walks=1024", "--context=128"  # four times the default for such graphs
 METIS = """
 import sys, numpy as np, pymetis, graphfill
 topology = graphfill.Graph.open(sys.argv[1]).stored.topology
@@ -61,7 +61,7 @@ def budget(data: Path, folder: Path) -> str:
         stages = {
             "generate": ["generate", graph, *shape, "--missing", 0.02, "--parts", 8],
             "import from Parquet": ["import", folder / "imported", "--edges", edges, "--parts", 8],
-            "train SAT": ["train", graph, "--out", folder / "sat", *training],
+            "train SAT": ["train", graph, "--out", folder / "sat", *training, *LONG_WALKS],
             "predict SAT": ["predict", folder / "sat", "--out", out],
             "train API-GNN": [
                 "train",
@@ -92,6 +92,50 @@ def budget(data: Path, folder: Path) -> str:
     ]
     return markdown(
         ["stage", "1M, s", "10M, s", "time per edge, 10M over 1M", "1M, GB", "10M, GB"], rows
+    )
+
+
+def sizing(data: Path, folder: Path) -> str:
+    """What each further node costs, with its 20 edges, in a budget that holds next to nothing."""
+    found: dict[str, list[measure.Cost]] = {}
+    for size in (1, 3):
+        graph, edges, run = folder / "graph", folder / "edges.parquet", folder / "run"
+        shape = "--nodes", size * 10**6, "--edges", size * 2 * 10**7, "--attributes", 16
+        training = "--out", run, "--max-steps=3", "--split=0.8,0.0001,0", "--batch-size=64"
+        stages = {
+            "generate": ["generate", graph, *shape, "--parts", 8],
+            "import": ["import", folder / "imported", "--edges", edges, "--parts", 8],
+            "train": ["train", graph, *training],
+        }
+        for name, arguments in stages.items():
+            shutil.rmtree(folder / "imported", ignore_errors=True)
+            found.setdefault(name, []).append(
+                measure.graphfill(
+                    *arguments, "--memory=200MB", "--overwrite", "--cache-dir", folder
+                )
+            )
+            if name == "generate":
+                write_edges(graph, edges)
+        shutil.rmtree(graph)
+    rows = [
+        [
+            name,
+            f"{small.peak / 1e6:,.0f}",
+            f"{large.peak / 1e6:,.0f}",
+            f"{(large.peak - small.peak) / 2e6:.0f}",
+            f"{large.disk / 6e7:.0f}",
+        ]
+        for name, (small, large) in found.items()
+    ]
+    return markdown(
+        [
+            "stage",
+            "1M nodes, MB",
+            "3M nodes, MB",
+            "memory, bytes a node",
+            "disk at its peak, bytes an edge",
+        ],
+        rows,
     )
 
 
@@ -141,7 +185,7 @@ def remote(data: Path, folder: Path) -> str:
     writer.partition = at_random
     shuffled, writer.partition = with_features(actors(data), 128, parts=2), cut
     rows = []
-    for model, flags in {"SAT": [], "API-GNN": ["--task=classify"]}.items():
+    for model, flags in {"SAT": [*LONG_WALKS], "API-GNN": ["--task=classify"]}.items():
         found = []
         for own, memory in ((shuffled, "1kB"), (graph, "1kB"), (graph, "100MB")):
             flags += ["--workers=2", "--max-steps=12", "--split=0.8,0.001,0.001", "--overwrite"]
@@ -177,7 +221,7 @@ def partitions(data: Path, folder: Path) -> str:
     return markdown(["graph", "parts", "by", "cut", "balance", "seconds", "MB"], cells, words=3)
 
 
-PARTS = {part.__name__: part for part in (partitions, bucket, remote, budget)}
+PARTS = {part.__name__: part for part in (partitions, bucket, remote, sizing, budget)}
 
 if __name__ == "__main__":
     enter_namespace()  # where that is allowed, no Ray or server can reach beyond this machine
@@ -189,4 +233,10 @@ if __name__ == "__main__":
     for part in arguments.only:
         with tempfile.TemporaryDirectory() as scratch:
             print(table := PARTS[part](arguments.data, Path(scratch)), flush=True)
-        replace_section(Path(__file__).parents[1] / "docs/storage.md", part, table)
+        replace_section(
+            Path(__file__).parents[1]
+            / "docs"
+            / ("sizing.md" if part == "sizing" else "storage.md"),
+            part,
+            table,
+        )

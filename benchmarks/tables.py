@@ -23,7 +23,7 @@ from benchmarks import graphs, measure
 from benchmarks.reporting import markdown, replace_section
 from graphfill.store.sparse import Sparse
 from graphfill.store.user_table import UserTable
-from tests.graphs import catalogue, with_blanks
+from tests.tables import catalogue, with_blanks
 
 HIDDEN, LEAST_CELLS = 0.35, 200
 COMMON = 60  # of a discrete column's values, boosting reads and predicts this many

@@ -28,8 +28,14 @@ def timed(steps: Iterator[int], count: int) -> float:
     """Items a second over `count` steps, the first of which warm up. Each yields its items."""
     for _ in islice(steps, WARM_UP):
         pass
-    started = time.perf_counter()
-    return sum(islice(steps, count - WARM_UP)) / (time.perf_counter() - started)
+    started = now()
+    return sum(islice(steps, count - WARM_UP)) / (now() - started)
+
+
+def now() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def endless(loader: object) -> Iterator:

@@ -117,7 +117,7 @@ class Sat(nn.Module):
         codes = torch.cat([z_x[:seeds], z_a[:seeds]])
         frozen = {name: weight.detach() for name, weight in self.critic.named_parameters()}
         fooling = F.softplus(-torch.func.functional_call(self.critic, frozen, codes))
-        real, fake = self.critic(torch.randn(seeds, LATENT)), self.critic(codes.detach())
+        real, fake = self.critic(torch.randn_like(z_a[:seeds])), self.critic(codes.detach())
         adversary = (fooling.sum() + F.softplus(fake).sum() + 2 * F.softplus(-real).sum()) / seeds
         return 0.03 * (own + self.links(z_a[seeds:])) + cross + self.links(z_x) + 0.001 * adversary
 

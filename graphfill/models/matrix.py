@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -28,6 +28,9 @@ class DenseMatrix:
     @property
     def width(self) -> int:
         return self.values.shape[1]
+
+    def with_heads(self, rows: Sequence[int]) -> DenseMatrix:
+        return self
 
     def head(self, rows: int) -> DenseMatrix:
         return DenseMatrix(self.known[:rows], self.values[:rows])
@@ -67,15 +70,21 @@ class SparseMatrix:
     indptr: Tensor  # [rows + 1] int64
     indices: Tensor  # [entries] int32
     width: int
+    ends: dict[int, int] = field(default_factory=dict)  # some of `indptr`, on the CPU
+
+    def with_heads(self, rows: Sequence[int]) -> SparseMatrix:
+        """Look these heads' ends up now, so that the step need not wait for the device."""
+        return replace(self, ends={count: int(self.indptr[count]) for count in rows})
 
     def head(self, rows: int) -> SparseMatrix:
-        end = int(self.indptr[rows])
+        end = self.ends[rows] if rows in self.ends else int(self.indptr[rows])
         return SparseMatrix(
             self.known[:rows],
             self.values[:end],
             self.indptr[: rows + 1],
             self.indices[:end],
             self.width,
+            self.ends,
         )
 
     def dense(self) -> Tensor:

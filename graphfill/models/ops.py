@@ -17,6 +17,7 @@ from graphfill.models.tiles import (
     empty,
     in_runs,
     onednn,
+    product,
     rows_in_a_run,
     transposed_times,
 )
@@ -50,19 +51,21 @@ def wide_product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`, for shapes that recur."""
     if left.is_cpu and ONEDNN and left.numel() * right.shape[1] > ONEDNN_ABOVE:
         return _Product.apply(left, right)
-    return left @ right
+    return product(left, right)
 
 
 def long_product(rows: Tensor, weight: Tensor) -> Tensor:
     """`rows @ weight`, for any number of rows."""
-    return Tiled.apply(rows, weight, None, *_dropping(0)) if _is_long(rows) else rows @ weight
+    return (
+        Tiled.apply(rows, weight, None, *_dropping(0)) if _is_long(rows) else product(rows, weight)
+    )
 
 
 def dense_layer(rows: Tensor, weight: Tensor, bias: Tensor, share: float) -> Tensor:
     """dropout(ELU(`rows @ weight + bias`))"""
     if _is_long(rows):
         return Tiled.apply(rows, weight, bias, *_dropping(share))
-    return elu(torch.addmm(bias, rows, weight), share)
+    return elu(product(rows, weight), share, bias)
 
 
 def elu(rows: Tensor, share: float = 0.0, bias: Tensor | None = None) -> Tensor:

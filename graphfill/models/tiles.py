@@ -26,7 +26,7 @@ ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linea
 TILES = (4096, 512)  # rows
 RUN = 2 * TILES[0]
 _own = threading.local()
-_types = [torch.float32]
+_narrow: list[bool] = []  # an entry for each open `in_bfloat16`
 
 
 def empty(*shape: int) -> Tensor:
@@ -68,7 +68,8 @@ def use_one_core() -> None:
 
 def onednn(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`. It compiles a kernel for each shape, so this is for shapes that recur."""
-    left, right = left.to(_types[-1]), right.to(_types[-1])
+    if _narrow and torch.cpu._is_avx512_bf16_supported():  # emulated, it is six times slower
+        left, right = left.bfloat16(), right.bfloat16()
     if not (right.is_contiguous() or right.T.is_contiguous()):
         right = right.contiguous()
     return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "").float()
@@ -76,12 +77,20 @@ def onednn(left: Tensor, right: Tensor) -> Tensor:
 
 @contextmanager
 def in_bfloat16() -> Iterator[None]:
-    """For oneDNN's products, if the processor has it. Emulated, it is six times slower."""
-    _types.append(torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32)
+    """For the large matrix products. Their results, and all sums over edges, stay float32."""
+    _narrow.append(True)
     try:
         yield
     finally:
-        _types.pop()
+        _narrow.pop()
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right` by torch, on any device."""
+    if not (_narrow and left.is_cuda):
+        return left @ right
+    with torch.autocast("cuda", torch.bfloat16):
+        return (left @ right).float()
 
 
 def transposed_times(

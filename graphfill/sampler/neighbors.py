@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -15,7 +16,6 @@ from graphfill.store.jit import kernel, warm
 from graphfill.store.topology import MAX_NODES, Topology
 
 Array = TypeVar("Array")  # numpy's as sampled, torch's once on the device
-Other = TypeVar("Other")
 ONE = np.uint64(1)
 AHEAD = 32  # nodes
 DELAY = np.uint64(128)  # entries
@@ -27,9 +27,6 @@ class Block(Generic[Array]):
 
     indptr: Array  # [destinations + 1] int64
     sources: Array  # [edges] int32: places among the sample's nodes
-
-    def map(self, convert: Callable[[Array], Other]) -> Block[Other]:
-        return Block(convert(self.indptr), convert(self.sources))
 
 
 @dataclass(frozen=True)
@@ -67,17 +64,28 @@ def sample_neighbors(
     stream: Key,
     hop_sampler: HopSampler = sample_hop,
 ) -> Sample[np.ndarray]:
+    if len(seeds) and not 0 <= seeds.min() <= seeds.max() < topology.nodes:
+        raise InputError(f"Seeds must be nodes from 0 to {topology.nodes - 1}.")
+    number = partial(relabel, nodes=topology.nodes)
+    return grow(seeds.astype(np.int32), fanouts, stream, partial(hop_sampler, topology), number)
+
+
+def grow(
+    seeds: Array,
+    fanouts: Sequence[int],
+    stream: Key,
+    sample: Callable[[Array, int, Key], tuple[Array, Array]],
+    number: Callable[[Array, Array], tuple[Array, Array]],
+) -> Sample[Array]:
     """For each layer, up to its fan-out of each destination's neighbours, without repeats.
 
     Every destination is sampled anew at every layer, so a seed's tree does not depend on which
     other seeds share its batch.
     """
-    if len(seeds) and not 0 <= seeds.min() <= seeds.max() < topology.nodes:
-        raise InputError(f"Seeds must be nodes from 0 to {topology.nodes - 1}.")
-    nodes, blocks = seeds.astype(np.int32), []
+    nodes, blocks = seeds, []
     for hop, fanout in enumerate(fanouts):
-        indptr, picked = hop_sampler(topology, nodes, fanout, key(stream, hop))
-        nodes, sources = relabel(nodes, picked, topology.nodes)
+        indptr, picked = sample(nodes, fanout, key(stream, hop))
+        nodes, sources = number(nodes, picked)
         blocks.append(Block(indptr, sources))
     return Sample(nodes, blocks[::-1])
 

@@ -16,6 +16,8 @@ BAND_OF_STEP = np.array([0, 1, 2, 3] + [4] * 4 + [5] * 8)
 STRIDE_OF_STEP = np.array([1] * 4 + [2] * 4 + [4] * 8)
 BANDS = 6
 STEPS = len(BAND_OF_STEP)
+WORTH = 60  # of a visit in the first band; in band b it is worth this over b + 1
+LEVEL_SHIFT = 20  # the bits of a float32 that ranking by strength leaves out
 AHEAD = 32
 CACHE_BYTES = 1 << 30
 ROUND_WALKS = 1 << 19  # that take their steps together, when the lists are far
@@ -237,10 +239,10 @@ def _strongest(indptr: np.ndarray, seen: np.ndarray, counts: np.ndarray, size: i
     for entry, node in enumerate(seen):
         total = 0
         for band in range(BANDS):
-            total += counts[entry, band] * (60 // (band + 1))
+            total += counts[entry, band] * (WORTH // (band + 1))
         strength[entry] = np.float32(total * total) / np.float32(indptr[node + 1] - indptr[node])
-    levels = strength.view(np.uint32) >> np.uint32(20)
-    tally = np.zeros(1 << 11, np.int32)
+    levels = strength.view(np.uint32) >> np.uint32(LEVEL_SHIFT)
+    tally = np.zeros(1 << (31 - LEVEL_SHIFT), np.int32)
     for level in levels:
         tally[level] += 1
     cutoff, room = len(tally) - 1, size

@@ -7,7 +7,6 @@ from decimal import Decimal
 from typing import IO, Any
 
 import pyarrow as pa
-import xlsxwriter
 
 from graphfill.errors import InputError
 
@@ -19,6 +18,8 @@ class SheetWriter:
     """As Arrow's writers. What a cell cannot hold exactly as a number or a date becomes text."""
 
     def __init__(self, stream: IO[bytes], schema: pa.Schema) -> None:
+        import xlsxwriter
+
         self._book = xlsxwriter.Workbook(stream, {"constant_memory": True})
         self._book.set_properties(
             {"created": datetime.datetime(2000, 1, 1)}

@@ -34,7 +34,7 @@ def attention_table(trained: Trained, node: int) -> pa.Table:
         state = embedder.states(encoder, view, nodes, depth, quick=False) if depth else None
         block = Block(indptr, np.arange(1, len(nodes), dtype=np.int32))
         _, found = encoder.attend(
-            depth, state, *embedder.team.move([embedder.columns(view, nodes), block])
+            depth, state, *embedder.team.move([embedder.host_columns(view, nodes), block])
         )
         topology = found.topology
         columns = {

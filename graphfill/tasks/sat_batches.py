@@ -7,21 +7,18 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from graphfill.config import TrainConfig
-from graphfill.models.layers import degrees_of
-from graphfill.models.matrix import Matrix, to_matrix
+from graphfill.models.matrix import Matrix
 from graphfill.models.sat.model import LATENT, SatBatch, Structure
 from graphfill.models.sat.table import Neighborhood
 from graphfill.models.sat.walk import Context
-from graphfill.sampler.backends import hop_sampler
-from graphfill.sampler.neighbors import sample_hop, sample_neighbors, widened
-from graphfill.sampler.pairs import NONE, sample_negatives, sample_positives
+from graphfill.sampler.neighbors import widened
+from graphfill.sampler.pairs import NONE
 from graphfill.sampler.random import Key, choose, draw_each, key, normal, uniform
-from graphfill.sampler.relabel import relabel
 from graphfill.sampler.view import View
-from graphfill.sampler.walks import Walker
-from graphfill.store.columns import Cells
+from graphfill.tasks.reading import Reader, Readers
 from graphfill.tasks.team import Team
 
 # Pairs drawn from the whole graph for each seed. A row per node is learned mostly from them,
@@ -31,79 +28,35 @@ EVALUATION_FANOUT = 32
 
 
 class SatSampler:
-    """Samples one view."""
+    def __init__(self, config: TrainConfig, targets: Sequence[int], team: Team) -> None:
+        self.config, self.targets, self.team = config, targets, team
+        self.readers = Readers(config, team)
 
-    def __init__(self, view: View, config: TrainConfig, targets: Sequence[int], team: Team) -> None:
-        self.view, self.config, self.targets, self.team = view, config, targets, team
-        self.hop_sampler, self.walker = hop_sampler(config.sampler), None
-        in_order = view.topology.by_stable_id
-        self.known, self.everyone = in_order[view.visible[in_order]], np.ones(len(in_order), bool)
-        if config.encoder == "walk":
-            assert config.walks and config.context
-            stream = key(config.seed, "walks")
-            self.walker = Walker(
-                view.topology, view.visible, config.walks, config.context, stream, view.graph.budget
-            )
-
-    def surroundings(
-        self, nodes: np.ndarray, also: np.ndarray, step: int | None = None
-    ) -> tuple[Structure, list[Cells], int]:
-        """The structure around `nodes`, its edge count, and between them the cells of `also`.
-
-        All cells come in one read, which costs one call to each owner. No step means evaluation.
-        """
-        view, topology = self.view, self.view.topology
-
-        if self.walker is None:
-            fanouts = widened(self.config.fanouts, EVALUATION_FANOUT if step is None else 0)
-            stream = key(self.config.seed, "neighbors", "evaluation" if step is None else step)
-            sample = sample_neighbors(
-                topology, nodes, fanouts, stream, sample_hop if step is None else self.hop_sampler
-            )
-            stable_ids = torch.from_numpy(topology.stable_ids[sample.nodes])
-            blocks = [block.map(torch.from_numpy) for block in sample.blocks]
-            edges = sum(len(block.sources) for block in blocks)
-            degrees = degrees_of(topology, sample.nodes)
-            return Neighborhood(stable_ids, degrees, blocks), view.cells(also), edges
-
-        visited, visits = self.walker.contexts(nodes)
-        unused = visited == nodes[:, None]
-        edges = unused.size - int(np.count_nonzero(unused))
-        # Unused places point at one node, and not at each one's own, so as to add a single row.
-        visited = np.where(unused, nodes[:1, None], visited)
-        distinct, index = relabel(also.astype(np.int32), visited.ravel(), topology.nodes)
-        cells = view.cells(distinct)
-        context = Context(
-            torch.from_numpy(index.reshape(visited.shape)),
-            torch.from_numpy(visits),
-            self.walker.walks,
-            degrees_of(topology, nodes),
-            degrees_of(topology, distinct),
-            self.matrices(cells),
+    def evaluation(self, view: View, nodes: np.ndarray, with_cells: bool = False) -> list:
+        """On the device: the structure around the nodes, and if asked their own cells."""
+        reader = self.readers.evaluation(view)
+        own = reader.nodes(nodes)
+        return self.team.move(
+            [*self._surroundings(reader, own, own[: len(own) * with_cells], None)[:2]]
         )
-        return context, [column[np.arange(len(also))] for column in cells], edges
 
-    def matrices(self, cells: list[Cells]) -> list[Matrix]:
-        return list(map(to_matrix, cells, self.view.codecs))
-
-    def batch(self, seeds: np.ndarray, all_seeds: int, step: int) -> tuple[SatBatch, int]:
+    def batch(
+        self, view: View, seeds: np.ndarray, all_seeds: int, step: int
+    ) -> tuple[SatBatch, int]:
         """This worker's share of a step, and its edge count. The shares add up to the same for any
         number of workers."""
-        view, topology, seed = self.view, self.view.topology, self.config.seed
+        reader, topology, seed = self.readers.training(view), view.topology, self.config.seed
         ids = topology.stable_ids[seeds]
-        known, known_found = self._triples(
-            seeds, view.visible, self.known, key(seed, "known", step), ids
-        )
+        known, known_found = _triples(reader, seeds, True, key(seed, "known", step), ids)
 
-        pairs = math.ceil(all_seeds * PAIRS_PER_SEED["walk" if self.walker else "table"])
+        pairs = math.ceil(all_seeds * PAIRS_PER_SEED["walk" if self.config.walks else "table"])
         slots = self.team.share(np.arange(pairs))
         anchors = choose(topology.by_stable_id, key(seed, "anchors", step), slots)
-        triples, found = self._triples(
-            anchors, self.everyone, topology.by_stable_id, key(seed, "pairs", step), slots
-        )
+        triples, found = _triples(reader, anchors, False, key(seed, "pairs", step), slots)
 
-        structure, cells, edges = self.surroundings(np.concatenate([seeds, triples]), known, step)
-        attributes = self.matrices(cells)
+        roots = torch.cat([known[: len(seeds)], triples])
+        structure, attributes, edges = self._surroundings(reader, roots, known, step)
+        attributes = [column.with_heads([len(seeds)]) for column in attributes]
         batch = SatBatch(
             structure,
             attributes,
@@ -117,19 +70,44 @@ class SatSampler:
         )
         return batch, edges
 
-    def _triples(
-        self,
-        anchors: np.ndarray,
-        allowed: np.ndarray,
-        candidates: np.ndarray,
-        stream: Key,
-        counters: np.ndarray,
-    ) -> tuple[np.ndarray, torch.Tensor]:
-        """[3n] anchors, neighbours and non-neighbours; and [2, n], whether each pair counts."""
-        streams = [draw_each(key(stream, side), counters) for side in ("linked", "unlinked")]
-        linked = sample_positives(self.view.topology, anchors, allowed, streams[0])
-        unlinked = sample_negatives(self.view.topology, anchors, candidates, streams[1])
-        others = np.stack([linked, unlinked])
-        found = (others != NONE) & (linked != NONE) & allowed[anchors]  # one negative for each edge
-        nodes = np.concatenate([anchors, np.where(found, others, anchors).ravel()])
-        return nodes, torch.from_numpy(found).float()
+    def _surroundings(
+        self, reader: Reader, nodes: Tensor, also: Tensor, step: int | None
+    ) -> tuple[Structure, list[Matrix], int]:
+        """The structure around `nodes`, its edge count, and between them the cells of `also`.
+
+        All cells come in one read, which costs one call to each owner. No step means evaluation.
+        """
+        config = self.config
+        if not (config.walks and config.context):
+            fanouts = widened(config.fanouts, EVALUATION_FANOUT if step is None else 0)
+            stream = key(config.seed, "neighbors", "evaluation" if step is None else step)
+            sample = reader.neighborhood(nodes, fanouts, stream)
+            around = Neighborhood(
+                reader.stable_ids(sample.nodes), reader.degrees(sample.nodes), sample.blocks
+            )
+            return around, reader.columns(also), sum(len(block.sources) for block in sample.blocks)
+
+        visited, visits = reader.contexts(
+            nodes, config.walks, config.context, key(config.seed, "walks")
+        )
+        used = visited != nodes[:, None]
+        # Unused places point at one node, and not at each one's own, so as to add a single row.
+        distinct, index = reader.relabel(
+            also, torch.where(used, visited, nodes[:1, None]).flatten()
+        )
+        columns, degrees = reader.columns(distinct), map(reader.degrees, (nodes, distinct))
+        context = Context(
+            index.view(visited.shape), visits, config.walks, next(degrees), next(degrees), columns
+        )
+        return context, [column.head(len(also)) for column in columns], int(used.sum())
+
+
+def _triples(
+    reader: Reader, anchors: np.ndarray, among_known: bool, stream: Key, counters: np.ndarray
+) -> tuple[Tensor, Tensor]:
+    """[3n] anchors, neighbours and non-neighbours; and [2, n], whether each pair counts."""
+    streams = [draw_each(key(stream, side), counters) for side in ("linked", "unlinked")]
+    eligible = reader.nodes(reader.view.visible[anchors] | (not among_known)).bool()
+    others = reader.pairs(nodes := reader.nodes(anchors), among_known, streams)
+    found = (others != NONE) & (others[0] != NONE) & eligible  # one negative for each edge
+    return torch.cat([nodes, torch.where(found, others, nodes).flatten()]), found.float()

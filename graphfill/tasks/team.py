@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, TypeVar
 
@@ -14,6 +16,7 @@ from graphfill.models.tiles import use_one_core
 from graphfill.store.budget import Budget
 from graphfill.store.prefetch import prefetch
 
+_streams = threading.local()
 Item = TypeVar("Item")
 Items = TypeVar("Items", np.ndarray, list, range)
 
@@ -26,6 +29,7 @@ class Team:
     loader_threads: int = 1
     cores: int = 1
     group: Any = None  # for messages between CPUs, if not the default one
+    device_room: int = 0  # bytes for the graph on the device; with none, numba samples
 
     def share(self, items: Items, unit: int = 1) -> Items:
         """This worker's slice, which may be empty. Slices begin at multiples of `unit`."""
@@ -88,10 +92,31 @@ class Team:
         work: Any = dist.all_reduce(counts, group=self.group, async_op=True)
         return lambda: work.wait() and counts.bool().tolist()
 
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """On a GPU, this thread's work runs on a stream of its own, and is done when it leaves."""
+        if self.device.type == "cuda" and getattr(_streams, "device", None) != self.device:
+            _streams.device, _streams.own = self.device, torch.cuda.Stream(self.device)
+        with torch.cuda.stream(_streams.own) if self.device.type == "cuda" else nullcontext():
+            yield
+            self.wait()
+
+    def wait(self) -> None:
+        """For this thread's work on the device."""
+        if self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()
+
     def move(self, record: Any) -> Any:
         """A copy of a record with its arrays as tensors on this worker's device."""
         if isinstance(record, np.ndarray | torch.Tensor):
-            return torch.as_tensor(record).to(self.device, non_blocking=True)
+            tensor = torch.as_tensor(record)
+            if self.device.type != "cuda":
+                return tensor.to(self.device)
+            if tensor.is_cpu:  # from pinned memory, the copy runs beside the device's other work
+                tensor = tensor.contiguous().pin_memory().to(self.device, non_blocking=True)
+            # It may be made on a loader's stream, whose memory must outlast the step's use of it.
+            tensor.record_stream(torch.cuda.default_stream(self.device))
+            return tensor
         if isinstance(record, list):
             return [self.move(item) for item in record]
         if is_dataclass(record) and not isinstance(record, type):

@@ -44,7 +44,9 @@ class Loop:
         self.objective, self.config, self.team, self.vitals = objective, config, team, vitals
         self.checkpoints, self.checkpoint_every = checkpoints, checkpoint_every
         self.forward: Callable[[Any], Terms] = objective.model
-        if team.size > 1:  # only a user's own module can have weights that no term reaches
+        if (
+            team.size > 1 or team.group
+        ):  # only a user's own module can have weights that no term reaches
             self.forward = DistributedDataParallel(
                 objective.model, broadcast_buffers=False, find_unused_parameters=":" in config.model
             )
@@ -97,7 +99,7 @@ class Loop:
             self.state.model.load_state_dict(self.state.best)
 
     def _sample(self, number: int) -> Step:
-        with self.vitals.timing("sample"):
+        with self.vitals.timing("sample"), self.team.aside():
             return self.objective.step(number)
 
     def _descend(self, step: Step) -> Terms:

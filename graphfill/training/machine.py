@@ -17,7 +17,8 @@ from graphfill.tasks.team import Team
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
 CPU_THREADS = 8  # a step's tensors are too small to keep more of them busy
-GPU_LOADER_THREADS = 8
+GPU_LOADER_THREADS = 3  # more would only contend for the interpreter
+GPU_SHARE = 0.4  # of its free memory, for the graph. Loading it takes twice that for a moment.
 
 
 def choose_device(name: str) -> torch.device:
@@ -25,7 +26,7 @@ def choose_device(name: str) -> torch.device:
     device = torch.device(("cuda" if gpus else "cpu") if name == "auto" else name)
     if device.type == "cuda" and (device.index or 0) >= gpus:
         raise InputError(f"--device {name}: torch finds {gpus} GPUs here. Use --device cpu.")
-    return device
+    return torch.device("cuda", device.index or 0) if device.type == "cuda" else device
 
 
 @contextmanager
@@ -52,12 +53,18 @@ def working(
         with torch.random.fork_rng([device] if device.type == "cuda" else []), on_cores(usable):
             # DDP starts all workers from the first one's weights; the rank varies the dropout.
             torch.manual_seed(seed + rank)
-            yield Team(device, rank, size, loaders, usable, group)
+            yield Team(device, rank, size, loaders, usable, group, device_room(device))
     except torch.OutOfMemoryError:
-        raise GraphfillError(f"{device} ran out of memory. Lower --batch-size.") from None
+        raise GraphfillError(
+            f"{device} ran out of memory. Lower --batch-size, or else --fanout or --context."
+        ) from None
     finally:
         torch.set_num_threads(before)
         buffers.release()
+
+
+def device_room(device: torch.device) -> int:
+    return int(GPU_SHARE * torch.cuda.mem_get_info(device)[0]) if device.type == "cuda" else 0
 
 
 def _keep_freed_memory() -> None:

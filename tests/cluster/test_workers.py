@@ -15,7 +15,7 @@ from graphfill.cluster.actors import ClusterRows, owned_partitions
 from graphfill.config import Machines
 from graphfill.store.budget import Budget
 from graphfill.store.rows import Shard
-from tests.graphs import shop
+from tests.tables import shop
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

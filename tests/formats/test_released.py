@@ -1,6 +1,6 @@
 """Graphs and runs of every released format still open, and give what they gave then.
 
-Each archive holds a graph of `tests.graphs.shop(40)`, a run of each task, and their predictions.
+Each archive holds a graph of `tests.tables.shop(40)`, a run of each task, and their predictions.
 A new format adds an archive. None is ever rewritten.
 """
 

@@ -58,7 +58,9 @@ def dense_api_gnn(model, groups, known, linked):
 def full_sample(device):
     sample = sample_neighbors(TOPOLOGY, np.arange(SEEDS), [-1] * DEPTH, key())
     degrees = TOPOLOGY.degrees(sample.nodes).astype(np.float32)
-    return Team(device).move([sample.nodes, sample.blocks, degrees, adjacency_of(TOPOLOGY)])
+    return Team(torch.device(device)).move(
+        [sample.nodes, sample.blocks, degrees, adjacency_of(TOPOLOGY)]
+    )
 
 
 @on_each_device

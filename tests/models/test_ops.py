@@ -44,7 +44,7 @@ def random_matrix(sparse, device):
         torch.searchsorted(rows.contiguous(), torch.arange(21)),
     )
     packed = SparseMatrix(known, dense[rows, columns], indptr, columns.int(), 37)
-    return Team(device).move([packed if sparse else DenseMatrix(known, dense), dense])
+    return Team(torch.device(device)).move([packed if sparse else DenseMatrix(known, dense), dense])
 
 
 @on_each_device
@@ -212,7 +212,7 @@ def test_graph_layers_equal_pygs_at_full_fanout(device, name, as_columns):
     if name == "gat":
         weights["att_dst"], weights["att_src"] = ours.attention[None].unbind(3)
 
-    x, move = torch.randn(40, 5, device=device, requires_grad=True), Team(device).move
+    x, move = torch.randn(40, 5, device=device, requires_grad=True), Team(torch.device(device)).move
     sample = sample_neighbors(topology, np.arange(12), [-1], key())
     degrees = move(topology.degrees(sample.nodes)).float()
     h, edges = x[move(sample.nodes)], move(np.stack(adjacency_of(topology).nonzero()))
@@ -228,7 +228,7 @@ def test_a_sampled_gcn_is_right_on_average():
 
     def row(fanout, draw):
         sample = sample_neighbors(topology, np.array([0]), [fanout], key(draw))
-        nodes, (block,) = Team("cpu").move([sample.nodes, sample.blocks])
+        nodes, (block,) = Team(torch.device("cpu")).move([sample.nodes, sample.blocks])
         return layer(
             torch.eye(30)[nodes], block, torch.tensor(topology.degrees(sample.nodes)).float()
         )

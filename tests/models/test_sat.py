@@ -7,7 +7,7 @@ from graphfill.store.rows import LocalRows
 from graphfill.tasks.complete.task import Completion
 from graphfill.tasks.team import Team
 from tests.devices import needs_gpu
-from tests.graphs import shop
+from tests.tables import shop
 
 FORMS = [{}, *({"encoder": name, "preset": "paper"} for name in ("gcn", "sage", "gat"))]
 

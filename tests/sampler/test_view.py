@@ -8,7 +8,8 @@ from graphfill.sampler.neighbors import sample_hop
 from graphfill.sampler.random import key
 from graphfill.sampler.view import View
 from graphfill.store.rows import LocalRows
-from tests.graphs import adjacency_of, shop
+from tests.graphs import adjacency_of
+from tests.tables import shop
 
 
 @pytest.fixture

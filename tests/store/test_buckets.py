@@ -15,8 +15,8 @@ import graphfill
 from graphfill import Graph, GraphfillError, InputError
 from graphfill.store import arrays, location
 from graphfill.store.location import Location
-from tests.graphs import shop
 from tests.servers import Proxy, s3_environment, started, wait_for
+from tests.tables import shop
 
 FEATURES = 3000 * 32 * 4
 TIGHT = {"memory": FEATURES // 4, "cache_size": FEATURES // 4}

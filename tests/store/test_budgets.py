@@ -26,7 +26,7 @@ from graphfill.store.rows import LocalRows
 from graphfill.store.sources import files
 from graphfill.store.sources.ids import HASHED, Keyed, Numbering
 from graphfill.store.topology import Topology
-from tests.graphs import shop
+from tests.tables import shop
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphfill import Graph, InputError
-from tests.graphs import save_npz, shop
+from tests.graphs import save_npz
+from tests.tables import shop
 
 EDGES = "source,target\na1,a2\na2,a3\na3,a1\na2,a1\na3,a3\na3,a9\n"
 NODES = "id,colour,price\na1,red,1.5\na2,,2\na3,NA,\na4,red,0\n"

@@ -10,7 +10,8 @@ from graphfill import Graph, InputError
 from graphfill.store import writer
 from graphfill.store.budget import Budget
 from graphfill.store.rows import Shard
-from tests.graphs import neighbors_of, shop, topology_of
+from tests.graphs import neighbors_of, topology_of
+from tests.tables import shop
 
 
 @given(st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), max_size=60))

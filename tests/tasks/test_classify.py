@@ -15,7 +15,8 @@ from graphfill.tasks.embedding import layerwise
 from graphfill.tasks.supervised import smoothness
 from graphfill.tasks.team import Team
 from tests.devices import needs_gpu, on_each_device
-from tests.graphs import noise, shop
+from tests.graphs import noise
+from tests.tables import shop
 
 OWN = ["tests.own_models:Named", "tests.own_models:LazyAndNormalised"]
 

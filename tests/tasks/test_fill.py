@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 
 import graphfill
 from graphfill import Graph
-from tests.graphs import catalogue, shop, with_blanks
+from tests.tables import catalogue, shop, with_blanks
 
 QUICK = {"model": "neighbor-mean", "split": "1,0,0", "progress": False}
 TEXT = st.text(

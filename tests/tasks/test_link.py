@@ -15,7 +15,8 @@ from graphfill.store import writer
 from graphfill.store.pool import Threads
 from graphfill.tasks.link.scores import pair_scores, rank_scores, ranks
 from tests.devices import on_each_device
-from tests.graphs import adjacency_of, edges_of, noise, reordered, shop, topologies, topology_of
+from tests.graphs import adjacency_of, edges_of, noise, reordered, topologies, topology_of
+from tests.tables import shop
 from tests.tasks.test_classify import task_of
 
 

@@ -11,7 +11,8 @@ import scipy.sparse as sp
 
 import graphfill
 from graphfill import Graph, InputError, Run
-from tests.graphs import adjacency_of, random_topology, save_npz, shop
+from tests.graphs import adjacency_of, random_topology, save_npz
+from tests.tables import shop
 
 FILLED = ["brand", "price", "tags", "look"]
 

@@ -11,7 +11,7 @@ from graphfill.sampler.view import any_known
 from graphfill.tasks.complete.scores import discrepancy, ranking_totals
 from graphfill.tasks.platt import apply_platt, fit_platt
 from tests.devices import on_each_device
-from tests.graphs import shop
+from tests.tables import shop
 
 
 def train(graph, **settings):

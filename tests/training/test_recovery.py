@@ -17,8 +17,8 @@ from graphfill.errors import Stalled
 from graphfill.tasks.complete.sat import SatObjective
 from graphfill.training.loop import Loop
 from graphfill.training.state import State
-from tests.graphs import shop
 from tests.servers import started
+from tests.tables import shop
 
 SETTINGS = {"max_steps": 60, "walks": 32, "context": 8, "device": "cpu", "cpus": 1}
 # The process imports and compiles once, and then forks a run for each line that it reads.

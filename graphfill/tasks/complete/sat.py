@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
 from itertools import product
 from typing import Any
 
@@ -42,9 +41,7 @@ class SatCompleter(Completer):
             self.codecs, self.targets, self.nodes, sat_settings(self.config, self.own)
         )
         self.sat.to(self.team.device)
-        self.sampler = lru_cache(1)(
-            partial(SatSampler, config=self.config, targets=self.targets, team=self.team)
-        )
+        self.sampler = SatSampler(self.config, self.targets, self.team)
 
     @staticmethod
     def defaults(config: TrainConfig, graph: StoredGraph, training_nodes: int) -> dict[str, Any]:
@@ -92,12 +89,9 @@ class SatCompleter(Completer):
         self, view: View, nodes: np.ndarray, read: Callable[[np.ndarray, Structure], Item]
     ) -> Iterator[tuple[np.ndarray, Item]]:
         """Runs of the nodes, each with what `read` makes of it and its structure."""
-        sampler = self.sampler(view)
 
         def evaluate(chunk: np.ndarray) -> tuple[np.ndarray, Item]:
-            return chunk, read(
-                chunk, self.team.move(sampler.surroundings(chunk, also=chunk[:0])[0])
-            )
+            return chunk, read(chunk, self.sampler.evaluation(view, chunk)[0])
 
         return self.team.map(evaluate, chunks(nodes, chunk_size(self.codecs, SAT_CHUNK)))
 
@@ -105,7 +99,6 @@ class SatCompleter(Completer):
 class SatObjective(Objective):
     def __init__(self, completer: SatCompleter, problem: Problem) -> None:
         self.completer, self.problem, self.config = completer, problem, completer.config
-        self.sampler = completer.sampler(problem.view)
         self.schedule = Schedule(problem.split.train, problem.view.topology.stable_ids, self.config)
         self.model = self.sat = completer.sat
         self.steps_per_epoch = self.schedule.steps_per_epoch
@@ -130,7 +123,7 @@ class SatObjective(Objective):
     def step(self, number: int) -> Step:
         seeds = self.schedule.seeds(number)
         own = self.problem.team.share(seeds)
-        batch, edges = self.sampler.batch(own, len(seeds), number)
+        batch, edges = self.completer.sampler.batch(self.problem.view, own, len(seeds), number)
         return Step(self.problem.team.move(batch), len(own), edges)
 
     @torch.no_grad()

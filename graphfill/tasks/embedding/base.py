@@ -13,13 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
-from graphfill.models.layers import degrees_of
-from graphfill.models.matrix import DenseMatrix, Matrix, to_matrix
-from graphfill.sampler.backends import hop_sampler
+from graphfill.models.matrix import DenseMatrix, Matrix
 from graphfill.sampler.codecs import Codec
 from graphfill.sampler.neighbors import widened
 from graphfill.sampler.random import Key, key
 from graphfill.sampler.view import View
+from graphfill.tasks.reading import Reader, Readers
 from graphfill.tasks.team import Team
 
 FINAL_FANOUT = 128  # scoring and prediction look at this many neighbours, unless training saw more
@@ -42,7 +41,7 @@ class Embedder(ABC):
     team: Team
 
     def __post_init__(self) -> None:
-        self.hop_sampler = hop_sampler(self.config.sampler)
+        self.readers = Readers(self.config, self.team)
 
     @staticmethod
     def defaults(config: TrainConfig, nodes: int) -> dict[str, Any]:
@@ -75,13 +74,17 @@ class Embedder(ABC):
     def widths(self) -> list[int]:
         return [codec.column.width for codec in self.codecs] or [2]
 
-    def columns(self, view: View, nodes: np.ndarray) -> list[Matrix]:
+    def columns(self, reader: Reader, nodes: Tensor) -> list[Matrix]:
         """The nodes' cells. A graph without attributes offers a constant and the degree."""
         if self.codecs:
-            return list(map(to_matrix, view.cells(nodes), self.codecs))
-        degrees = degrees_of(view.topology, nodes).log1p()
-        ones = torch.ones(len(nodes))
+            return reader.columns(nodes)
+        degrees = reader.degrees(nodes).log1p()
+        ones = torch.ones_like(degrees)
         return [DenseMatrix(ones.bool(), torch.stack([ones, degrees - 1], 1))]
+
+    def host_columns(self, view: View, nodes: np.ndarray) -> list[Matrix]:
+        reader = self.readers.evaluation(view)
+        return self.columns(reader, reader.nodes(nodes))
 
     def evaluation(self, quick: bool) -> tuple[list[int], Key]:
         """The fan-outs and the stream."""

@@ -12,8 +12,6 @@ from torch import Tensor, nn
 from graphfill.config import TrainConfig
 from graphfill.models.api_gnn import ApiGnn, ApiGnnSettings
 from graphfill.models.encoders import Blocks, LayeredEncoder, Stack
-from graphfill.models.layers import degrees_of
-from graphfill.sampler.neighbors import sample_neighbors
 from graphfill.sampler.random import key
 from graphfill.sampler.view import View
 from graphfill.tasks.embedding.base import DEFAULTS, Embedder
@@ -22,21 +20,21 @@ from graphfill.tasks.embedding.layerwise import Hop, Layerwise
 
 class BlockEmbedder(Embedder):
     def sample(self, view: View, seeds: np.ndarray, all_seeds: int, step: int) -> tuple[Any, int]:
-        stream = key(self.config.seed, "neighbors", step)
+        reader, stream = self.readers.training(view), key(self.config.seed, "neighbors", step)
         pools = self.config.model == "sage" and view.dense
         inner = self.fanouts[: len(self.fanouts) - pools]
-        sample = sample_neighbors(view.topology, seeds, inner, stream, self.hop_sampler)
-        blocks = [block.map(torch.from_numpy) for block in sample.blocks]
-        edges = sum(len(block.sources) for block in blocks)
+        sample = reader.neighborhood(reader.nodes(seeds), inner, stream)
+        edges = sum(len(block.sources) for block in sample.blocks)
         if not pools:
-            degrees = degrees_of(view.topology, sample.nodes)
-            return Blocks(blocks, degrees, self.columns(view, sample.nodes), 1 / all_seeds), edges
+            heads = [len(block.indptr) - 1 for block in sample.blocks]
+            columns = [column.with_heads(heads) for column in self.columns(reader, sample.nodes)]
+            return Blocks(
+                sample.blocks, reader.degrees(sample.nodes), columns, 1 / all_seeds
+            ), edges
         # The outermost hop is the largest. Its nodes get neither numbers nor rows of their own.
-        indptr, picked = self.hop_sampler(
-            view.topology, sample.nodes, self.fanouts[-1], key(stream, len(inner))
-        )
-        pooled = torch.from_numpy(view.pooled(sample.nodes, indptr, picked))
-        return Blocks(blocks, torch.empty(0), [], 1 / all_seeds, pooled), edges + len(picked)
+        indptr, picked = reader.hop(sample.nodes, self.fanouts[-1], key(stream, len(inner)))
+        pooled = reader.pooled(sample.nodes, indptr, picked)
+        return Blocks(sample.blocks, torch.empty(0), [], 1 / all_seeds, pooled), edges + len(picked)
 
     def embed(
         self, encoder: LayeredEncoder, view: View, nodes: np.ndarray, quick: bool = False
@@ -49,7 +47,7 @@ class BlockEmbedder(Embedder):
         """The nodes' states after some layers."""
         fanouts, stream = self.evaluation(quick)
         hops = [Hop(fanout, key(stream, hop)) for hop, fanout in enumerate(fanouts)][::-1]
-        return Layerwise(encoder, view, partial(self.columns, view), self.team).run(
+        return Layerwise(encoder, view, partial(self.host_columns, view), self.team).run(
             nodes, hops[:layers]
         )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -42,9 +41,7 @@ class SatEmbedder(Embedder):
         if not self.codecs:
             raise InputError("--model sat needs attributes, and the graph has none. Use api-gnn.")
         self.targets = range(len(self.codecs))
-        self.sampler = lru_cache(3)(
-            partial(SatSampler, config=self.config, targets=self.targets, team=self.team)
-        )
+        self.sampler = SatSampler(self.config, self.targets, self.team)
 
     @staticmethod
     def defaults(config: TrainConfig, nodes: int) -> dict[str, Any]:
@@ -59,17 +56,16 @@ class SatEmbedder(Embedder):
         ), 2 * LATENT
 
     def sample(self, view: View, seeds: np.ndarray, all_seeds: int, step: int) -> tuple[Any, int]:
-        return self.sampler(view).batch(seeds, all_seeds, step)
+        return self.sampler.batch(view, seeds, all_seeds, step)
 
     @torch.no_grad()
     def embed(
         self, encoder: SatEncoder, view: View, nodes: np.ndarray, quick: bool = False
     ) -> Tensor:
-        sampler, sat = self.sampler(view), encoder.sat
+        sat = encoder.sat
 
         def evaluate(chunk: np.ndarray) -> Tensor:
-            structure, cells, _ = sampler.surroundings(chunk, also=chunk)
-            structure, columns = self.team.move([structure, sampler.matrices(cells)])
+            structure, columns = self.sampler.evaluation(view, chunk, with_cells=True)
             z_a, _ = sat.read_structure(structure, 0)
             return encoder.join(sat.encode_attributes(columns), z_a, columns)
 

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
+from graphfill.models.ops import entry_rows
 from graphfill.models.users import Trees, UsersEncoder, find_class
-from graphfill.sampler.neighbors import HopSampler, sample_hop
 from graphfill.sampler.random import Key, key
-from graphfill.sampler.relabel import relabel
 from graphfill.sampler.view import View
 from graphfill.store.prefetch import prefetch
 from graphfill.tasks.embedding.base import DEFAULTS, Embedder
+from graphfill.tasks.reading import Reader
 from graphfill.tasks.requests import chunks
 
 
@@ -41,7 +41,10 @@ class UsersEmbedder(Embedder):
 
     def sample(self, view: View, seeds: np.ndarray, all_seeds: int, step: int) -> tuple[Any, int]:
         trees = self._grow(
-            view, seeds, self.fanouts, key(self.config.seed, "neighbors", step), self.hop_sampler
+            self.readers.training(view),
+            seeds,
+            self.fanouts,
+            key(self.config.seed, "neighbors", step),
         )
         return trees, trees.edge_index.shape[1]
 
@@ -52,27 +55,24 @@ class UsersEmbedder(Embedder):
         """A module's layers cannot be run apart, so the trees stay as small as in training."""
 
         def sample(chunk: np.ndarray) -> Trees:
-            return self.team.move(self._grow(view, chunk, *self.evaluation(quick=True), sample_hop))
+            return self.team.move(
+                self._grow(self.readers.evaluation(view), chunk, *self.evaluation(quick=True))
+            )
 
         batches = prefetch(sample, chunks(nodes, 256) or [nodes], self.team.loader_threads)
         return self.stacked((encoder(trees)[0] for trees in batches), len(nodes), view)
 
     def _grow(
-        self,
-        view: View,
-        seeds: np.ndarray,
-        fanouts: Sequence[int],
-        stream: Key,
-        sampler: HopSampler,
+        self, reader: Reader, seeds: np.ndarray, fanouts: Sequence[int], stream: Key
     ) -> Trees:
-        levels, parents, start = [seeds.astype(np.int32)], [], 0
+        levels, parents, start = [reader.nodes(seeds)], [], 0
         for hop, fanout in enumerate(fanouts):
-            indptr, children = sampler(view.topology, levels[-1], fanout, key(stream, hop))
-            parents.append(start + np.repeat(np.arange(len(levels[-1])), np.diff(indptr)))
+            indptr, children = reader.hop(levels[-1], fanout, key(stream, hop))
+            parents.append(start + entry_rows(indptr, len(children)))
             start += len(levels[-1])
             levels.append(children)
-        distinct, rows = relabel(levels[0][:0], np.concatenate(levels), view.topology.nodes)
-        edge_index = torch.from_numpy(
-            np.stack([np.arange(len(seeds), len(rows)), np.concatenate(parents)])
+        distinct, rows = reader.relabel(levels[0][:0], torch.cat(levels))
+        edge_index = torch.stack(
+            [torch.arange(len(seeds), len(rows), device=rows.device), torch.cat(parents)]
         )
-        return Trees(len(seeds), edge_index, torch.from_numpy(rows), self.columns(view, distinct))
+        return Trees(len(seeds), edge_index, rows, self.columns(reader, distinct))

@@ -1,0 +1,81 @@
+"""A Ray that declares two GPUs. They need not exist, so the workers meet over gloo instead."""
+
+import json
+import logging
+import os
+from unittest.mock import patch
+
+import pytest
+import ray
+import torch
+
+from graphfill.cluster import trainer
+from graphfill.cluster.session import loopback_only
+from graphfill.config import Resources, Supervision
+from graphfill.training import job
+from graphfill.training.watch import Watch
+
+pytestmark = pytest.mark.skipif(
+    torch.cuda.device_count() == 1, reason="the second GPU would be looked for"
+)
+
+
+@pytest.fixture(scope="module")
+def chosen():
+    """The back ends that runs have asked for."""
+    plan, backends = trainer.plan, []
+
+    def over_gloo(resources):
+        scaling, backend = plan(resources)
+        backends.append(backend)
+        return scaling, "gloo"
+
+    with loopback_only() as starting, patch.object(trainer, "plan", over_gloo):
+        with patch.dict(os.environ, starting):
+            ray.init(
+                "local",
+                num_cpus=2,
+                num_gpus=2,
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+            )
+        with patch("graphfill.cluster.session._private", [True]):
+            yield backends
+        ray.shutdown()
+
+
+def test_each_worker_gets_its_own_gpu_and_the_actors_none(chosen, sets):
+    def look(worker):
+        of_actor = ray.get(worker.rows._own_actor.__ray_call__.remote(lambda _: ray.get_gpu_ids()))
+        return worker.team.gather((ray.get_gpu_ids(), of_actor))
+
+    found = trainer.run_on_cluster(
+        look, sets.stored, 0, Resources(workers=2, memory="1kB"), Supervision(), Watch()
+    )
+    assert sorted(str(own) for (own,), _ in found) == ["0", "1"] and [
+        none for _, none in found
+    ] == [[], []]
+    assert chosen[-1] == "nccl"
+
+
+def test_scale_gives_each_worker_one(chosen, sets, cli, tmp_path):
+    time_steps = job.time_steps
+
+    def counting(config, worker):
+        return time_steps(config, worker) | {"gpus": worker.team.gather(len(ray.get_gpu_ids()))}
+
+    with patch.object(job, "time_steps", counting):
+        cli(
+            "scale",
+            sets.url,
+            "--out",
+            tmp_path,
+            "--workers=2",
+            "--device=cuda",
+            "--repeats=1",
+            "--max-steps=3",
+        )
+    assert [run["gpus"] for run in json.loads((tmp_path / "runs.json").read_text())["runs"]] == [
+        [1, 1]
+    ]

@@ -1,0 +1,175 @@
+"""The device's samplers and tiers against numba's, on CPU tensors and on a GPU."""
+
+from dataclasses import fields, is_dataclass, replace
+
+import numpy as np
+import pytest
+import torch
+
+import graphfill
+from graphfill import Graph, GraphfillError
+from graphfill.config import TrainConfig
+from graphfill.sampler.codecs import fit_codecs
+from graphfill.sampler.random import draw_each, key
+from graphfill.sampler.view import View
+from graphfill.store.rows import LocalRows
+from graphfill.tasks import TASKS
+from graphfill.tasks.reading import DeviceReader, Reader, TieredColumns
+from graphfill.tasks.team import Team
+from graphfill.training import machine
+from graphfill.training.loop import Loop
+from graphfill.training.vitals import Vitals
+from tests.devices import needs_gpu, on_each_device
+from tests.gpu.stand_in import DEVICE, StandIn
+from tests.tables import shop
+
+RUNS = [
+    {},
+    {"encoder": "sage"},
+    {"preset": "paper", "encoder": "gat"},
+    {"task": "classify"},
+    {"task": "classify", "model": "sage"},
+    {"task": "classify", "model": "sage", "dense": True},
+    {"task": "classify", "model": "api-gnn", "dense": True},
+    {"task": "classify", "model": "gcn", "sampler": "labor"},
+    {"task": "classify", "model": "torch_geometric.nn:GraphSAGE"},
+    {"task": "link"},
+    {"task": "link", "model": "sat"},
+]
+ROOMS = {"all of it": 1 << 30, "the hottest rows": 90_000, "no edges": 9000}
+
+
+def assert_same(found, expected, exact=True):
+    if is_dataclass(found):
+        found, expected = (
+            [getattr(x, field.name) for field in fields(x)] for x in (found, expected)
+        )
+    if isinstance(found, list | tuple):
+        assert len(found) == len(expected)
+        for pair in zip(found, expected):
+            assert_same(*pair, exact)
+    elif isinstance(found, torch.Tensor):
+        torch.testing.assert_close(
+            found.cpu(), expected.cpu(), **({"atol": 0, "rtol": 0} if exact else {})
+        )
+    else:
+        assert found == expected
+
+
+def random_view(seed):
+    """With hubs, lone nodes, weights for odd seeds, and a third of its cells hidden."""
+    rng = np.random.default_rng(seed)
+    _, nodes = shop(count := 5 * int(rng.integers(2, 40)), seed)
+    ends = (count * rng.random((2, int(rng.integers(5, 6 * count)))) ** 3).astype(int)
+    edges = {
+        "a": nodes["id"].take(ends[0]),
+        "b": nodes["id"].take(ends[1]),
+        "w": rng.random(ends.shape[1]),
+    }
+    graph = Graph.from_tables(edges, nodes, weight="w" if seed % 2 else None).stored
+    rows, shown = LocalRows(graph), np.flatnonzero(np.arange(count) % 3)
+    return View(graph, rows, fit_codecs(graph, rows, shown, range(5)), shown)
+
+
+@on_each_device
+@pytest.mark.parametrize("seed", range(12))
+def test_the_device_samples_what_numba_does(device, seed):
+    view, team, rng = random_view(seed), Team(torch.device(device)), np.random.default_rng(seed)
+    tiers = TieredColumns(view, team, room=[0, 3000, 1 << 30][seed % 3])
+    count = view.topology.nodes
+    seeds, fanouts = (
+        rng.integers(count, size=[0, 1, 30, 30][seed % 4]),
+        rng.choice([-1, 0, 1, 3, 8, 999], 3).tolist(),
+    )
+    streams, walks, size = (
+        [draw_each(key(seed, side), seeds) for side in "ab"],
+        *map(int, rng.choice([1, 2, 7, 64], 2)),
+    )
+
+    def read(reader):
+        nodes = reader.nodes(seeds)
+        sample = reader.neighborhood(nodes, fanouts, key(seed))
+        pairs = [reader.pairs(nodes, among_known, streams) for among_known in (False, True)]
+        of_nodes = [
+            call(sample.nodes) for call in (reader.degrees, reader.stable_ids, reader.columns)
+        ]
+        return sample, pairs, of_nodes, reader.contexts(nodes, walks, size, key(seed))
+
+    assert_same(read(DeviceReader(view, tiers, team)), read(Reader(view)))
+
+
+def task_for(team, dense=False, **settings):
+    graph = Graph.generate(500, 2000, 12) if dense else Graph.from_tables(*shop(), label="brand")
+    torch.manual_seed(0)
+    config = TrainConfig(dropout=0, batch_size=40, max_steps=3, **settings)
+    config = TASKS[config.task].resolve(graph.stored, config)
+    return TASKS[config.task](graph.stored, LocalRows(graph.stored), config, team), config
+
+
+@on_each_device
+@pytest.mark.parametrize("room", ROOMS)
+@pytest.mark.parametrize("settings", RUNS, ids=str)
+def test_batches_are_the_same_wherever_they_are_read(device, settings, room):
+    teams = Team(torch.device(device), device_room=ROOMS[room]), Team(torch.device("cpu"))
+    found, expected = (task_for(team, **settings)[0].objective.step(5) for team in teams)
+    assert_same(found, expected, exact=False)
+
+
+@pytest.mark.parametrize("room", ["all of it", "no edges"])
+@pytest.mark.parametrize("settings", RUNS, ids=str)
+def test_on_a_stand_in_a_step_never_waits_and_the_loss_is_the_cpus(settings, room):
+    def run(team, mode):
+        task, config = task_for(team, **settings)
+        loop = Loop(task.objective, config, team, Vitals())
+        step, before = task.objective.step(0), mode.waits
+        loop._read_at = float("inf")
+        loop._descend(step)
+        assert mode.waits == before
+        loop.run()
+        return loop.trace.final_loss, task.conclude()[0]["test"]
+
+    with StandIn() as mode:
+        loss, scores = run(Team(DEVICE, loader_threads=0, device_room=ROOMS[room]), mode)
+    expected = run(Team(torch.device("cpu")), mode)
+    assert loss == pytest.approx(expected[0], rel=1e-3) and scores.keys() == expected[1].keys()
+
+
+@on_each_device
+def test_prefetching_changes_no_loss(device):
+    def loss(threads):
+        team = Team(torch.device(device), loader_threads=threads, device_room=90_000)
+        task, config = task_for(team, task="classify")
+        (loop := Loop(task.objective, replace(config, max_steps=20), team, Vitals())).run()
+        return loop.trace.final_loss
+
+    assert loss(3) == pytest.approx(loss(0), rel=1e-4)
+
+
+@needs_gpu
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("settings", RUNS, ids=str)
+def test_a_gpu_gives_the_cpus_loss(settings, precision):
+    graph = (
+        Graph.generate(500, 2000, 12)
+        if settings.get("dense")
+        else Graph.from_tables(*shop(), label="brand")
+    )
+    given = {name: value for name, value in settings.items() if name != "dense"} | {
+        "dropout": 0,
+        "max_steps": 10,
+    }
+    gpu, cpu = (
+        graphfill.train(graph, device=d, precision=p, **given)
+        for d, p in (("cuda", precision), ("cpu", "float32"))
+    )
+    assert gpu.metrics["final_loss"] == pytest.approx(
+        cpu.metrics["final_loss"], rel=1e-3 if precision == "float32" else 0.05
+    )
+
+
+def test_running_out_of_device_memory_names_the_flag():
+    with (
+        pytest.raises(GraphfillError, match="--batch-size"),
+        machine.working(torch.device("cpu"), 0),
+    ):
+        raise torch.OutOfMemoryError
