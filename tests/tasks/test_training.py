@@ -24,7 +24,11 @@ def test_sat_beats_the_simple_baselines(sets, device):
     runs = [train(sets, model=model, split="0.5,0.2,0.3", device=device) for model in models]
     sat, neighbors, popular = (run.metrics["test"]["recall@10"] for run in runs)
     assert sat > neighbors > popular
-    assert runs[0].metrics["columns"]["attributes"]["baseline"]["test"]["recall@10"] == popular
+    column = runs[0].metrics["columns"]["attributes"]
+    assert [column[name]["test"]["recall@10"] for name in ("baseline", "popular")] == [
+        neighbors,
+        popular,
+    ]
     assert runs[0].metrics["test"]["ece"] < 0.05
 
 
@@ -35,7 +39,7 @@ def test_every_kind_is_learned_whether_or_not_neighbours_are_alike(shift):
     assert scores["brand"]["test"]["accuracy"] > 0.9
     assert scores["tags"]["test"]["recall@10"] > 0.9
     for name in ("price", "look"):
-        assert scores[name]["test"]["rmse"] < 0.7 * scores[name]["baseline"]["test"]["rmse"]
+        assert scores[name]["test"]["rmse"] < 0.7 * scores[name]["popular"]["test"]["rmse"]
 
 
 @pytest.mark.parametrize("encoder", ["gcn", "sage", "gat"])

@@ -103,13 +103,15 @@ def shown_nodes(
     return np.concatenate([split.train, in_order[inputs_only[in_order]]])
 
 
-def availability(view: View, targets: Sequence[int]) -> np.ndarray:
+def availability(problem: Problem) -> np.ndarray:
     """[targets, columns]: see `OwnPath`. It is about 1 where blanks fall at random, and 0 where
-    whole rows are blank."""
+    whole rows are blank. The training nodes stand in for those that are held out."""
+    view, split, targets = problem.view, problem.split, problem.targets
     nodes = view.topology.by_stable_id[:: -(-view.topology.nodes // SURVEYED)]
-    known = np.stack([view.graph.known(place)[nodes] for place in view.places], 1).astype(
-        np.float32
-    )
-    groups = 1 - known[:, targets].T, known[:, targets].T
+    held_out = np.concatenate([split.validation, split.test])
+    nodes = nodes[~np.isin(nodes, held_out)]
+    weights = 1 + np.isin(nodes, split.train) * len(held_out) / len(split.train)
+    known = np.stack([view.graph.known(place)[nodes] for place in view.places], 1)
+    groups = ~known[:, targets].T * weights, known[:, targets].T * weights
     if_blank, if_known = (group @ known / group.sum(1, keepdims=True).clip(1) for group in groups)
     return np.where(groups[0].any(1, keepdims=True), if_blank / if_known.clip(1e-9), 1).clip(0, 1)

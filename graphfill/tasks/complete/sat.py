@@ -58,9 +58,7 @@ class SatCompleter(Completer):
 
     def prepare(self, problem: Problem) -> Objective:
         if self.sat.own is not None:
-            self.sat.own.availability.copy_(
-                torch.from_numpy(availability(problem.view, self.targets))
-            )
+            self.sat.own.availability.copy_(torch.from_numpy(availability(problem)))
         return SatObjective(self, problem)
 
     def estimate(self, view: View, nodes: np.ndarray) -> Estimates:
