@@ -14,7 +14,7 @@ import pytest
 from graphfill import Graph, Run
 
 
-@pytest.fixture(scope="module", params=["format-1.zip"])
+@pytest.fixture(scope="module", params=["format-1.zip", "format-2.zip"])
 def stored(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
     with zipfile.ZipFile(Path(__file__).with_name(request.param)) as archive:
