@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from graphfill.api.graph import Graph
-from graphfill.api.run import Run, train
+from graphfill.api.run import Run, log, train
 from graphfill.config import (
     Layout,
     Machines,
@@ -25,6 +25,10 @@ from graphfill.errors import InputError
 from graphfill.store.budget import Budget
 from graphfill.store.export import check_target
 from graphfill.store.location import Location, Url
+from graphfill.store.stored import StoredGraph
+from graphfill.tasks.complete.filled import check_fillable
+from graphfill.tasks.complete.problem import choose_targets
+from graphfill.training.machine import choose_device
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,8 @@ def fill(
     options = asdict(PredictOptions(filled=True, min_score=min_score)) | asdict(resources)
     if out is not None:
         check_target(Location.of(out))
+    if resources.most_workers == 1 and not resources.address:
+        choose_device(resources.device)
     machines = {item.name: getattr(resources, item.name) for item in fields(Machines)}
 
     with ExitStack() as stack:
@@ -83,6 +89,7 @@ def fill(
             **machines,
         )
         understood(graph.info())
+        _check_targets(graph.stored, config)
         training = asdict(config) | asdict(resources) | asdict(supervision)
         trained = train(graph, out=run, overwrite=overwrite, progress=progress, **training)
         if out is not None:
@@ -96,11 +103,32 @@ def fill(
         return Filled(_like(nodes, table), len(table), trained, graph.info())
 
 
+def _check_targets(graph: StoredGraph, config: TrainConfig) -> None:
+    manifest, targets = graph.manifest, choose_targets(graph, config)
+    check_fillable(graph, targets)
+    texts = [
+        repr(column.name)
+        for place, column in enumerate(manifest.columns)
+        if column.kind == "text" and manifest.missing[place] and place not in targets
+    ]
+    if texts and not config.fill:
+        log.warning(
+            f"Text is an input, and keeps its blanks: {', '.join(texts)}. "
+            "If such a column holds lists, give --list-separator."
+        )
+
+
 def _like(nodes: Any, table: Any) -> Any:
     first = nodes[0] if isinstance(nodes, list | tuple) and nodes else nodes
     library = type(first).__module__.partition(".")[0]
     if library == "polars":
-        return import_module("polars").from_arrow(table)
+        polars = import_module("polars")
+        frame = polars.from_arrow(table)
+        for name, dtype in first.schema.items():
+            if dtype == polars.Enum and name in frame.columns:
+                with suppress(polars.exceptions.InvalidOperationError):  # as for pandas below
+                    frame = frame.cast({name: dtype})
+        return frame
     if library != "pandas":
         return table
     frame = table.to_pandas(integer_object_nulls=True)
@@ -111,4 +139,9 @@ def _like(nodes: Any, table: Any) -> Any:
             with suppress(TypeError, ValueError):  # a new node's id may not fit it
                 frame[name] = frame[name].astype(dtype)
     index = [name for name in frame.columns[: first.index.nlevels] if name not in first.columns]
-    return frame.set_index(index).rename_axis(first.index.names) if index else frame
+    if index:
+        return frame.set_index(index).rename_axis(first.index.names)
+    if first.index.dtype.kind in "iu" and len(first):  # row numbers, by which pandas aligns
+        more = first.index.max() + 1 + frame.index[: len(frame) - len(first)]
+        frame.index = first.index.append(more)
+    return frame

@@ -99,9 +99,13 @@ class Pods:
             raise InputError("Give either --cluster or --schedule.")
 
     @property
+    def memory_bytes(self) -> int:
+        return size_of("memory", self.memory) or 0
+
+    @property
     def shared_memory(self) -> int:
         """For Ray's object store."""
-        return (size_of("memory", self.memory) or 0) // 8
+        return self.memory_bytes // 8
 
     @property
     def cache_bytes(self) -> int:

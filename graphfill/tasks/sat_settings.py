@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from graphfill.config import TrainConfig
@@ -35,12 +36,14 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 SMALL_GRAPH = 30_000  # nodes; up to here, longer contexts cost seconds at most
 LARGE_GRAPH = 300_000  # past here, walks miss the processor's caches, and would be most of a step
-FEW_COLUMNS = 2  # each weighs the whole context for itself, so with more it is kept short
+# Each column weighs the whole context for itself, so with more than this it is kept short. That is
+# not done where all are sets, whose rare values only a long context recalls.
+FEW_COLUMNS = 2
 TABLE_DEFAULTS = {"fanout": "10,10", "patience": 40}
 TABLE_BYTES = 4 << 30  # for the row per node, its gradient and Adam's two moments
 
 
-def sat_defaults(config: TrainConfig, nodes: int, columns: int = 1) -> dict[str, Any]:
+def sat_defaults(config: TrainConfig, nodes: int, kinds: Sequence[str] = ()) -> dict[str, Any]:
     defaults = PRESETS[config.preset]
     if (config.encoder or defaults["encoder"]) == "walk":
         if config.preset == "paper":
@@ -49,7 +52,7 @@ def sat_defaults(config: TrainConfig, nodes: int, columns: int = 1) -> dict[str,
             raise InputError("With SAT, --fanout applies only to --encoder gcn, sage or gat.")
         if config.task != "complete":  # no rare values are to be recalled, so short contexts do
             return defaults | {"walks": 256, "context": 48, "cross_weight": 0.1}
-        if columns > FEW_COLUMNS:
+        if len(kinds) > FEW_COLUMNS and set(kinds) != {"set"}:
             return defaults | (
                 {"walks": 512, "context": 64}
                 if nodes <= SMALL_GRAPH

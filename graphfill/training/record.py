@@ -68,7 +68,8 @@ class Record:
 
     @classmethod
     def read(cls, folder: Location) -> Record:
-        fields = read_sealed(folder / FILE_NAME, FORMAT, "Make a run with `graphfill train`.")
+        advice = "Make a run with `graphfill train`. If that was interrupted, repeat it to resume."
+        fields = read_sealed(folder / FILE_NAME, FORMAT, advice)
         weights = (file := folder / "weights.safetensors").read_bytes()
         if zlib.crc32(weights) != fields["weights_checksum"]:
             raise InputError(f"{file} is damaged. Restore it, or train again with --overwrite.")

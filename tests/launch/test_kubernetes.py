@@ -208,6 +208,7 @@ def test_the_nightly_account_starts_a_job_whose_arguments_arrive_intact(kubectl,
         ("--toleration spot:Never -- info g", "--toleration"),
         ("--node-selector spot -- info g", "--node-selector"),
         ("--memory 16m -- info g", "--memory"),
+        ("-- train g --out r --memory 64GB", "does not fit"),
         ("--gpus 4 -- info g", "--workers"),
     ],
 )

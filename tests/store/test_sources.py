@@ -132,6 +132,7 @@ def test_a_first_row_that_could_be_either_is_asked_about(tmp_path):
         ({"edges": "source,target\na1,a2\na2,\n"}, "edges.csv, row 3: column 'target' is blank"),
         ({"edges": "source,target\na1,a2\na2\n"}, "edges.csv.*#3"),
         ({"nodes": NODES + "a2,red,1\n"}, "nodes.csv, row 6: id 'a2' is repeated"),
+        ({"edges": "a,b\n1,2\n", "nodes": "id,n\n01,1\n02,1\n"}, "It has '01' and the edges"),
         ({"nodes": "row,key\n1,a1\n2,a2\n"}, "Column 'key' does: add --id"),
         ({"nodes": "id,p\na1,1\na2,2\na3,3\na4,?\n"}, "nodes.csv: Column 'p'.*--na"),
         ({"nodes": NODES.encode("utf-16")}, "nodes.csv is not UTF-8"),

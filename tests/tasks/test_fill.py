@@ -159,8 +159,31 @@ def test_pandas_and_polars_come_back_as_they_went():
         found[frame.columns].where(frame.notna()), frame.where(frame.notna())
     )
     assert found["stock"].tolist() == [1] * 100 and not found["brand"].hasnans
-    polars = graphfill.fill(pl.from_arrow(edges), pl.from_arrow(nodes), **QUICK).table
-    assert polars.select(nodes.column_names).schema == pl.from_arrow(nodes).schema
+    frame = pl.from_arrow(nodes).cast({"brand": pl.Enum(f"brand{n}" for n in range(9, -1, -1))})
+    polars = graphfill.fill(pl.from_arrow(edges), frame, **QUICK).table
+    assert polars.select(nodes.column_names).schema == frame.schema
+
+
+def test_a_sampled_frame_keeps_its_row_numbers():
+    edges, nodes = shop(100)
+    frame = nodes.to_pandas().sample(90, random_state=0)
+    found = graphfill.fill(edges, frame, **QUICK).table
+    assert found.loc[frame.index, "id"].equals(frame["id"])
+    assert len(found) == 100 and found.index.is_unique
+
+
+def test_what_cannot_be_filled_is_said_before_training(tmp_path, caplog):
+    edges, nodes = shop(200)
+    days = [
+        datetime.date(2020, 1, 1) + datetime.timedelta(n) if n % 9 else None for n in range(200)
+    ]
+    dated = nodes.append_column("added", pa.array(days))
+    filled = graphfill.fill(edges, dated, **QUICK).table
+    assert "keeps its blanks: 'title', 'added'" in caplog.text
+    for table, fill, cause in ((dated, "added", "dates or codes"), (filled, [], "'tags__filled'")):
+        with pytest.raises(graphfill.InputError, match=cause):
+            graphfill.fill(edges, table, fill=fill, run=tmp_path, overwrite=True, **QUICK)
+        assert not (tmp_path / "run.json").exists()
 
 
 def test_a_graph_without_a_table_is_filled_too(sets):

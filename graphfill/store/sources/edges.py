@@ -109,9 +109,9 @@ def _read(table: str, columns: list[str], carried: list[str | None], rows: pa.Ta
             try:
                 values[:, place] = _numbers(rows[name], dated).to_numpy()
             except pa.ArrowException as error:
+                wanted = "times, which are numbers or dates like 2024-06-13" if dated else "weights"
                 raise InputError(
-                    f"Column {name!r} of {table} cannot be read as "
-                    f"{'times' if dated else 'weights'}: {error}"
+                    f"Column {name!r} of {table} cannot be read as {wanted}: {error}"
                 ) from None
     return [*(Keyed.of(ids_in(table, rows, column)) for column in columns), values]
 

@@ -173,8 +173,11 @@ def _number(
 
 
 def _matches(values: pa.ChunkedArray, linked: pa.Array) -> int:
+    """How many of the edges' ids a column holds, if it could be the ids at all."""
     try:
-        return pc.sum(pc.is_in(linked, kinds.as_text(values)), min_count=0).as_py()
+        if pc.count_distinct(texts := kinds.as_text(values)).as_py() < len(values):
+            return 0
+        return pc.sum(pc.is_in(linked, texts), min_count=0).as_py()
     except pa.ArrowException:  # a list, say
         return 0
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from graphfill.errors import InputError
 from graphfill.sampler.codecs import Codec
 from graphfill.sampler.view import View
 from graphfill.store.sparse import offsets
+from graphfill.store.stored import StoredGraph
 from graphfill.store.user_table import BATCH_ROWS, UserTable
 from graphfill.tasks.complete.calibration import numbers, rank
 from graphfill.tasks.complete.problem import Completer
@@ -21,6 +22,22 @@ LIKELY = 0.5  # a set gets its best value, and every other that is likelier than
 LONGEST_SET = 100
 
 
+def check_fillable(graph: StoredGraph, places: Sequence[int]) -> None:
+    columns, names = graph.manifest.columns, UserTable(graph, textual=True).names
+    if taken := {f"{columns[place].name}__filled" for place in places} & set(names):
+        raise InputError(
+            f"The table already has {', '.join(map(repr, sorted(taken)))}. If it was filled "
+            "before, give the table with its blanks; otherwise rename those columns."
+        )
+    for place in places:
+        name, kind = columns[place].name, columns[place].kind
+        if kind == "text" and all(word[0].isdigit() for word in graph.vocabulary(place)):
+            raise InputError(
+                f"Column {name!r} holds dates or codes, and a text is filled with loose words. "
+                f"To fill it with whole values, import it with --kind '{name}=category'."
+            )
+
+
 def filled_table(
     completer: Completer, fits: np.ndarray, view: View, query: Query
 ) -> Iterator[pa.Table]:
@@ -28,8 +45,7 @@ def filled_table(
     graph, codecs = view.graph, [completer.codecs[target] for target in completer.targets]
     user, nodes = UserTable(graph, query.textual), graph.topology.by_stable_id
     places = [view.places[target] for target in completer.targets]
-    if taken := {f"{codec.column.name}__filled" for codec in codecs} & set(user.names):
-        raise InputError(f"The table already has a column {min(taken)!r}. Remove it, or rename it.")
+    check_fillable(graph, places)
 
     rows = completer.team.share(range(len(nodes)), BATCH_ROWS)
     for first, table in user.batches(rows):

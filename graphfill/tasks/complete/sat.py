@@ -53,7 +53,7 @@ class SatCompleter(Completer):
         most = 2 ** int(
             np.clip(np.log2(BATCH_ENTRIES / (width + len(manifest.columns) ** 2)), 6, 10)
         )
-        defaults = sat_defaults(config, manifest.nodes, len(manifest.columns))
+        defaults = sat_defaults(config, manifest.nodes, [c.kind for c in manifest.columns])
         return {"batch_size": min(most, default_batch_size(training_nodes))} | defaults
 
     def prepare(self, problem: Problem) -> Objective:
