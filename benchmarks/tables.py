@@ -199,7 +199,8 @@ def large() -> str:
             pq.write_table(edges, folder / "edges.parquet")
             pq.write_table(with_blanks(nodes, HIDDEN), folder / "nodes.parquet")
             files = [f"--{name}={folder / name}.parquet" for name in ("edges", "nodes", "out")]
-            cost = measure.graphfill("fill", *files, "--run", folder / "run", "--memory=4GB")
+            flags = "--run", folder / "run", "--memory=4GB", "--epochs=1"
+            cost = measure.graphfill("fill", *files, *flags)
             steps = json.loads((folder / "run/metrics.json").read_text())["steps"]
         rows.append(
             [

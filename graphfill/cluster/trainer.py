@@ -96,7 +96,9 @@ def plan(resources: Resources) -> tuple[ray.train.ScalingConfig, str]:
             f"--device cuda takes a GPU for each of {least} workers, and Ray has {gpus}. "
             "Lower --workers, or use --device cpu."
         )
-    use_gpu = resources.device != "cpu" and gpus >= least
+    # A build of torch for CPUs alone has no NCCL.
+    able = resources.device == "auto" and torch.distributed.is_nccl_available()
+    use_gpu = gpus >= least and (able or resources.device.startswith("cuda"))
     count: Any = most if least == most else (least, most)
     scaling = ray.train.ScalingConfig(
         num_workers=count,

@@ -1,4 +1,4 @@
-"""A Ray that declares two GPUs. They need not exist, so the workers meet over gloo instead."""
+"""A Ray that declares two GPUs. They need not exist, so workers compute on the CPU, over gloo."""
 
 import json
 import logging
@@ -30,7 +30,17 @@ def chosen():
         backends.append(backend)
         return scaling, "gloo"
 
-    with loopback_only() as starting, patch.object(trainer, "plan", over_gloo):
+    def on_the_cpu(*fields, kind=trainer.Assignment):
+        def work(board):
+            with patch("graphfill.cluster.worker.get_device", lambda: torch.device("cpu")):
+                return kind(*fields)(board)
+
+        return work
+
+    with (
+        loopback_only() as starting,
+        patch.multiple(trainer, plan=over_gloo, Assignment=on_the_cpu),
+    ):
         with patch.dict(os.environ, starting):
             ray.init(
                 "local",
@@ -51,12 +61,23 @@ def test_each_worker_gets_its_own_gpu_and_the_actors_none(chosen, sets):
         return worker.team.gather((ray.get_gpu_ids(), of_actor))
 
     found = trainer.run_on_cluster(
-        look, sets.stored, 0, Resources(workers=2, memory="1kB"), Supervision(), Watch()
+        look,
+        sets.stored,
+        0,
+        Resources(workers=2, memory="1kB", device="cuda"),
+        Supervision(),
+        Watch(),
     )
     assert sorted(str(own) for (own,), _ in found) == ["0", "1"] and [
         none for _, none in found
     ] == [[], []]
     assert chosen[-1] == "nccl"
+
+
+@pytest.mark.parametrize("has_nccl", [False, True])
+def test_the_default_takes_the_gpus_if_torch_can_use_them(chosen, has_nccl):
+    with patch("torch.distributed.is_nccl_available", lambda: has_nccl):
+        assert trainer.plan(Resources(workers=2))[0].use_gpu == has_nccl
 
 
 def test_scale_gives_each_worker_one(chosen, sets, cli, tmp_path):
