@@ -26,6 +26,8 @@ def test_workers_that_cannot_copy_the_topology_give_one_workers_results(
 ):
     settings |= {"dropout": 0, "max_steps": 8, "device": "cpu"}
     tight = {"workers": 2, "memory": graph.stored.manifest.size("neighbors") // 2}
+    for cache in nodes.caches:  # in the last run, a node may have had the other rank
+        shutil.rmtree(cache / "graphfill/blocks", ignore_errors=True)
     alone = graphfill.train(graph, **settings)
     team = graphfill.train(graph, out=f"{bucket}/run", **settings, **tight)
     assert team.metrics["final_loss"] == pytest.approx(alone.metrics["final_loss"], rel=1e-4)
