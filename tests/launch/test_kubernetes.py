@@ -114,9 +114,12 @@ def kubectl(shared, tmp_path_factory):
         schemas = [
             gzip.decompress(file.read_bytes()).decode() for file in shared.glob("kuberay/*.gz")
         ]
-        for schema in [*schemas, stand_in("PodMonitor"), stand_in("PrometheusRule")]:
+        schemas += [stand_in("PodMonitor"), stand_in("PrometheusRule")]
+        for schema in schemas:
             run("apply", "--server-side", "-f-", text=schema)
-        run("wait", "--for=condition=established", "crd", "--all")
+        # `kubectl wait` fails on a schema that has no conditions yet.
+        established = '-ojsonpath={.items[*].status.conditions[?(@.type=="Established")].status}'
+        wait_for(lambda: run("get", "crd", established, check=False).count("True") == len(schemas))
         run("create", "namespace", "team")
         run(
             "label", "namespace", "team", "default", "pod-security.kubernetes.io/enforce=restricted"
