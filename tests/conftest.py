@@ -62,3 +62,11 @@ def cli(capsys):
         return err if status else out
 
     return run
+
+
+@pytest.fixture
+def wide(monkeypatch):
+    """Every category and set goes through shortlists, and most of its values are not drawn."""
+    monkeypatch.setattr("graphfill.tasks.complete.problem.WIDE", {"category": 1, "set": 1})
+    monkeypatch.setattr("graphfill.models.matrix.DENSE_ABOVE", 1)
+    monkeypatch.setattr("graphfill.models.sampled_softmax.DRAWS", {"training": 4, "validation": 4})

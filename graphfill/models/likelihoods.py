@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from graphfill.models.matrix import Matrix
 from graphfill.models.ops import softmax_loss
 from graphfill.sampler.codecs import Codec
 
@@ -21,6 +22,10 @@ class Likelihood(nn.Module, ABC):
     def __init__(self, prior: Tensor) -> None:
         super().__init__()
         self.register_buffer("prior", prior, persistent=False)
+        self.width = len(prior)  # of an output
+
+    def truth(self, cells: Matrix) -> Tensor:
+        return cells.dense()
 
     def baseline(self) -> Tensor:
         """The output that expects the prior."""

@@ -38,6 +38,10 @@ class DenseMatrix:
     def dense(self) -> Tensor:
         return self.values
 
+    def at(self, vector: Tensor, count: int) -> Tensor:
+        """A [width] vector's entries, lined up with those of the first `count` pooled rows."""
+        return vector
+
     def squares(self) -> Tensor:
         """[rows]: each row's squared length."""
         return torch.linalg.vector_norm(self.values, dim=1).square()
@@ -92,6 +96,9 @@ class SparseMatrix:
         out[entry_rows(self.indptr, len(self.values)), self.indices] = self.values
         return out
 
+    def at(self, vector: Tensor, count: int) -> Tensor:
+        return vector
+
     def squares(self) -> Tensor:
         ones = self.values.new_ones(self.width, 1)
         return replace(self, values=self.values.square()).times(ones)[:, 0]
@@ -116,9 +123,13 @@ class SparseMatrix:
 Matrix = DenseMatrix | SparseMatrix
 
 
+def is_thin(codec: Codec) -> bool:
+    return codec.density <= DENSE_ABOVE
+
+
 def to_matrix(cells: Cells, codec: Codec) -> Matrix:
     known, matrix = torch.from_numpy(cells.known), cells.matrix
-    if isinstance(matrix, Sparse) and codec.density <= DENSE_ABOVE:
+    if isinstance(matrix, Sparse) and is_thin(codec):
         arrays = map(torch.from_numpy, (matrix.values, matrix.indptr, matrix.indices))
         values, indptr, indices = arrays
         return SparseMatrix(known, values, indptr, indices, codec.column.width)

@@ -95,9 +95,15 @@ class SatSampler:
         distinct, index = reader.relabel(
             also, torch.where(used, visited, nodes[:1, None]).flatten()
         )
-        columns, degrees = reader.columns(distinct), map(reader.degrees, (nodes, distinct))
+        columns = reader.columns(distinct)
         context = Context(
-            index.view(visited.shape), visits, config.walks, next(degrees), next(degrees), columns
+            index.view(visited.shape),
+            visits,
+            config.walks,
+            reader.degrees(nodes),
+            reader.degrees(distinct),
+            columns,
+            shift=float(key(config.seed, "shift", step or 0)) / 2**64,
         )
         return context, [column.head(len(also)) for column in columns], int(used.sum())
 

@@ -72,7 +72,7 @@ def sat_defaults(config: TrainConfig, nodes: int, kinds: Sequence[str] = ()) -> 
     return defaults | TABLE_DEFAULTS
 
 
-def sat_settings(config: Any, own: bool = False) -> SatSettings:
+def sat_settings(config: Any, own: bool = False, wide: Sequence[int] = ()) -> SatSettings:
     """From a `TrainConfig` whose defaults are filled in."""
     return SatSettings(
         encoder=config.encoder,
@@ -85,4 +85,6 @@ def sat_settings(config: Any, own: bool = False) -> SatSettings:
         cross_weight=config.cross_weight,
         adversary_weight=config.adversary_weight,
         own=own,
+        wide=wide,
+        context=config.context or 0,
     )

@@ -134,6 +134,10 @@ def test_on_a_stand_in_a_step_never_waits_and_the_loss_is_the_cpus(settings, roo
     assert loss == pytest.approx(expected[0], rel=1e-3) and scores.keys() == expected[1].keys()
 
 
+def test_on_a_stand_in_wide_columns_never_wait_either(wide):
+    test_on_a_stand_in_a_step_never_waits_and_the_loss_is_the_cpus({}, "all of it")
+
+
 @on_each_device
 def test_prefetching_changes_no_loss(device):
     def loss(threads):

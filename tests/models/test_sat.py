@@ -48,6 +48,15 @@ def test_the_workers_shares_add_up_to_one_workers_step(graph, form, batch_size):
     )
 
 
+def test_the_shares_add_up_with_wide_columns_too(graph, wide):
+    test_the_workers_shares_add_up_to_one_workers_step(graph, {}, 2)
+
+
+@needs_gpu
+def test_a_gpu_takes_the_same_step_with_wide_columns(graph, wide):
+    test_a_gpu_takes_the_same_step(graph, {})
+
+
 @needs_gpu
 @pytest.mark.parametrize("form", FORMS, ids=str)
 def test_a_gpu_takes_the_same_step(graph, form):

@@ -14,11 +14,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from graphfill.models.likelihoods import Likelihood
-from graphfill.models.matrix import Matrix
 from graphfill.models.sat.walk import Context, Reach, Summary
 from graphfill.sampler.walks import BANDS
 
 HEADS = 2
+COMMONNESS = 0.2  # scales log p as an input
 
 
 class _Judge(nn.Module):
@@ -37,7 +37,9 @@ class _Judge(nn.Module):
         return self.last(F.silu(hidden))
 
 
-def evidence_for(likelihoods: Sequence[Likelihood]) -> nn.ModuleList:
+def evidence_for(
+    likelihoods: Sequence[Likelihood], kinds: Sequence[type[Evidence]]
+) -> nn.ModuleList:
     """One for each column. Those with the same kind of likelihood share their judges."""
     judges = {
         kind: (
@@ -47,8 +49,8 @@ def evidence_for(likelihoods: Sequence[Likelihood]) -> nn.ModuleList:
         for kind in dict.fromkeys(map(type, likelihoods))
     }
     return nn.ModuleList(
-        Evidence(likelihood, *judges[type(likelihood)], column)
-        for column, likelihood in enumerate(likelihoods)
+        kind(likelihood, *judges[type(likelihood)], column)
+        for column, (likelihood, kind) in enumerate(zip(likelihoods, kinds))
     )
 
 
@@ -77,39 +79,43 @@ class Evidence(nn.Module):
 
         prior = likelihood.prior
         mass = prior.abs() + 1e-6 * prior.abs().max() + 1e-12
-        commonness = 0.2 * (mass.log() - mass.log() @ mass / mass.sum())
+        commonness = COMMONNESS * (mass.log() - mass.log() @ mass / mass.sum())
         self.register_buffer("prior", prior, persistent=False)
         self.register_buffer("baseline", likelihood.baseline(), persistent=False)
         self.register_buffer("commonness", commonness, persistent=False)
 
-    def forward(
-        self, context: Context, rows: Matrix, reach: Reach, summary: Summary, count: int
-    ) -> Tensor:
+    def forward(self, context: Context, reach: Reach, summary: Summary, count: int) -> Tensor:
         """[count, width]: the output for the first `count` nodes of the context."""
         index = context.index[:count]
         log_reach = (summary.weights[:count] + 1e-9).log()
-        entries, nodes = self._describe(context, rows, reach, summary, count)
+        entries, nodes = self._describe(context, reach, summary, count)
         scores = (
             self.attention(entries, self.column).mT + self.sharpness[:, None] * log_reach[:, None]
         )
         weights = scores.clamp(max=20).exp() * (summary.weights[:count, None] > 0)
 
-        smoothing, slope, tilt, rest = self.gate(nodes, self.column).split(HEADS, dim=1)
-        alpha = smoothing.clamp(-12, 12).exp()[..., None]
+        log_alpha, slope, tilt, rest = self.gate(nodes, self.column).split(HEADS, dim=1)
+        alpha = log_alpha.clamp(-12, 12).exp()[..., None]
         total = weights.sum(2, keepdim=True) + alpha
-        pooled = rows.pool(index, weights / total * summary.row_scales[index][:, None])
-        if self.logarithmic:
-            gain = torch.addcmul(alpha / total, pooled, 1 / self.prior).log()
-        else:
-            gain = torch.addcmul(pooled, alpha / total - 1, self.prior)
+        pooled = summary.rows.pool(index, weights / total * summary.row_scales[index][:, None])
+        factors = torch.stack([slope + 1 / HEADS, tilt], 1)
+        return self._output(pooled, alpha / total, factors, rest, summary)
 
-        level, tilted = (torch.stack([slope + 1 / HEADS, tilt], 1) @ gain).unbind(1)
+    def _output(
+        self, pooled: Tensor, smoothing: Tensor, factors: Tensor, rest: Tensor, summary: Summary
+    ) -> Tensor:
+        """e_h is `pooled + smoothing · p`. The factors are b and c, and the rest γ and δ."""
+        if self.logarithmic:
+            gain = torch.addcmul(smoothing, pooled, 1 / self.prior).log()
+        else:
+            gain = torch.addcmul(pooled, smoothing - 1, self.prior)
+        level, tilted = (factors @ gain).unbind(1)
         shift = rest @ torch.stack([self.baseline, torch.ones_like(self.baseline)])
         return torch.addcmul(self.baseline + shift + level, tilted, self.commonness)
 
     @torch.no_grad()
     def _describe(
-        self, context: Context, rows: Matrix, reach: Reach, summary: Summary, count: int
+        self, context: Context, reach: Reach, summary: Summary, count: int
     ) -> tuple[Tensor, Tensor]:
         """What the attention reads of each entry, and what the gate reads of each node."""
         index, weights = context.index[:count], summary.weights[:count]
@@ -117,9 +123,9 @@ class Evidence(nn.Module):
         mass = weights.sum(1, keepdim=True)
         log_mass, log_degree = (mass + 0.01).log(), context.degrees[:count, None].log1p() / 2
         typical = self.prior.square().sum() if self.logarithmic else 1
-        lengths = rows.squares() * summary.row_scales.square()
+        lengths = summary.rows.squares() * summary.row_scales.square()
         log_size = ((lengths / typical + 1e-3).log() / 2)[index]
-        agreement = self._agreement(rows, index, lengths, summary, count)
+        agreement = self._agreement(index, lengths, summary)
 
         shares = weights / (mass + 0.01)
         mean_size = (shares * log_size).sum(1, keepdim=True)
@@ -144,19 +150,14 @@ class Evidence(nn.Module):
             torch.cat(of_nodes, 1),
         )
 
-    def _agreement(
-        self, rows: Matrix, index: Tensor, lengths: Tensor, summary: Summary, count: int
-    ) -> Tensor:
+    def _agreement(self, index: Tensor, lengths: Tensor, summary: Summary) -> Tensor:
         """[count, K]: the cosine between an entry and the rest of its context, about the prior."""
-        weights, surplus, scales = (
-            summary.weights[:count],
-            summary.surplus[:count],
-            summary.row_scales,
-        )
+        rows, scales, count = summary.rows, summary.row_scales, len(index)
+        weights, surplus = summary.weights[:count], summary.surplus[:count]
         with_prior = rows.times(self.prior[:, None])[:, 0] * scales
         own = (lengths - 2 * with_prior + self.prior @ self.prior).clamp(min=0)[index]
         with_all = rows.match(index, surplus[:, None])[:, 0] * scales[index]
-        with_all -= (surplus @ self.prior)[:, None]
+        with_all -= (surplus[:, None] @ rows.at(self.prior, count)[..., None])[:, 0]
         whole = surplus.square().sum(1, keepdim=True)
         rest = (whole - 2 * weights * with_all + weights.square() * own).clamp(min=0)
         # The share of `whole` keeps rounding from counting as agreement when there is no rest.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,10 +14,12 @@ from graphfill.models.layers import Dropout, mlp
 from graphfill.models.likelihoods import likelihood_for
 from graphfill.models.matrix import Matrix, drop_out, side_by_side
 from graphfill.models.ops import wide_product
-from graphfill.models.sat.evidence import evidence_for
+from graphfill.models.sampled_softmax import Ranking, SampledSoftmax
+from graphfill.models.sat.evidence import Evidence, evidence_for
 from graphfill.models.sat.own import LOG_SPREAD, Own, OwnPath
 from graphfill.models.sat.table import Neighborhood, TableEncoder
-from graphfill.models.sat.walk import Context, WalkEncoder
+from graphfill.models.sat.walk import ColumnReader, Context, WalkEncoder
+from graphfill.models.sat.wide import WideEvidence, WideReader, as_embedded, shortlist_size
 from graphfill.sampler.codecs import Codec
 
 LATENT = 64
@@ -35,6 +38,8 @@ class SatSettings:
     cross_weight: float
     adversary_weight: float
     own: bool = False  # whether a node's other columns help to fill each, and numbers get a spread
+    wide: Sequence[int] = ()  # the columns that go through shortlists
+    context: int = 0  # its size, for those
 
 
 @dataclass(frozen=True)
@@ -52,9 +57,19 @@ class SatBatch:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """What is made of some nodes' structure. The lists have an item for each column to fill."""
+
+    codes: Tensor  # z_a
+    bases: list[Tensor]  # the outputs that the decoder corrects
+    likelihoods: list[Any]  # each a `Likelihood`, or a wide column's `Listing`
+
+
+@dataclass(frozen=True)
 class Paths:
     """One column's output by each path, [nodes, width]."""
 
+    likelihood: Any
     evidence: Tensor
     correction: Tensor
     own: Tensor | None = None
@@ -110,21 +125,35 @@ class SAT(nn.Module):
         super().__init__()
         self.settings, self.targets = settings, targets
         hidden, dropout, walks = settings.hidden, settings.dropout, settings.encoder == "walk"
-        self.likelihoods = [likelihood_for(codecs[target], settings.paper) for target in targets]
+        wide, context = settings.wide, settings.context
+        self.likelihoods = [
+            SampledSoftmax(codecs[target], shortlist_size(codecs[target], context))
+            if target in wide
+            else likelihood_for(codecs[target], settings.paper)
+            for target in targets
+        ]
         self._likelihoods = nn.ModuleList(self.likelihoods)
 
-        self.encode_attributes = AttributeEncoder(codecs, hidden, dropout)
+        inputs = [as_embedded(c) if place in wide else c for place, c in enumerate(codecs)]
+        self.encode_attributes = AttributeEncoder(inputs, hidden, dropout)
+        self.readers = [
+            WideReader(codec, hidden, context) if place in wide else ColumnReader(codec, hidden)
+            for place, codec in enumerate(codecs if walks else [])
+        ]
         self.encode_structure = (
-            WalkEncoder(codecs, hidden, LATENT, dropout)
+            WalkEncoder(self.readers, hidden, LATENT, dropout)
             if walks
             else TableEncoder(settings.encoder, settings.depth, nodes, hidden, LATENT, dropout)
         )
-        widths = [codecs[target].column.width for target in targets]
+        widths = [likelihood.width for likelihood in self.likelihoods]
         self.decode_attributes = AttributeDecoder(widths, hidden, dropout, corrects=walks)
         self.decode_structure = mlp(LATENT, LATENT, LATENT, dropout)
         self.discriminator = mlp(LATENT, LATENT, 1, dropout)
-        self.evidence = evidence_for(self.likelihoods if settings.evidence else [])
-        self.own = OwnPath(codecs, targets, hidden, LATENT, dropout) if settings.own else None
+        kinds = [WideEvidence if target in wide else Evidence for target in targets]
+        self.evidence = evidence_for(self.likelihoods if settings.evidence else [], kinds)
+        self.own = (
+            OwnPath(inputs, targets, widths, hidden, LATENT, dropout) if settings.own else None
+        )
         self.numbers = [codecs[target].column.kind == "number" for target in targets]
         self.register_buffer("trust", torch.ones(len(targets)))
         self.register_buffer("own_trust", torch.full([len(targets)], 0.5), persistent=settings.own)
@@ -136,15 +165,17 @@ class SAT(nn.Module):
     def codes_and_terms(self, batch: SatBatch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """The seeds' z_x and z_a, and the terms."""
         seeds, settings = len(batch.prior_samples), self.settings
-        z_x = self.encode_attributes(batch.attributes)
-        z_a, bases = self.read_structure(batch.structure, seeds)
-        truths = [truth.dense() for truth in batch.truths]
+        attributes = self.embedded(batch.attributes)
+        z_x = self.encode_attributes(attributes)
+        reading = self.read_structure(batch.structure, seeds)
+        z_a, bases, likelihoods = reading.codes, reading.bases, reading.likelihoods
+        truths = [likelihood.truth(cells) for likelihood, cells in zip(likelihoods, batch.truths)]
 
         def reconstruction(outputs: Sequence[Tensor]) -> Tensor:
             losses = (
                 (likelihood.loss(output, truth) * cells.known).sum()
                 for likelihood, output, truth, cells in zip(
-                    self.likelihoods, outputs, truths, batch.truths
+                    likelihoods, outputs, truths, batch.truths
                 )
             )
             return torch.stack(list(losses)).mean() * batch.seed_weight
@@ -158,7 +189,7 @@ class SAT(nn.Module):
             from_structure = from_structure + reconstruction(bases)
         own_terms = {}
         if self.own is not None:
-            own = Own([column.head(seeds) for column in batch.attributes], batch.luck)
+            own = Own([column.head(seeds) for column in attributes], batch.luck)
             outputs, spreads = self.own(own, z_a[:seeds], bases, self._baselines())
             own_terms["own_columns"] = settings.cross_weight * reconstruction(outputs)
             own_terms["spread"] = (
@@ -182,38 +213,53 @@ class SAT(nn.Module):
             },
         )
 
-    def read_structure(self, structure: Structure, count: int) -> tuple[Tensor, list[Tensor]]:
-        """z_a of every node, and for the first `count` the outputs that the decoder corrects."""
+    def embedded(self, columns: list[Matrix]) -> list[Matrix]:
+        """Some nodes' own cells, with those of wide columns as vectors."""
+        return [reader.embed(cells) for reader, cells in zip(self.readers, columns)] or columns
+
+    def read_structure(self, structure: Structure, count: int) -> Reading:
+        """It has the codes of all the nodes, and the rest for the first `count`."""
         if isinstance(structure, Neighborhood):
-            return self.encode_structure(structure), self._baselines()
+            return Reading(self.encode_structure(structure), self._baselines(), self.likelihoods)
         codes, reach, summaries = self.encode_structure(structure)
         bases = [
-            evidence(structure, structure.columns[target], reach, summaries[target], count)
+            evidence(structure, reach, summaries[target], count)
             for evidence, target in zip(self.evidence, self.targets)
         ]
-        return codes, bases or self._baselines()
+        likelihoods = [
+            likelihood.given(
+                summaries[target].rows.listed[:count],
+                self.readers[target].get_parameter("table"),
+                structure.shift,
+            )
+            if isinstance(likelihood, SampledSoftmax)
+            else likelihood
+            for likelihood, target in zip(self.likelihoods, self.targets)
+        ]
+        return Reading(codes, bases or self._baselines(), likelihoods)
 
     def paths(
         self, structure: Structure, own: Own | None, count: int
     ) -> tuple[Tensor, list[Paths]]:
         """z_a, and what each path says of each column to fill."""
-        codes, bases = self.read_structure(structure, count)
-        found = [Paths(*pair) for pair in zip(bases, self.decode_attributes(codes))]
+        reading = self.read_structure(structure, count)
+        corrections = self.decode_attributes(reading.codes)
+        found = list(map(Paths, reading.likelihoods, reading.bases, corrections))
         if self.own is not None and own is not None:
-            outputs, spreads = self.own(own, codes, bases, self._baselines())
+            own = replace(own, columns=self.embedded(own.columns))
+            outputs, spreads = self.own(own, reading.codes, reading.bases, self._baselines())
             found = [
                 replace(paths, own=output, spread=spread)
                 for paths, output, spread in zip(found, outputs, spreads)
             ]
-        return codes, found
+        return reading.codes, found
 
-    def complete(self, structure: Structure, own: Own | None, count: int) -> list[Tensor]:
+    def complete(self, structure: Structure, own: Own | None, count: int) -> list[Tensor | Ranking]:
         """The expected cells of each column to fill. Beside a number is its error's spread."""
         estimates = []
         for place, paths in enumerate(self.paths(structure, own, count)[1]):
-            expected = self.likelihoods[place].expect(
-                paths.blend(self.trust[place], self.own_trust[place])
-            )
+            output = paths.blend(self.trust[place], self.own_trust[place])
+            expected = paths.likelihood.expect(output)
             if paths.spread is not None and self.numbers[place]:
                 expected = torch.cat([expected, paths.spread[:, None]], 1)
             estimates.append(expected)

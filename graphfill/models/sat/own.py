@@ -76,6 +76,7 @@ class OwnPath(nn.Module):
         self,
         codecs: Sequence[Codec],
         targets: Sequence[int],
+        widths: Sequence[int],
         hidden: int,
         latent: int,
         dropout: float,
@@ -96,9 +97,7 @@ class OwnPath(nn.Module):
             for _ in range(2)
         )
         # In each, the last row is the bias.
-        self.outputs = nn.ParameterList(
-            torch.zeros(hidden + 1, codecs[t].column.width) for t in targets
-        )
+        self.outputs = nn.ParameterList(torch.zeros(hidden + 1, width) for width in widths)
         self.gates, self.spreads = (
             nn.Parameter(torch.zeros(len(targets), hidden + 1)) for _ in "gs"
         )

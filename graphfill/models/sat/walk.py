@@ -16,6 +16,7 @@ from graphfill.models.layers import Dropout
 from graphfill.models.likelihoods import likelihood_for
 from graphfill.models.matrix import Matrix
 from graphfill.models.ops import wide_product
+from graphfill.models.shortlist import Shortlist
 from graphfill.sampler.codecs import Codec
 from graphfill.sampler.walks import BANDS
 
@@ -32,6 +33,7 @@ class Context:
     degrees: Tensor  # [n] float
     visited_degrees: Tensor  # [visited] float
     columns: list[Matrix]  # [visited, width] each
+    shift: float  # see `SampledSoftmax.given`; the same on all workers
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Reach:
 class Summary:
     """One column over the contexts, before anything is learned."""
 
+    rows: Matrix | Shortlist  # [visited, width]
     weights: Tensor  # [n, K]: the reach, and 0 where the entry's cell is blank
     row_scales: Tensor  # [visited]: makes each set's row sum to 1
     surplus: Tensor  # [n, width]: Σ_k weights_k (x_k − prior)
@@ -62,35 +65,51 @@ class ColumnReader(nn.Module):
 
     prior: Tensor
 
-    def __init__(self, codec: Codec, hidden: int) -> None:
+    def __init__(self, codec: Codec, hidden: int, width: int | None = None) -> None:
         super().__init__()
-        likelihood = likelihood_for(codec)
+        likelihood, width = likelihood_for(codec), width or codec.column.width
         self.discrete, self.logarithmic = codec.column.discrete, likelihood.logarithmic
         self.register_buffer("prior", likelihood.prior, persistent=False)
-        bound = max(codec.column.width, 16) ** -0.5
-        self.weight = nn.Parameter(torch.empty(codec.column.width, hidden).uniform_(-bound, bound))
+        bound = max(width, 16) ** -0.5
+        self.weight = nn.Parameter(torch.empty(width, hidden).uniform_(-bound, bound))
+
+    def embed(self, cells: Matrix) -> Matrix:
+        """Some nodes' own cells, as the other encoders take them."""
+        return cells
 
     def summarize(self, rows: Matrix, index: Tensor, reach: Reach) -> Summary:
         weights = reach.weights * rows.known[index]
         scales = 1 / rows.squares().clamp(min=1) if self.discrete else rows.known.float()
-        pooled = rows.pool(index, (weights * scales[index])[:, None])[:, 0]
-        return Summary(weights, scales, pooled.addr(weights.sum(1), self.prior, alpha=-1))
+        shares = weights * scales[index]
+        narrowed = self._narrow(rows, index, shares)
+        pooled, prior = narrowed.pool(index, shares[:, None]), narrowed.at(self.prior, len(index))
+        surplus = pooled[:, 0].addcmul_(weights.sum(1, keepdim=True), prior, value=-1)
+        return Summary(narrowed, weights, scales, surplus)
 
     def forward(self, summary: Summary, dropout: nn.Module) -> Tensor:
         if self.logarithmic:  # the direction alone, with common values damped
-            deviation = 4 * F.normalize(summary.surplus * self.prior.rsqrt(), dim=1)
+            damping = summary.rows.at(self.prior.rsqrt(), len(summary.surplus))
+            deviation = 4 * F.normalize(summary.surplus * damping, dim=1)
         else:
             mass = summary.weights.sum(1, keepdim=True) + 0.05
             deviation = summary.surplus * (min(1, 8 / len(self.prior) ** 0.5) / mass)
-        return wide_product(dropout(deviation), self.weight)
+        return self._project(dropout(deviation), summary)
+
+    def _narrow(self, rows: Matrix, index: Tensor, weights: Tensor) -> Matrix | Shortlist:
+        return rows
+
+    def _project(self, deviation: Tensor, summary: Summary) -> Tensor:
+        return wide_product(deviation, self.weight)
 
 
 class WalkEncoder(nn.Module):
     """E_A. It is linear in the pooled columns, which overfits least when few nodes are known."""
 
-    def __init__(self, codecs: Sequence[Codec], hidden: int, latent: int, dropout: float) -> None:
+    def __init__(
+        self, readers: Sequence[ColumnReader], hidden: int, latent: int, dropout: float
+    ) -> None:
         super().__init__()
-        self.readers = nn.ModuleList(ColumnReader(codec, hidden) for codec in codecs)
+        self.readers = nn.ModuleList(readers)
         self.read_traits = nn.Linear(TRAITS, hidden, bias=False)
         nn.init.normal_(self.read_traits.weight, std=0.02)
         self.output = nn.Linear(hidden, latent)

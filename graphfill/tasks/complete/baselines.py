@@ -11,7 +11,8 @@ from graphfill.sampler.random import key
 from graphfill.sampler.view import View
 from graphfill.store.columns import Cells
 from graphfill.store.sparse import Sparse
-from graphfill.tasks.complete.problem import Completer, Estimates, chunk_size
+from graphfill.tasks.complete.estimates import Estimate, Votes
+from graphfill.tasks.complete.problem import Completer, Estimates
 from graphfill.tasks.requests import chunks
 
 PRIOR_WEIGHT = 1e-3  # in neighbours: enough to break ties, and to serve a node that has none
@@ -21,29 +22,35 @@ class Popular(Completer):
     """The commonest values, or the mean, for every node."""
 
     def estimate(self, view: View, nodes: np.ndarray) -> Estimates:
-        means = [torch.tensor(self.codecs[target].mean) for target in self.targets]
-        for chunk in chunks(nodes, chunk_size(self.codecs, 4096)):
-            yield chunk, [mean.expand(len(chunk), -1) for mean in means]
+        for chunk in chunks(nodes, self.chunk_size(4096)):
+            yield chunk, [self._column(target, len(chunk)) for target in self.targets]
+
+    def _column(self, target: int, rows: int) -> Estimate:
+        mean = self.codecs[target].mean
+        if target in self.wide:
+            return Votes(scipy.sparse.csr_array((rows, len(mean)), dtype=np.float32), mean)
+        return torch.tensor(mean).expand(rows, -1)
 
 
 class NeighborMean(Completer):
     """The mean of the neighbours' known cells: the SAT paper's NeighAggre."""
 
     def estimate(self, view: View, nodes: np.ndarray) -> Estimates:
-        for chunk in chunks(nodes, chunk_size(self.codecs, 4096)):
+        for chunk in chunks(nodes, self.chunk_size(4096)):
             sample = sample_neighbors(view.topology, chunk, [-1], key())
             (block,), cells = sample.blocks, view.cells(sample.nodes)
             ones = np.ones(len(block.sources), np.float32)
             links = scipy.sparse.csr_array(
                 (ones, block.sources, block.indptr), (len(chunk), len(sample.nodes))
             )
-            means = []
-            for target in self.targets:
-                codec = self.codecs[target]
-                totals = links @ as_scipy(cells[target], codec.column.width)
-                counts = (links @ cells[target].known)[:, None]
-                means.append((totals + PRIOR_WEIGHT * codec.mean) / (counts + PRIOR_WEIGHT))
-            yield chunk, [torch.from_numpy(mean) for mean in means]
+            yield chunk, [self._column(target, links, cells[target]) for target in self.targets]
+
+    def _column(self, target: int, links: scipy.sparse.csr_array, cells: Cells) -> Estimate:
+        codec = self.codecs[target]
+        totals, floor = links @ as_scipy(cells, codec.column.width), PRIOR_WEIGHT * codec.mean
+        if target in self.wide:
+            return Votes(totals, floor)
+        return torch.from_numpy((totals + floor) / ((links @ cells.known)[:, None] + PRIOR_WEIGHT))
 
 
 def as_scipy(cells: Cells, width: int) -> scipy.sparse.csr_array | np.ndarray:

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from graphfill.sampler.codecs import Codec
+from graphfill.tasks.complete.estimates import Estimate, strongest
 from graphfill.tasks.complete.problem import Completer, Problem
 from graphfill.tasks.complete.scores import Outcome, outcomes
 from graphfill.tasks.platt import PARAMETERS, apply_platt, fit_platt
 
 FITTED_RANKS = 10  # what `predict` gives by default; deeper ranks follow another curve
+UNSEEN = 0.02  # a share of cells with unseen values that is small enough to ignore
 COVERAGE = 0.9
 NORMAL_QUANTILE = 1.645
 ERRORS = 29  # quantiles that stand for a skewed number's errors
@@ -19,8 +21,9 @@ WIDTH = 3 + ERRORS
 
 
 def calibrate(completer: Completer, problem: Problem) -> np.ndarray:
-    """[targets, WIDTH]. A discrete column has its Platt fit. A number has its interval's ends, the
-    share by which it falls back on the mean, and its errors' quantiles."""
+    """[targets, WIDTH]. A discrete column has its Platt fit, and whether its cells often hold
+    values that training never saw. A number has its interval's ends, the share by which it falls
+    back on the mean, and its errors' quantiles."""
     codecs = [problem.view.codecs[target] for target in problem.targets]
     samples: list[list[np.ndarray]] = [[np.empty((0, 3))] for _ in codecs]
     for found in outcomes(problem, completer.estimate(problem.view, problem.monitored)):
@@ -31,13 +34,18 @@ def calibrate(completer: Completer, problem: Problem) -> np.ndarray:
     return np.array([np.pad(fit, (0, WIDTH - len(fit))) for fit in fits])
 
 
-def rank(estimate: Tensor, top: int, codec: Codec, fit: np.ndarray) -> tuple[Tensor, Tensor]:
+def rank(estimate: Estimate, top: int, codec: Codec, fit: np.ndarray) -> tuple[Tensor, Tensor]:
     """The `top` values of each row of a discrete column, and the chance that each is true."""
-    (best, values), fit = estimate.topk(min(top, estimate.shape[1])), fit[:PARAMETERS]
-    chances = apply_platt(_log_odds(best, estimate), fit)
-    if codec.column.kind == "category":  # exactly one is true
-        chances /= apply_platt(_log_odds(estimate, estimate), fit).sum(1, keepdims=True)
-    return values, torch.from_numpy(chances)
+    platt, has_unseen = fit[:PARAMETERS], fit[PARAMETERS:].any()
+    category = codec.column.kind == "category"
+    shares, values = strongest(estimate, min(max(top, FITTED_RANKS), codec.column.width))
+    chances = apply_platt(_log_odds(shares), platt)
+    if category and isinstance(estimate, Tensor) and not has_unseen:  # exactly one is true
+        every = estimate / estimate.sum(1, keepdim=True).clamp(min=1e-30)
+        chances /= apply_platt(_log_odds(every), platt).sum(1, keepdims=True)
+    elif category:  # at most one is
+        chances /= chances[:, :FITTED_RANKS].sum(1, keepdims=True).clip(min=1)
+    return values[:, :top], torch.from_numpy(chances[:, :top])
 
 
 def numbers(estimate: np.ndarray, codec: Codec, fit: np.ndarray) -> np.ndarray:
@@ -54,25 +62,28 @@ def numbers(estimate: np.ndarray, codec: Codec, fit: np.ndarray) -> np.ndarray:
     return np.stack([value, np.minimum(ends[:, 0], value), np.maximum(ends[:, 1], value)])
 
 
-def _log_odds(entries: Tensor, estimate: Tensor) -> np.ndarray:
-    return (entries / estimate.sum(1, keepdim=True).clamp(min=1e-30)).logit(1e-6).numpy()
+def _log_odds(shares: Tensor) -> np.ndarray:
+    return shares.logit(1e-6).numpy()
 
 
 def _sample(codec: Codec, outcome: Outcome) -> np.ndarray:
-    """[n, 3]: what was estimated, the expected size of its error, and what was true."""
-    estimate, truth = outcome.estimate, outcome.truth
+    """[n, 3]: what was estimated, the expected size of its error, and what was true. For a
+    discrete column, the second is whether the cell holds only unseen values."""
     if codec.column.discrete:
-        best, values = estimate.topk(min(FITTED_RANKS, estimate.shape[1]))
-        log_odds = _log_odds(best, estimate).flatten()
-        return np.stack([log_odds, np.ones_like(log_odds), truth.gather(1, values).flatten()], 1)
+        shares, values = strongest(outcome.estimate, min(FITTED_RANKS, codec.column.width))
+        unseen = np.repeat(outcome.sparse.sizes == 0, values.shape[1])
+        return np.stack([_log_odds(shares).ravel(), unseen, outcome.hits(values).flatten()], 1)
+    estimate, truth = outcome.estimate, outcome.truth
     spread = estimate[:, 1] if estimate.shape[1] > truth.shape[1] else torch.ones(len(truth))
     return np.stack([estimate[:, 0], spread, truth[:, 0]], 1)
 
 
 def _fit(codec: Codec, sample: np.ndarray) -> np.ndarray:
-    estimates, spreads, truths = sample.T
     if codec.column.discrete:
-        return fit_platt(estimates, truths, np.log(max(codec.mean.sum(), 1e-3)))
+        log_odds, unseen, hits = sample.T
+        platt = fit_platt(log_odds, hits, np.log(max(codec.mean.sum(), 1e-3)))
+        return np.append(platt, unseen.sum() > UNSEEN * len(unseen))
+    estimates, spreads, truths = sample.T
     errors, tail = (truths - estimates) / spreads, (1 - COVERAGE) / 2
     if codec.column.kind != "number" or len(errors) * tail < 1:  # too few to see the tails
         return np.array([-NORMAL_QUANTILE, NORMAL_QUANTILE]) * (np.ptp(codec.bounds) > 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from graphfill.store.sparse import offsets
 from graphfill.store.stored import StoredGraph
 from graphfill.store.user_table import BATCH_ROWS, UserTable
 from graphfill.tasks.complete.calibration import numbers, rank
+from graphfill.tasks.complete.estimates import taken
 from graphfill.tasks.complete.problem import Completer
 from graphfill.tasks.requests import Query
 
@@ -61,7 +63,7 @@ def filled_table(
             for pieces, codec, fit, blank, estimate in zip(
                 found, codecs, fits, blanks[:, at], estimates
             ):
-                pieces.append(_cells(codec, fit, estimate.cpu()[blank], at[blank], query))
+                pieces.append(_cells(codec, fit, taken(estimate, blank), at[blank], query))
         for place, pieces in zip(places, found):
             filled, values = zip(*pieces)
             table = user.fill(table, place, np.concatenate(filled), pa.concat_arrays(values))
@@ -73,7 +75,7 @@ def _nothing(codec: Codec) -> Tensor:
 
 
 def _cells(
-    codec: Codec, fit: np.ndarray, estimate: Tensor, rows: np.ndarray, query: Query
+    codec: Codec, fit: np.ndarray, estimate: Any, rows: np.ndarray, query: Query
 ) -> tuple[np.ndarray, pa.Array]:
     """The rows that are likely enough to fill, and their values."""
     kind = codec.column.kind

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from torch import Tensor
 
 from graphfill.sampler.codecs import Codec
 from graphfill.store.export import lists_as_json
@@ -25,7 +26,7 @@ class ColumnWriter:
     def __init__(self, codec: Codec, fit: np.ndarray, query: Query, schema: pa.Schema):
         self.codec, self.fit, self.query, self.schema = codec, fit, query, schema
 
-    def rows(self, ids: pa.Array, estimate: Tensor) -> tuple[np.ndarray, pa.Table]:
+    def rows(self, ids: pa.Array, estimate: Any) -> tuple[np.ndarray, pa.Table]:
         """Each row's place among `ids`, and the rows."""
         codec, places = self.codec, np.arange(len(ids))
         if codec.column.discrete:

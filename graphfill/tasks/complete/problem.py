@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
 from graphfill.sampler.codecs import Codec
 from graphfill.sampler.seeds import Split
 from graphfill.sampler.view import View, any_known
+from graphfill.store.columns import Column
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Objective
+from graphfill.tasks.complete.estimates import Estimate
 from graphfill.tasks.splits import MONITORED, input_columns
 from graphfill.tasks.team import Team
 
 SURVEYED = 1 << 16  # nodes on which the pattern of blanks is measured
-Estimates = Iterator[tuple[np.ndarray, list[Tensor]]]
+# Past this many values, a column goes through shortlists. See docs/sat.md for what that costs.
+WIDE = {"category": 2048, "set": 8192}
+Estimates = Iterator[tuple[np.ndarray, Sequence[Estimate]]]
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Completer(ABC):
     team: Team
     model: nn.Module = field(default_factory=nn.Module)  # its state is saved with the run
     own: bool = False  # whether it may read a node's other columns
+    wide: Sequence[int] = ()  # the columns of which it makes no full rows
 
     @staticmethod
     def defaults(config: TrainConfig, graph: StoredGraph, training_nodes: int) -> dict[str, Any]:
@@ -65,10 +71,16 @@ class Completer(ABC):
         number may have a second entry: the expected size of its error.
         """
 
+    def chunk_size(self, most: int) -> int:
+        """How many nodes to take at once so that their full rows stay in the cache's reach."""
+        narrow = (codec for place, codec in enumerate(self.codecs) if place not in self.wide)
+        return max(16, min(most, (1 << 21) // max(1, sum(codec.column.width for codec in narrow))))
 
-def chunk_size(codecs: Sequence[Codec], most: int) -> int:
-    """How many nodes to take at once so that a dense row for each stays in the cache's reach."""
-    return max(16, min(most, (1 << 21) // max(1, sum(codec.column.width for codec in codecs))))
+
+def is_wide(column: Column, config: TrainConfig) -> bool:
+    if config.model == "propagation" or config.encoder not in (None, "walk"):
+        return False
+    return column.width > WIDE.get(column.kind, math.inf)
 
 
 def choose_targets(graph: StoredGraph, config: TrainConfig) -> list[int]:

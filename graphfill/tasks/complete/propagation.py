@@ -15,7 +15,7 @@ from graphfill.errors import InputError
 from graphfill.models.ops import weighted_sum
 from graphfill.sampler.view import View
 from graphfill.tasks.complete.baselines import as_scipy
-from graphfill.tasks.complete.problem import Completer, Estimates, Problem, chunk_size
+from graphfill.tasks.complete.problem import Completer, Estimates, Problem
 from graphfill.tasks.requests import chunks
 from graphfill.tasks.team import Team
 
@@ -67,7 +67,7 @@ class Propagation(Completer):
         width = sum(self.codecs[target].column.width for target in self.targets)
         for group in chunks(nodes, max(1, HELD_ENTRIES // width)):
             columns = [self._column(view, place, group) for place in range(len(self.targets))]
-            size = chunk_size(self.codecs, 4096)
+            size = self.chunk_size(4096)
             for chunk, *estimates in zip(chunks(group, size), *(c.split(size) for c in columns)):
                 yield chunk, estimates
 

@@ -21,7 +21,7 @@ from graphfill.sampler.seeds import Schedule, default_batch_size
 from graphfill.sampler.view import View
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import TRUSTS, Group, Objective, Step
-from graphfill.tasks.complete.problem import Completer, Estimates, Problem, availability, chunk_size
+from graphfill.tasks.complete.problem import Completer, Estimates, Problem, availability, is_wide
 from graphfill.tasks.complete.scores import discrepancy
 from graphfill.tasks.requests import chunks
 from graphfill.tasks.sat_batches import SatSampler
@@ -37,23 +37,19 @@ SAT_CHUNK = 512  # nodes that are estimated at once
 @dataclass
 class SatCompleter(Completer):
     def __post_init__(self) -> None:
-        self.model = self.sat = SAT(
-            self.codecs, self.targets, self.nodes, sat_settings(self.config, self.own)
-        )
+        settings = sat_settings(self.config, self.own, self.wide)
+        self.model = self.sat = SAT(self.codecs, self.targets, self.nodes, settings)
         self.sat.to(self.team.device)
         self.sampler = SatSampler(self.config, self.targets, self.team)
 
     @staticmethod
     def defaults(config: TrainConfig, graph: StoredGraph, training_nodes: int) -> dict[str, Any]:
         """A batch has several dense rows for each seed, so it is smaller where those are long."""
-        manifest = graph.manifest
-        width = sum(
-            min(c.width, MAX_WORDS if c.kind == "text" else MAX_VALUES) for c in manifest.columns
-        )
-        most = 2 ** int(
-            np.clip(np.log2(BATCH_ENTRIES / (width + len(manifest.columns) ** 2)), 6, 10)
-        )
-        defaults = sat_defaults(config, manifest.nodes, [c.kind for c in manifest.columns])
+        columns = graph.manifest.columns
+        defaults = sat_defaults(config, graph.manifest.nodes, [column.kind for column in columns])
+        narrow = (c for c in columns if not is_wide(c, config.with_defaults(defaults)))
+        width = sum(min(c.width, MAX_WORDS if c.kind == "text" else MAX_VALUES) for c in narrow)
+        most = 2 ** int(np.clip(np.log2(BATCH_ENTRIES / (width + len(columns) ** 2)), 6, 10))
         return {"batch_size": min(most, default_batch_size(training_nodes))} | defaults
 
     def prepare(self, problem: Problem) -> Objective:
@@ -81,7 +77,7 @@ class SatCompleter(Completer):
 
     def embed(self, view: View, nodes: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
         """z_a, the code of each node's structure."""
-        return self.each(view, nodes, lambda _, around: self.sat.read_structure(around, count=0)[0])
+        return self.each(view, nodes, lambda _, around: self.sat.read_structure(around, 0).codes)
 
     def each(
         self, view: View, nodes: np.ndarray, read: Callable[[np.ndarray, Structure], Item]
@@ -91,7 +87,7 @@ class SatCompleter(Completer):
         def evaluate(chunk: np.ndarray) -> tuple[np.ndarray, Item]:
             return chunk, read(chunk, self.sampler.evaluation(view, chunk)[0])
 
-        return self.team.map(evaluate, chunks(nodes, chunk_size(self.codecs, SAT_CHUNK)))
+        return self.team.map(evaluate, chunks(nodes, self.chunk_size(SAT_CHUNK)))
 
 
 class SatObjective(Objective):
@@ -139,13 +135,14 @@ class SatObjective(Objective):
             z_a, columns = model.paths(structure, self.completer.own_cells(view, chunk), len(chunk))
             for place, paths in enumerate(columns):
                 answer = answers[problem.targets[place]]
-                truth, cost = answer.dense(), model.likelihoods[place].cost
+                truth, cost = paths.likelihood.truth(answer), paths.likelihood.cost
                 outputs = (paths.blend(*pair) for pair in trusts)
                 costs.append(
                     torch.stack([(cost(output, truth) * answer.known).sum() for output in outputs])
                 )
             counts = torch.stack([answers[target].known.sum() for target in problem.targets])
-            codes = torch.stack([z_a, model.encode_attributes(answers)])[:, :COMPARED_CODES]
+            z_x = model.encode_attributes(model.embedded(answers))
+            codes = torch.stack([z_a, z_x])[:, :COMPARED_CODES]
             return torch.stack(costs).cpu(), counts.cpu(), codes.cpu()
 
         own = [judged for _, judged in self.completer.each(view, problem.monitored, judge)]

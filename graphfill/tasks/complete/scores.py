@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,9 @@ from torch import Tensor
 
 from graphfill.models.matrix import to_matrix
 from graphfill.sampler.codecs import Codec
+from graphfill.store.columns import Cells
+from graphfill.store.sparse import Sparse
+from graphfill.tasks.complete.estimates import taken
 from graphfill.tasks.complete.problem import Estimates, Problem
 from graphfill.tasks.platt import BINS, binned
 
@@ -23,9 +27,25 @@ CUTOFFS = (10, 20, 50)
 class Outcome:
     """Estimates beside the truth, for known cells of one column. All are encoded."""
 
-    estimate: Tensor  # [cells, width]
-    truth: Tensor  # [cells, width]
+    estimate: Any  # an `Estimate`, which for quantities is a tensor
+    cells: Cells
     sizes: Tensor  # [cells]: true values in each, counting those outside the vocabulary
+    codec: Codec
+
+    @property
+    def truth(self) -> Tensor:
+        return to_matrix(self.cells, self.codec).dense()
+
+    @property
+    def sparse(self) -> Sparse:
+        assert isinstance(self.cells.matrix, Sparse)
+        return self.cells.matrix
+
+    def hits(self, values: Tensor) -> Tensor:
+        """[cells, ranks]: 1 where the value is true."""
+        firsts = np.arange(len(values)) * self.codec.column.width
+        keys = np.repeat(firsts, self.sparse.sizes) + self.sparse.indices
+        return torch.from_numpy(np.isin(firsts[:, None] + values.numpy(), keys)).float()
 
 
 def outcomes(problem: Problem, estimates: Estimates) -> Iterator[list[Outcome]]:
@@ -35,8 +55,8 @@ def outcomes(problem: Problem, estimates: Estimates) -> Iterator[list[Outcome]]:
             (cells, sizes), codec = answers[target], problem.view.codecs[target]
             # Recall means nothing for an empty set.
             scored = np.flatnonzero(cells.known & ((sizes > 0) | (not codec.column.discrete)))
-            truth = to_matrix(cells[scored], codec).dense()
-            found.append(Outcome(estimate.cpu()[scored], truth, torch.from_numpy(sizes[scored])))
+            counts = torch.from_numpy(sizes[scored])
+            found.append(Outcome(taken(estimate, scored), cells[scored], counts, codec))
         yield found
 
 
@@ -64,7 +84,7 @@ class Scoreboard:
 
     def add_ranking(self, outcome: Outcome, values: Tensor, chances: Tensor) -> None:
         """`values` [cells, ranks] are the best first, with their `chances`."""
-        hits = outcome.truth.gather(1, values)
+        hits = outcome.hits(values)
         self.cells += len(hits)
         if self.kind == "category":
             self.totals.update({"accuracy": float(hits[:, 0].sum())})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
+from graphfill.models.matrix import is_thin
 from graphfill.models.sat.model import LATENT
 from graphfill.sampler.codecs import Codec, fit_codecs
 from graphfill.sampler.seeds import Split
@@ -21,12 +22,13 @@ from graphfill.tasks.base import Task
 from graphfill.tasks.complete import output
 from graphfill.tasks.complete.baselines import NeighborMean, Popular
 from graphfill.tasks.complete.calibration import calibrate, numbers, rank
+from graphfill.tasks.complete.estimates import Estimate, as_rows, taken
 from graphfill.tasks.complete.filled import filled_table
 from graphfill.tasks.complete.problem import (
     Completer,
     Problem,
     choose_targets,
-    chunk_size,
+    is_wide,
     shown_nodes,
 )
 from graphfill.tasks.complete.propagation import Propagation
@@ -66,8 +68,9 @@ class Completion(Task):
 
         self.problem = Problem(View(graph, rows, codecs, shown), split, targets, team)
         own = config.encoder == "walk" and (len(codecs) > 1 or codecs[0].column.kind == "number")
+        wide = [place for place, c in enumerate(codecs) if is_wide(c.column, config) and is_thin(c)]
         self.completer = COMPLETERS[config.model](
-            config, codecs, targets, graph.manifest.nodes, team, own=own
+            config, codecs, targets, graph.manifest.nodes, team, own=own, wide=wide
         )
         self.objective = self.completer.prepare(self.problem)
 
@@ -84,7 +87,12 @@ class Completion(Task):
         scored, baselines = self._score(completer, fits), {}
         for name in COMPARED:
             plain = COMPLETERS[name](
-                completer.config, codecs, targets, completer.nodes, problem.team
+                completer.config,
+                codecs,
+                targets,
+                completer.nodes,
+                problem.team,
+                wide=completer.wide,
             )
             baselines[name] = self._score(plain, calibrate(plain, problem))
 
@@ -106,9 +114,8 @@ class Completion(Task):
                 "reliability": np.sum([board.bins for board in boards["test"]], axis=0).tolist(),
             }
         metrics = {stage: mean_scores([c[stage] for c in columns.values()]) for stage in STAGES}
-        learned = Learned.pack(
-            problem.view.graph, codecs, completer.model, fits, targets=targets, own=completer.own
-        )
+        facts = {"targets": targets, "own": completer.own, "wide": completer.wide}
+        learned = Learned.pack(problem.view.graph, codecs, completer.model, fits, **facts)
         return metrics | {"columns": columns}, learned
 
     def _score(self, completer: Completer, fits: np.ndarray) -> list[dict[str, list[Scoreboard]]]:
@@ -121,7 +128,7 @@ class Completion(Task):
             boards = [Scoreboard(codec) for codec in codecs]
             for found in outcomes(problem, completer.estimate(problem.view, nodes)):
                 for board, codec, fit, outcome in zip(boards, codecs, fits, found):
-                    if len(outcome.truth):
+                    if len(outcome.cells):
                         _count(board, codec, fit, outcome)
             for column, shares in zip(totals, zip(*team.gather(boards))):
                 column[stage] = list(shares)
@@ -142,7 +149,7 @@ class Completion(Task):
         if query.filled:
             yield from filled_table(completer, fits, view, query)
             return
-        asked, unit = query.asked(graph), chunk_size(completer.codecs, SAT_CHUNK)
+        asked, unit = query.asked(graph), completer.chunk_size(SAT_CHUNK)
         if query.embeddings:
             if not isinstance(completer, SatCompleter):
                 raise InputError(f"--model {config.model} has no embeddings.")
@@ -164,7 +171,7 @@ class Completion(Task):
         ):
             ids, pieces = ids_of(graph, nodes), []
             for writer, blank, estimate in zip(writers, blanks[:, nodes], estimates):
-                places, table = writer.rows(ids.filter(blank), estimate.cpu()[blank])
+                places, table = writer.rows(ids.filter(blank), taken(estimate, blank))
                 pieces.append((np.flatnonzero(blank)[places], table))
             by_node = np.argsort(np.concatenate([places for places, _ in pieces]), kind="stable")
             yield pa.concat_tables(table for _, table in pieces).take(by_node)
@@ -180,17 +187,14 @@ def restore(
     columns = zip(*(estimates for _, estimates in completer.estimate(view, nodes)))
     codecs = [completer.codecs[target] for target in completer.targets]
     return graph.topology.stable_ids[nodes], {
-        codec.column.name: _decoded(codec, fit, torch.cat(pieces).cpu().numpy())
+        codec.column.name: _decoded(codec, fit, pieces)
         for codec, fit, pieces in zip(codecs, learned.calibration, columns)
     }
 
 
-def _decoded(codec: Codec, fit: np.ndarray, estimate: np.ndarray) -> np.ndarray:
-    return (
-        numbers(estimate, codec, fit)[:1].T
-        if codec.column.kind == "number"
-        else codec.decode(estimate)
-    )
+def _decoded(codec: Codec, fit: np.ndarray, pieces: Sequence[Estimate]) -> np.ndarray:
+    rows = np.concatenate([as_rows(piece, codec.column.width) for piece in pieces])
+    return numbers(rows, codec, fit)[:1].T if codec.column.kind == "number" else codec.decode(rows)
 
 
 def _count(board: Scoreboard, codec: Codec, fit: np.ndarray, outcome: Outcome) -> None:
@@ -224,6 +228,7 @@ def _load(config: TrainConfig, learned: Learned, team: Team) -> Completer:
         facts["nodes"],
         team,
         own=facts.get("own", False),
+        wide=facts.get("wide", []),
     )
     learned.load_into(completer.model)
     return completer

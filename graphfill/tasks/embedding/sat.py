@@ -66,7 +66,7 @@ class SatEmbedder(Embedder):
 
         def evaluate(chunk: np.ndarray) -> Tensor:
             structure, columns = self.sampler.evaluation(view, chunk, with_cells=True)
-            z_a, _ = sat.read_structure(structure, 0)
+            z_a = sat.read_structure(structure, 0).codes
             return encoder.join(sat.encode_attributes(columns), z_a, columns)
 
         return self.stacked(

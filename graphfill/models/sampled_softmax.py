@@ -1,0 +1,170 @@
+"""The softmax of a wide column. Training never makes a row of its full width.
+
+An output is [boosts, slope, query]: one number for each of a node's M listed values, one more, and
+RANK more. With p the prior and u_v the embedding of value v,
+
+    logit_v = (1 + SLOPE · slope) log p_v + query · u_v + boost_v        (0 if v is not listed)
+
+That is linear in the output, so outputs add and blend as full rows of logits would.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from graphfill.models.likelihoods import Multinomial
+from graphfill.models.matrix import Matrix, SparseMatrix
+from graphfill.models.ops import entry_rows, wide_product
+from graphfill.models.tiles import in_runs
+from graphfill.sampler.codecs import Codec
+
+RANK = 64
+SLOPE = 0.2  # scales log p, so that its slope learns no faster than the query
+DRAWS = {"training": 1024, "validation": 4096}  # values that stand for all the unlisted ones
+RANKED_ROWS = 64  # whose full rows are made at once
+
+
+class SampledSoftmax(Multinomial):
+    """`given` a batch's shortlists, it judges that batch's outputs."""
+
+    def __init__(self, codec: Codec, listed: int) -> None:
+        super().__init__(codec)
+        self.width = listed + 1 + RANK
+        for purpose, draws in DRAWS.items():
+            chances = inclusion_chances(self.prior.double() ** 0.75, min(draws, len(self.prior)))
+            self.register_buffer(f"{purpose}_bounds", chances.cumsum(0), persistent=False)
+
+    def baseline(self) -> Tensor:
+        return self.prior.new_zeros(self.width)
+
+    def given(self, listed: Tensor, table: Tensor, shift: float) -> Listing:
+        """`shift`, from 0 to 1, decides which values are drawn."""
+        purpose = "training" if self.training else "validation"
+        bounds = self.get_buffer(f"{purpose}_bounds")
+        # Evenly spaced points meet each value at most once, and the common ones always.
+        points = torch.arange(min(DRAWS[purpose], len(bounds)), device=bounds.device)
+        drawn = torch.searchsorted(bounds, points.double() + shift).clamp(max=len(bounds) - 1)
+        chances = bounds[drawn] - F.pad(bounds, (1, 0))[drawn]
+        return Listing(listed, table, self.prior.log(), drawn, -chances.log().float())
+
+
+def inclusion_chances(weights: Tensor, draws: int) -> Tensor:
+    """In proportion to the weights, but none above 1, and adding up to `draws`."""
+    rest = weights.sort().values.cumsum(0).flip(0)[:draws]  # without the 0, 1, 2... heaviest
+    return (weights * ((draws - torch.arange(draws)) / rest).max()).clamp(max=1)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the logits of some values are made of."""
+
+    offsets: Tensor  # [...]: log p
+    features: Tensor  # [..., 1 + RANK]: log p and u
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The values over which n nodes' softmax is taken. E true values are among them."""
+
+    listed: Terms  # [n, M]
+    drawn: Terms  # [n, draws], and features [draws, ·]. Each is weighed for those not drawn.
+    true: Terms  # [E]
+    nodes: Tensor  # [E]: whose each true value is
+    slots: Tensor  # [E]: its place among the n × M listed values
+    is_listed: Tensor  # [E]: whether it has one
+    shares: Tensor  # [E]: 1 over its node's number of true values
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The likelihood for n nodes' shortlists."""
+
+    listed: Tensor  # [n, M]
+    table: Tensor  # [width, RANK]
+    log_prior: Tensor  # [width]
+    drawn: Tensor  # [draws], ascending
+    log_weights: Tensor  # [draws]: of how many values each stands for
+
+    def truth(self, cells: Matrix) -> Truth:
+        assert isinstance(cells, SparseMatrix)
+        (count, size), width, draws = self.listed.shape, len(self.table), len(self.drawn)
+        nodes, values = entry_rows(cells.indptr, len(cells.indices)), cells.indices.long()
+        everyone = torch.arange(count, device=nodes.device)[:, None]
+        keys, true_keys = (everyone * width + self.listed).flatten(), nodes * width + values
+        slots = torch.searchsorted(keys, true_keys).clamp(max=max(0, len(keys) - 1))
+
+        # One lookup, since each makes a gradient as large as the table.
+        wanted = torch.cat([self.listed.flatten(), self.drawn, values])
+        offsets, sizes = self.log_prior[wanted], [count * size, draws, len(values)]
+        features = torch.cat([SLOPE * offsets[:, None], F.embedding(wanted, self.table)], 1)
+        listed, drawn, true = map(Terms, offsets.split(sizes), features.split(sizes))
+
+        # A drawn value that is listed or true is counted there, and not again.
+        places = values.new_full([width], draws)
+        places[self.drawn] = torch.arange(draws, device=places.device)
+        weighed = F.pad(drawn.offsets + self.log_weights, (0, 1)).repeat(count, 1)
+        weighed.scatter_(1, places[self.listed], -torch.inf)
+        weighed.view(-1).index_fill_(0, nodes * (draws + 1) + places[values], -torch.inf)
+        return Truth(
+            Terms(listed.offsets.view(count, size), listed.features.view(count, size, 1 + RANK)),
+            replace(drawn, offsets=weighed[:, :draws]),
+            true,
+            nodes,
+            slots,
+            is_listed=keys[slots] == true_keys,
+            shares=1 / cells.indptr.diff()[nodes],
+        )
+
+    def loss(self, output: Tensor, truth: Truth) -> Tensor:
+        """As `Multinomial.loss`, with the sum over unlisted values estimated from those drawn."""
+        boosts, query = output.tensor_split([self.listed.shape[1]], dim=1)
+        listed = truth.listed.offsets + boosts + (query[:, None] @ truth.listed.features.mT)[:, 0]
+        drawn = truth.drawn.offsets + wide_product(query, truth.drawn.features.T)
+        unlisted = truth.true.offsets + torch.linalg.vecdot(query[truth.nodes], truth.true.features)
+        true = torch.where(truth.is_listed, listed.flatten()[truth.slots], unlisted)
+
+        others = torch.cat([listed, drawn], 1)
+        log_sum = others[:, 0] - others.log_softmax(1)[:, 0]  # logsumexp, in fewer passes
+        beyond = (unlisted - log_sum[truth.nodes]).clamp(max=60).exp() * ~truth.is_listed
+        zeros = torch.zeros_like(log_sum)
+        log_sum = log_sum + zeros.index_add(0, truth.nodes, beyond).log1p()
+        return zeros.index_add(0, truth.nodes, (log_sum[truth.nodes] - true) * truth.shares)
+
+    cost = loss
+
+    def expect(self, output: Tensor) -> Ranking:
+        return Ranking(output, self.listed, self.table.detach(), self.log_prior)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Some nodes' exact softmax, made only for the rows that are asked for."""
+
+    output: Tensor
+    listed: Tensor
+    table: Tensor
+    log_prior: Tensor
+
+    def __len__(self) -> int:
+        return len(self.output)
+
+    def __getitem__(self, rows: np.ndarray) -> Ranking:
+        return replace(self, output=self.output[rows], listed=self.listed[rows])
+
+    def strongest(self, top: int) -> tuple[Tensor, Tensor]:
+        """[rows, top]: the greatest shares, and their values."""
+        boosts, query = self.output.tensor_split([self.listed.shape[1]], dim=1)
+
+        def work(run: slice) -> tuple[Tensor, Tensor]:
+            logits = wide_product(query[run, 1:].contiguous(), self.table.T)
+            logits.addr_(1 + SLOPE * query[run, 0], self.log_prior)
+            return logits.scatter_add_(1, self.listed[run], boosts[run]).softmax(1).topk(top)
+
+        runs = in_runs(len(self), work, RANKED_ROWS) or [work(slice(0))]
+        shares, values = (torch.cat(pieces).cpu() for pieces in zip(*runs))
+        return shares, values

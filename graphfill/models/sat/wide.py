@@ -1,0 +1,70 @@
+"""SAT's parts for a column with too many values to give each node a row of them.
+
+The column has one table of embeddings, which the encoders and the softmax share. The evidence is
+pooled over a shortlist: the values that weigh most in a node's context.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from graphfill.models.matrix import DenseMatrix, Matrix, SparseMatrix
+from graphfill.models.ops import weighted_sum
+from graphfill.models.sampled_softmax import RANK, SLOPE
+from graphfill.models.sat.evidence import COMMONNESS, Evidence
+from graphfill.models.sat.walk import ColumnReader, Summary
+from graphfill.models.shortlist import Shortlist
+from graphfill.sampler.codecs import Codec
+
+LISTED_OF_A_SET = 256
+EMBEDDING_GAIN = 20  # a rare value's row gets few steps, so each must count for more
+
+
+def shortlist_size(codec: Codec, context: int) -> int:
+    """For a category, every value in a context has a place."""
+    return min(codec.column.width, context if codec.column.kind == "category" else LISTED_OF_A_SET)
+
+
+def as_embedded(codec: Codec) -> Codec:
+    """The column as the encoders of a node's own cells see it: see `WideReader.embed`."""
+    return replace(codec, column=replace(codec.column, kind="vector", width=RANK, sparse=False))
+
+
+class WideReader(ColumnReader):
+    commonest: Tensor
+
+    def __init__(self, codec: Codec, hidden: int, context: int) -> None:
+        super().__init__(codec, hidden, RANK)
+        self.table = nn.Parameter(0.12 * torch.randn(codec.column.width, RANK))
+        order = self.prior.argsort(descending=True, stable=True)
+        self.register_buffer("commonest", order[: shortlist_size(codec, context)], persistent=False)
+
+    def embed(self, cells: Matrix) -> DenseMatrix:
+        scales = EMBEDDING_GAIN * cells.squares().clamp(min=1).rsqrt()
+        return DenseMatrix(cells.known, cells.times(self.table) * scales[:, None])
+
+    def _narrow(self, rows: Matrix, index: Tensor, weights: Tensor) -> Shortlist:
+        assert isinstance(rows, SparseMatrix)
+        return Shortlist.of(rows, index, weights, self.commonest)
+
+    def _project(self, deviation: Tensor, summary: Summary) -> Tensor:
+        assert isinstance(summary.rows, Shortlist)
+        listed = summary.rows.listed
+        indptr = torch.arange(len(listed) + 1, device=listed.device) * listed.shape[1]
+        return weighted_sum(indptr, listed.flatten(), deviation.flatten(), self.table) @ self.weight
+
+
+class WideEvidence(Evidence):
+    def _output(
+        self, pooled: Tensor, smoothing: Tensor, factors: Tensor, rest: Tensor, summary: Summary
+    ) -> Tensor:
+        """The same logits as `SampledSoftmax` takes them. An unlisted value's gain is the
+        logarithm of the smoothing, so its logit is a multiple of log p, plus a constant."""
+        prior, commonness = (summary.rows.at(v, len(pooled)) for v in (self.prior, self.commonness))
+        level, tilted = (factors @ (pooled / (smoothing * prior[:, None])).log1p()).unbind(1)
+        slope = (rest[:, :1] + COMMONNESS * (factors[:, 1:] @ smoothing.log())[:, 0]) / SLOPE
+        return F.pad(torch.cat([level + tilted * commonness, slope], 1), (0, RANK))
