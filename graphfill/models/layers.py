@@ -34,6 +34,12 @@ class Dropout(nn.Dropout):
         return dropout(input, self.p, self.training)
 
 
+class LongLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        rows = long_product(input.flatten(0, -2), self.weight.T) + self.bias
+        return rows.unflatten(0, input.shape[:-1])
+
+
 def mlp(width_in: int, hidden: int, width_out: int, dropout: float = 0.0) -> nn.Sequential:
     return nn.Sequential(
         nn.Linear(width_in, hidden), nn.ReLU(), Dropout(dropout), nn.Linear(hidden, width_out)

@@ -33,7 +33,9 @@ def empty(*shape: int) -> Tensor:
     return torch.from_numpy(reused(shape))
 
 
-def in_runs(rows: int, work: Callable[[slice], Result], size: int = RUN) -> list[Result]:
+def in_runs(rows: int, work: Callable[[slice], Result], size: int = 0) -> list[Result]:
+    """The runs depend on the rows alone. Few rows make short runs, so that cores end together."""
+    size = size or (RUN if rows > 4 * RUN else RUN // 4)
     runs = [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
     threads = getattr(_own, "cores", 1)
     return list((_pool(threads).map if threads > 1 and len(runs) > 1 else map)(work, runs))

@@ -136,7 +136,7 @@ class SAT(nn.Module):
 
         inputs = [as_embedded(c) if place in wide else c for place, c in enumerate(codecs)]
         self.encode_attributes = AttributeEncoder(inputs, hidden, dropout)
-        self.readers = [
+        self.readers: list[Any] = [
             WideReader(codec, hidden, context) if place in wide else ColumnReader(codec, hidden)
             for place, codec in enumerate(codecs if walks else [])
         ]
@@ -229,7 +229,7 @@ class SAT(nn.Module):
         likelihoods = [
             likelihood.given(
                 summaries[target].rows.listed[:count],
-                self.readers[target].get_parameter("table"),
+                self.readers[target].table,
                 structure.shift,
             )
             if isinstance(likelihood, SampledSoftmax)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphfill.models.layers import Dropout
+from graphfill.models.layers import Dropout, LongLinear
 from graphfill.models.matrix import Matrix, drop_out
 from graphfill.models.ops import wide_product
 from graphfill.sampler.codecs import Codec
@@ -89,10 +89,10 @@ class OwnPath(nn.Module):
         )
         self.blocks = nn.ModuleList(
             nn.Sequential(
-                nn.Linear(hidden, 2 * hidden),
+                LongLinear(hidden, 2 * hidden),
                 nn.SiLU(),
                 Dropout(dropout / 5),
-                nn.Linear(2 * hidden, hidden),
+                LongLinear(2 * hidden, hidden),
             )
             for _ in range(2)
         )
