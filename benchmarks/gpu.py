@@ -74,7 +74,8 @@ def main(device: str, scale: float, steps: int, tests: bool) -> None:
                 graph, Path(folder, f"{large}.npz"), [0.8, min(0.1, 0.0001 / scale), 0]
             )
         for name, (settings, job, more, large) in CASES.items():
-            found, file = ours(made[large], device, steps, settings), Path(folder, f"{large}.npz")
+            found = ours(made[large], device, steps, settings)
+            file = Path(folder, f"{large}.npz")
             seconds, rate = found["stage_seconds_per_step"], found["seeds_per_s"]
             peers = [
                 peer(job, file, steps=steps if ready else 12, device=device, ready=ready, **more)

@@ -82,7 +82,8 @@ class Table:
         ]
 
     def measure(self, lab: Lab) -> str:
-        results, rows = iter(lab.measure(self.trials(), test_scores)), []
+        results = iter(lab.measure(self.trials(), test_scores))
+        rows = []
         for graph in self.graphs:
             for name, figures in self.published.get(graph, {}).items():
                 blanks = [""] * (len(self.scores) + 2 - len(figures))

@@ -136,10 +136,8 @@ def main(description: str, parts: dict[str, Callable[[Lab], str]]) -> None:
 
 def test_scores(lab: Lab, trial: Trial, seed: int) -> dict[str, float]:
     metrics = lab.run(trial, seed).metrics
-    (column, *_), extra = (
-        metrics["columns"].values(),
-        {k: metrics.get(k) for k in ("seconds", "smv")},
-    )
+    column, *_ = metrics["columns"].values()
+    extra = {k: metrics.get(k) for k in ("seconds", "smv")}
     baseline = {f"baseline {name}": score for name, score in column["baseline"]["test"].items()}
     return metrics["test"] | baseline | extra
 

@@ -97,7 +97,8 @@ def restored_accuracy(lab: Lab, trial: Trial, seed: int) -> dict[str, float]:
 
 
 def classification(lab: Lab) -> str:
-    graphs, forms = ("cora", "citeseer"), {"`neighbor-mean`": {"model": "neighbor-mean"}} | FORMS
+    graphs = ("cora", "citeseer")
+    forms = {"`neighbor-mean`": {"model": "neighbor-mean"}} | FORMS
     trials = [Trial(graph, form, 2) for form in forms.values() for graph in graphs]
     results = lab.measure(trials, restored_accuracy)
     rows = [["SAT (GCN), published", 0.764, 0.833, 0.601, "0.660"]]
@@ -116,7 +117,8 @@ def newcomer_recall(lab: Lab, trial: Trial, seed: int) -> dict[str, float]:
     """Half the nodes are blank. A tenth of all are also absent while training."""
     adjacency, attributes, _ = lab.arrays(trial.graph)
     order = np.random.default_rng(seed).permutation(attributes.shape[0])
-    adjacency, attributes = adjacency[order][:, order], attributes[order]
+    adjacency = adjacency[order][:, order]
+    attributes = attributes[order]
     blank, new = len(order) // 2, len(order) * 9 // 10  # where each group starts
 
     def graph(nodes: int) -> graphfill.Graph:

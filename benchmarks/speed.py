@@ -207,7 +207,8 @@ def options(bench: Bench) -> Iterator[Row]:
 def models(bench: Bench) -> Iterator[Row]:
     for model, flags in {"sat": ["--encoder=sage"], "api_gnn": ["--task=classify"]}.items():
         for name in ("twitter", "dense-200k"):
-            ours, pyg = bench.train(name, 20, *flags), bench.peer("pyg", model, name, steps=20)
+            ours = bench.train(name, 20, *flags)
+            pyg = bench.peer("pyg", model, name, steps=20)
             row = {
                 "model": model.upper().replace("_", "-"),
                 "graph": name,
@@ -237,7 +238,8 @@ def importing(bench: Bench) -> Iterator[Row]:
         graph, out = bench.graph(name), bench.out / "imported"
         pyarrow.csv.write_csv(graphs.edge_table(graph), file := bench.out / "edges.csv")
         ours = measure.graphfill("import", out, "--edges", file, "--overwrite")
-        pyg, millions = bench.peer("pyg", "importing", file.name), graph.info()["edges"] / 1e6
+        pyg = bench.peer("pyg", "importing", file.name)
+        millions = graph.info()["edges"] / 1e6
         cut = measure.graphfill("partition", out, "--parts", 8)
         row = compared(
             {"rate": millions / ours.seconds}, **{"pandas and PyG": {"rate": pyg["rate"] / 1e6}}

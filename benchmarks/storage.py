@@ -55,7 +55,9 @@ def budget(data: Path, folder: Path) -> str:
     """Each stage on 10M nodes and on 1M, with the same number of steps for each edge."""
     costs: dict[str, list[measure.Cost]] = {}
     for size in (1, 10):
-        graph, edges, out = folder / "graph", folder / "edges.parquet", folder / "out.parquet"
+        graph = folder / "graph"
+        edges = folder / "edges.parquet"
+        out = folder / "out.parquet"
         shape = "--nodes", size * 10**6, "--edges", size * 2 * 10**7, "--attributes", 128
         training = "--max-steps", size * 30, "--patience", 0, "--split", "0.8,0.001,0.001"
         stages = {
@@ -99,7 +101,9 @@ def sizing(data: Path, folder: Path) -> str:
     """What each further node costs, with its 20 edges, in a budget that holds next to nothing."""
     found: dict[str, list[measure.Cost]] = {}
     for size in (1, 3):
-        graph, edges, run = folder / "graph", folder / "edges.parquet", folder / "run"
+        graph = folder / "graph"
+        edges = folder / "edges.parquet"
+        run = folder / "run"
         shape = "--nodes", size * 10**6, "--edges", size * 2 * 10**7, "--attributes", 16
         training = "--out", run, "--max-steps=3", "--split=0.8,0.0001,0", "--batch-size=64"
         stages = {
@@ -160,8 +164,10 @@ def bucket(data: Path, folder: Path) -> str:
                 shutil.rmtree(folder / "blocks")
             flags += ["--task=classify", "--max-steps", steps, "--split=0.8,0.0005,0.0005"]
             flags += ["--out", folder / "run", "--overwrite", "--cache-dir", folder]
-            cost, found = measure.graphfill("train", graphs[where], *flags), metrics(folder / "run")
-            rate, fetched = found["throughput"]["seeds_per_s"], found["bytes"]["bucket"] / 1e6
+            cost = measure.graphfill("train", graphs[where], *flags)
+            found = metrics(folder / "run")
+            rate = found["throughput"]["seeds_per_s"]
+            fetched = found["bytes"]["bucket"] / 1e6
             rows.append(
                 [
                     name,
@@ -176,14 +182,16 @@ def bucket(data: Path, folder: Path) -> str:
 
 def remote(data: Path, folder: Path) -> str:
     """Two workers on the actors graph with 128 floats a node, in a budget that copies nothing."""
-    graph, cut = with_features(actors(data), 128, parts=2), writer.partition
+    graph = with_features(actors(data), 128, parts=2)
+    cut = writer.partition
 
     def at_random(topology, parts, pool):
         order = np.random.default_rng(0).permutation(topology.nodes).astype(np.int32)
         return partition.Cut(order, [0, topology.nodes // 2, topology.nodes], 0.5, 1.0)
 
     writer.partition = at_random
-    shuffled, writer.partition = with_features(actors(data), 128, parts=2), cut
+    shuffled = with_features(actors(data), 128, parts=2)
+    writer.partition = cut
     rows = []
     for model, flags in {"SAT": [*LONG_WALKS], "API-GNN": ["--task=classify"]}.items():
         found = []

@@ -92,7 +92,8 @@ def baselines(graph: graphfill.Graph, place: int, rows: np.ndarray) -> dict[str,
     ones = sp.csr_array(
         (matrix.values, matrix.indices, matrix.indptr), (count, target.column.width)
     )
-    counts, names = ones.sum(0), np.array(target.vocabulary, object)
+    counts = ones.sum(0)
+    names = np.array(target.vocabulary, object)
     common = np.isin(matrix.indices, np.argsort(-counts)[:COMMON]) & (counts[matrix.indices] >= 10)
     boosted = HistGradientBoostingClassifier(
         early_stopping=True, n_iter_no_change=5, random_state=0
@@ -127,9 +128,11 @@ def trial(data: Path, source, seed: int) -> Iterator[tuple[str, dict[str, np.nda
             continue
         own = found.filter(pc.equal(found["column"], column.name))
         own = own.take(pc.index_in(truth["id"].cast(pa.string()).take(rows), own["id"]))
-        guesses, true = baselines(graph, place, rows), truth[column.name].take(rows)
+        guesses = baselines(graph, place, rows)
+        true = truth[column.name].take(rows)
         if column.kind == "number":
-            true, guesses["graphfill"] = true.to_numpy(), own["value"].cast(pa.float64()).to_numpy()
+            true = true.to_numpy()
+            guesses["graphfill"] = own["value"].cast(pa.float64()).to_numpy()
             figures = {
                 name: 1 - (guess - true) ** 2 / true.var() for name, guess in guesses.items()
             }
@@ -139,7 +142,8 @@ def trial(data: Path, source, seed: int) -> Iterator[tuple[str, dict[str, np.nda
                 | {"covered": (own["low"].to_numpy() <= true) & (true <= own["high"].to_numpy())},
             )
         else:
-            true, guesses["graphfill"] = true.cast(pa.string()).to_numpy(), own["value"].to_numpy()
+            true = true.cast(pa.string()).to_numpy()
+            guesses["graphfill"] = own["value"].to_numpy()
             figures = {name: (guess == true) * 1.0 for name, guess in guesses.items()}
             yield (
                 column.name,
@@ -148,7 +152,8 @@ def trial(data: Path, source, seed: int) -> Iterator[tuple[str, dict[str, np.nda
 
 
 def quality(data: Path, seeds: int, sources: list[str]) -> str:
-    rows, models = [], ["commonest", "vote", "boosting", "graphfill"]
+    rows = []
+    models = ["commonest", "vote", "boosting", "graphfill"]
     for source in (s for s in (facebook, musae, generated) if s.__name__ in sources):
         found = [pair for seed in range(seeds) for pair in trial(data, source, seed)]
         means, held = [], {}
@@ -195,7 +200,8 @@ def large() -> str:
     rows = []
     for count in (100_000, 1_000_000):
         with tempfile.TemporaryDirectory() as scratch:
-            (edges, nodes), folder = catalogue(count, degree=20), Path(scratch)
+            edges, nodes = catalogue(count, degree=20)
+            folder = Path(scratch)
             pq.write_table(edges, folder / "edges.parquet")
             pq.write_table(with_blanks(nodes, HIDDEN), folder / "nodes.parquet")
             files = [f"--{name}={folder / name}.parquet" for name in ("edges", "nodes", "out")]

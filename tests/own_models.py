@@ -7,10 +7,8 @@ from torch_geometric.nn import GCNConv, SAGEConv
 class Named(torch.nn.Module):
     def __init__(self, in_channels, hidden_channels, out_channels):
         super().__init__()
-        self.first, self.second = (
-            GCNConv(in_channels, hidden_channels),
-            GCNConv(hidden_channels, out_channels),
-        )
+        self.first = GCNConv(in_channels, hidden_channels)
+        self.second = GCNConv(hidden_channels, out_channels)
         self.never_used = torch.nn.Linear(2, 2)
 
     def forward(self, x, edge_index):
@@ -20,7 +18,8 @@ class Named(torch.nn.Module):
 class LazyAndNormalised(torch.nn.Module):
     def __init__(self, features, classes):
         super().__init__()
-        self.first, self.norm = SAGEConv(-1, 16), torch.nn.BatchNorm1d(16)
+        self.first = SAGEConv(-1, 16)
+        self.norm = torch.nn.BatchNorm1d(16)
         self.second = torch.nn.Linear(16, classes)
 
     def forward(self, x, edge_index):

@@ -69,7 +69,10 @@ def s3_environment(**changes):
 
 class MinIO:
     def __init__(self, program, data):
-        self.program, self.data, self.port, self.process = program, data, free_port(), None
+        self.program = program
+        self.data = data
+        self.port = free_port()
+        self.process = None
 
     def start(self):
         environment = {
@@ -116,7 +119,9 @@ class Proxy(ThreadingHTTPServer):
 
     def __init__(self, minio):
         super().__init__(("127.0.0.1", 0), _Relay)
-        self.target, self.reads, self.harm = minio.port, Counter(), lambda *reply: reply
+        self.target = minio.port
+        self.reads = Counter()
+        self.harm = lambda *reply: reply
 
     @contextmanager
     def running(self):

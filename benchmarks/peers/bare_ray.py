@@ -11,7 +11,8 @@ if __name__ == "__main__":
 
     print(time.time())
     with private_ray(2), tempfile.TemporaryDirectory() as folder:
-        scaling, run = ray.train.ScalingConfig(num_workers=2), ray.train.RunConfig("bare", folder)
+        scaling = ray.train.ScalingConfig(num_workers=2)
+        run = ray.train.RunConfig("bare", folder)
         print(
             TorchTrainer(lambda: time.time(), scaling_config=scaling, run_config=run)
             .fit()

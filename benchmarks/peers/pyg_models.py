@@ -61,10 +61,8 @@ class ApiGnn(nn.Module):
         self.carry, self.mix = (
             nn.ModuleList(nn.Linear(hidden, hidden, bias=False) for _ in range(2)) for _ in "ab"
         )
-        self.topology, self.mix_topology = (
-            TopologyConv(hidden),
-            nn.Linear(hidden, hidden, bias=False),
-        )
+        self.topology = TopologyConv(hidden)
+        self.mix_topology = nn.Linear(hidden, hidden, bias=False)
         self.head = nn.Sequential(self.dropout, nn.Linear(hidden, classes))
 
     def forward(self, x, known, hops):
@@ -96,10 +94,12 @@ class Sat(nn.Module):
         self.baseline, self.dropout = baseline, nn.Dropout(dropout)
         self.table = nn.Embedding(nodes, hidden)
         nn.init.xavier_uniform_(self.table.weight)
-        self.first, self.bias = SimpleConv("mean", "sum"), nn.Parameter(torch.zeros(hidden))
+        self.first = SimpleConv("mean", "sum")
+        self.bias = nn.Parameter(torch.zeros(hidden))
         self.second = SAGEConv(hidden, LATENT)
         self.encode = nn.Sequential(self.dropout, mlp(len(baseline), hidden, LATENT))
-        self.decode, self.link = mlp(LATENT, hidden, len(baseline)), mlp(LATENT, LATENT, LATENT)
+        self.decode = mlp(LATENT, hidden, len(baseline))
+        self.link = mlp(LATENT, LATENT, LATENT)
         self.critic = mlp(LATENT, LATENT, 1)
 
     def structure(self, nodes, blocks):
@@ -117,7 +117,8 @@ class Sat(nn.Module):
         codes = torch.cat([z_x[:seeds], z_a[:seeds]])
         frozen = {name: weight.detach() for name, weight in self.critic.named_parameters()}
         fooling = F.softplus(-torch.func.functional_call(self.critic, frozen, codes))
-        real, fake = self.critic(torch.randn_like(z_a[:seeds])), self.critic(codes.detach())
+        real = self.critic(torch.randn_like(z_a[:seeds]))
+        fake = self.critic(codes.detach())
         adversary = (fooling.sum() + F.softplus(fake).sum() + 2 * F.softplus(-real).sum()) / seeds
         return 0.03 * (own + self.links(z_a[seeds:])) + cross + self.links(z_x) + 0.001 * adversary
 

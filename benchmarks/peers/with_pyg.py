@@ -26,11 +26,9 @@ READY = 6
 class Sampler:
     def __init__(self, graph):
         edges = torch.stack([graph.neighbors.long(), torch.repeat_interleave(graph.indptr.diff())])
-        self.data, self.train, self.lent = (
-            Data(edge_index=edges, num_nodes=len(graph.y)),
-            graph.train,
-            None,
-        )
+        self.data = Data(edge_index=edges, num_nodes=len(graph.y))
+        self.train = graph.train
+        self.lent = None
         if not (find_spec("pyg_lib") or find_spec("torch_sparse")):
             import graphfill
 
@@ -53,7 +51,8 @@ class Sampler:
 
 def hops(batch):
     """Each layer's edges, and its counts of sources and destinations."""
-    rows, arcs = np.cumsum(batch.num_sampled_nodes), np.cumsum(batch.num_sampled_edges)
+    rows = np.cumsum(batch.num_sampled_nodes)
+    arcs = np.cumsum(batch.num_sampled_edges)
     return [
         (batch.edge_index[:, : arcs[k]], int(rows[k + 1]), int(rows[k]))
         for k in reversed(range(len(arcs)))
@@ -110,7 +109,9 @@ def loading(file, steps):
 
 def sage(file, steps, hidden, device="cpu", ready=False):
     graph = load(file)
-    layers, x, y = sage_layers(graph, hidden).to(device), graph.x.to(device), graph.y.to(device)
+    layers = sage_layers(graph, hidden).to(device)
+    x = graph.x.to(device)
+    y = graph.y.to(device)
     optimizer = torch.optim.Adam(layers.parameters(), fused=True)
 
     def step(h, labels, own):
@@ -132,7 +133,8 @@ def sage(file, steps, hidden, device="cpu", ready=False):
 def inference(file, hidden, fanout):
     """PyG's layer-wise inference, as in its own examples."""
     graph = load(file)
-    h, batches = graph.x, Sampler(graph).loader([fanout], batch_size=4096)
+    h = graph.x
+    batches = Sampler(graph).loader([fanout], batch_size=4096)
     started = time.perf_counter()
     for layer in sage_layers(graph, hidden):
         pieces = []
@@ -187,12 +189,12 @@ def api_gnn(file, steps, device="cpu", ready=False):
 
 def sat(file, steps, device="cpu", ready=False):
     sampler = Sampler(graph := load(file))
-    sets, widths, nodes = hasattr(graph, "entries"), graph.widths.tolist(), len(graph.y)
+    sets = hasattr(graph, "entries")
+    widths = graph.widths.tolist()
+    nodes = len(graph.y)
     train, validation = (part[graph.known[part].any(1)] for part in (graph.train, graph.validation))
-    mean, shown = (
-        graph.x[train].mean(0),
-        torch.zeros(nodes, dtype=torch.bool).index_fill(0, train, True),
-    )
+    mean = graph.x[train].mean(0)
+    shown = torch.zeros(nodes, dtype=torch.bool).index_fill(0, train, True)
     model = Sat(nodes, ((mean + 1e-6).log() if sets else mean).to(device)).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), 0.003, weight_decay=1.0, fused=True)
 
@@ -219,20 +221,16 @@ def sat(file, steps, device="cpu", ready=False):
         ) / len(widths)
 
     def read(seeds):
-        pairs, known = (
-            triples(torch.randint(nodes, [4 * len(seeds)]), torch.arange(nodes)),
-            triples(seeds, train),
-        )
+        pairs = triples(torch.randint(nodes, [4 * len(seeds)]), torch.arange(nodes))
+        known = triples(seeds, train)
         return graph.x[known] * shown[known, None], *structure(torch.cat([seeds, pairs]), around)
 
     def step(x, sampled, own, places):
         descend(optimizer, model.loss(model.structure(sampled, own)[places], x, reconstruction))
         return len(x) // 3
 
-    around, order = (
-        sampler.around([10, 10]),
-        torch.utils.data.DataLoader(train, BATCH, shuffle=True),
-    )
+    around = sampler.around([10, 10])
+    order = torch.utils.data.DataLoader(train, BATCH, shuffle=True)
     found = rate(step, map(read, endless(order)), steps, device, ready)
     model.eval()
     with torch.no_grad():

@@ -104,7 +104,8 @@ def fill(
 
 
 def _check_targets(graph: StoredGraph, config: TrainConfig) -> None:
-    manifest, targets = graph.manifest, choose_targets(graph, config)
+    manifest = graph.manifest
+    targets = choose_targets(graph, config)
     check_fillable(graph, targets)
     texts = [
         repr(column.name)

@@ -104,7 +104,8 @@ class Graph:
 
     def partition(self, parts: int, **settings: Any) -> Graph:
         """Partition it anew, in its own folder. Runs on the old partitions go on working."""
-        layout, (machines,) = Layout(parts=parts), divide(settings, Machines)
+        layout = Layout(parts=parts)
+        (machines,) = divide(settings, Machines)
         with _pool(machines) as pool:
             return Graph(writer.repartition(self.stored, layout.parts, pool))
 

@@ -54,23 +54,20 @@ class NeighborLoader:
         `num_workers` counts threads: by default one for each core, up to four."""
         if not isinstance(graph, Graph):
             raise InputError("NeighborLoader takes a Graph. Make one with Graph.from_pyg(data).")
-        self.fanouts, self.batch_size = list(fanout or num_neighbors or ()), batch_size
+        self.fanouts = list(fanout or num_neighbors or ())
+        self.batch_size = batch_size
         if not self.fanouts or min(self.fanouts) < -1 or batch_size < 1:
             raise InputError(
                 "NeighborLoader needs a fanout such as [15, 10], and a positive batch_size."
             )
-        self.shuffle, self.drop_last, self.seed, self.threads = (
-            shuffle,
-            drop_last,
-            seed,
-            min(cores(), 4) if num_workers is None else num_workers,
-        )
+        self.shuffle = shuffle
+        self.drop_last = drop_last
+        self.seed = seed
+        self.threads = min(cores(), 4) if num_workers is None else num_workers
         stored = self._graph = graph.stored
-        self._shard, self._label, self._stages = (
-            LocalRows(stored),
-            stored.label(),
-            stored.optional("node_stages"),
-        )
+        self._shard = LocalRows(stored)
+        self._label = stored.label()
+        self._stages = stored.optional("node_stages")
         # Whole-number labels are themselves. Others are numbered by their place in `classes`.
         self.classes = list(self._label.vocabulary) if self._label else []
         whole = all(name.isdecimal() and len(name) < 10 for name in self.classes)
@@ -91,7 +88,8 @@ class NeighborLoader:
         return (math.floor if self.drop_last else math.ceil)(len(self._seeds) / self.batch_size)
 
     def __iter__(self) -> Iterator[Data]:
-        stream, order = key(self.seed, "loader", self._passes), np.arange(len(self._seeds))
+        stream = key(self.seed, "loader", self._passes)
+        order = np.arange(len(self._seeds))
         self._passes += 1
         if self.shuffle:
             order = np.argsort(draw_each(stream, order))
@@ -141,7 +139,8 @@ class NeighborLoader:
     def _features(self, nodes: np.ndarray) -> np.ndarray:
         columns, rows = self._shard.mapped(len(nodes)), nodes
         if columns is None:
-            columns, rows = self._shard.fetch(nodes), np.arange(len(nodes), dtype=np.int32)
+            columns = self._shard.fetch(nodes)
+            rows = np.arange(len(nodes), dtype=np.int32)
         firsts = np.cumsum([0, *(column.width for column in self._graph.manifest.columns)]).tolist()
         out = reused((len(nodes), firsts[-1]))
         for cells, span in zip(columns, pairwise(firsts)):

@@ -114,7 +114,8 @@ class Run:
         self, node: str | int, device: str = "auto", graph: Graph | None = None
     ) -> pa.Table:
         """For an API-GNN run: how much the node with this id attends to each of its neighbours."""
-        task, stored = TASKS[self.config.task], graph.stored if graph else self.record.graph.open()
+        task = TASKS[self.config.task]
+        stored = graph.stored if graph else self.record.graph.open()
         if self.config.model != "api-gnn" or not issubclass(task, Supervised):
             raise InputError("Only a run with --model api-gnn has attention to show.")
         (place,) = nodes_named(stored, [node], 1)[0]

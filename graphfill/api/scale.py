@@ -46,7 +46,8 @@ def scale(
         raise InputError(
             "scale takes --mode strong or weak, at least one repeat, and a model that trains."
         )
-    stored, folder = stored_graph(graph).within(Budget.of(resources)), Location.of(out)
+    stored = stored_graph(graph).within(Budget.of(resources))
+    folder = Location.of(out)
     config = TASKS[config.task].resolve(stored, config).with_defaults({"max_steps": STEPS})
     folder.check_writable()
 

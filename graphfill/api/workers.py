@@ -70,7 +70,9 @@ def alone(
 @contextmanager
 def _watched(supervision: Supervision, watch: Watch) -> Iterator[Vitals]:
     """The worker is this thread, so another one watches, and wakes it with a signal if it hangs."""
-    board, vitals, thread = Board(supervision.stall_timeout), Vitals(), threading.current_thread()
+    board = Board(supervision.stall_timeout)
+    vitals = Vitals()
+    thread = threading.current_thread()
     lock, done = threading.Lock(), threading.Event()
 
     def beat(pulse: Pulse) -> tuple[list, bool]:

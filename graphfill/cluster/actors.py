@@ -88,7 +88,8 @@ class ClusterRows:
         owners = zip(shares, np.diff(self._arc_bounds))
         asked = [share.astype(np.uint32) if size < 2**32 else share for share, size in owners]
         calls = self._call("entries", asked)
-        own, kept = self._shard.entries(shares[self._rank]), self._kept_lists.take(shares[-1])
+        own = self._shard.entries(shares[self._rank])
+        kept = self._kept_lists.take(shares[-1])
         return np.concatenate([*self._answers(calls, asked, own), kept]).take(places)
 
     def whole(self) -> np.ndarray:
@@ -130,7 +131,8 @@ class ClusterRows:
         topology = replace(self._graph.sampled, lists=self)
         bounds = offsets(topology.degrees(nodes))
         bounds = bounds[: bounds.searchsorted(size // 4, "right")]
-        nodes, self._kept_lists = nodes[: len(bounds) - 1], np.empty(0, np.int32)
+        nodes = nodes[: len(bounds) - 1]
+        self._kept_lists = np.empty(0, np.int32)
         chunks = spans(bounds, self._graph.budget.chunk // 8)
         runs = [np.sort(nodes[start:stop]) for start, stop in chunks]
         nodes = np.concatenate([nodes[:0], *runs])
@@ -148,7 +150,8 @@ class ClusterRows:
             (share + first).astype(np.int32) for share, first in zip(shares, self._node_bounds[:-1])
         ]
         calls = self._call("stored", asked)
-        own, kept = self._shard.stored(asked[self._rank]), [c[shares[-1]] for c in self._kept_rows]
+        own = self._shard.stored(asked[self._rank])
+        kept = [c[shares[-1]] for c in self._kept_rows]
         self._graph.caches.traffic.count("memory", _bytes(kept))
         with self._lock:
             self.remote_rows += sum(len(asked[owner]) for owner in calls)
@@ -187,7 +190,8 @@ def _route(addresses: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, list[
 def _sort_by_owner(
     addresses: np.ndarray, bounds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    places, starts = np.zeros(len(addresses), np.int64), np.zeros(len(bounds) + 1, np.int64)
+    places = np.zeros(len(addresses), np.int64)
+    starts = np.zeros(len(bounds) + 1, np.int64)
     for i, address in enumerate(addresses):
         owner, left = 0, len(bounds)
         while left > 1:  # a binary search without branches
@@ -196,7 +200,8 @@ def _sort_by_owner(
         places[i] = owner
         starts[owner + 1] += 1
     starts = np.cumsum(starts)
-    free, out = starts.copy(), np.empty(len(addresses), np.int64)
+    free = starts.copy()
+    out = np.empty(len(addresses), np.int64)
     for i, address in enumerate(addresses):
         owner = places[i]
         places[i], out[free[owner]] = free[owner], address - bounds[owner]

@@ -122,7 +122,8 @@ def _supervise(
             fitted.set_exception(error)
 
     threading.Thread(target=run, name="graphfill-fit", daemon=True).start()
-    asked_to_stop, patience = threading.Event(), time.monotonic() + WAITING_SECONDS
+    asked_to_stop = threading.Event()
+    patience = time.monotonic() + WAITING_SECONDS
     try:
         with watch.terminable(asked_to_stop.set, lambda: bool(watch.news and watch.news.looping)):
             while True:
@@ -136,7 +137,8 @@ def _supervise(
                 if done:
                     return fitted.result()
                 if not news.metrics and time.monotonic() > patience:
-                    patience, free = float("inf"), ray.available_resources().get("CPU", 0)
+                    patience = float("inf")
+                    free = ray.available_resources().get("CPU", 0)
                     log.warning(
                         f"Waiting for {resources.workers} workers. Ray has {free:g} CPUs free."
                     )

@@ -35,11 +35,9 @@ class Assignment(Generic[Outcome]):
 
     def __call__(self, board: Any) -> Outcome | None:
         context, supervision = ray.train.get_context(), self.supervision
-        rank, size, port = (
-            context.get_world_rank(),
-            context.get_world_size(),
-            supervision.metrics_port,
-        )
+        rank = context.get_world_rank()
+        size = context.get_world_size()
+        port = supervision.metrics_port
         board.hold.remote(get_train_context().controller_actor)
         # Beside NCCL, small messages go over gloo, and so never wait for the device.
         group = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")

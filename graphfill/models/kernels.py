@@ -45,7 +45,9 @@ def pool(indptr: Array, rows: Array, indices: Array, table: Array, out: Array) -
     """See `ops.pool_rows`."""
     width = table.shape[1]
     for i, row in enumerate(rows):
-        mean, own, source = out[i, :width], out[i, width:], table[row]
+        mean = out[i, :width]
+        own = out[i, width:]
+        source = table[row]
         for j in range(width):
             mean[j], own[j] = 0, source[j]
         weight = np.float32(1 / max(1, indptr[i + 1] - indptr[i]))
@@ -61,7 +63,9 @@ def pool_backward(indptr: Array, indices: Array, grad: Array, out: Array) -> Non
     """Adds the gradient of `ops.mean_and_own` to `out`."""
     width = out.shape[1]
     for i in range(len(grad)):
-        of_mean, of_own, target = grad[i, :width], grad[i, width:], out[i]
+        of_mean = grad[i, :width]
+        of_own = grad[i, width:]
+        target = out[i]
         for j in range(width):
             target[j] += of_own[j]
         weight = np.float32(1 / max(1, indptr[i + 1] - indptr[i]))
@@ -166,7 +170,8 @@ def attend_backward(
     """Adds the gradients of `of_rows` and then of `of_sources` to `out`."""
     rows_grad, sources_grad = out[: len(of_rows)], out[len(of_rows) :]
     for i in range(len(of_rows)):
-        entries, mean = range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])), np.float32(0)
+        entries = range(np.uint64(indptr[i]), np.uint64(indptr[i + 1]))
+        mean = np.float32(0)
         for entry in entries:
             mean += weights[entry] * grad[entry]
         for entry in entries:
@@ -193,7 +198,10 @@ def _exp(x: np.float32) -> np.float32:
 def softmax_loss(output: Array, truth: Array, slopes: Array, out: Array) -> None:
     """See `ops.softmax_loss`. `slopes` gets the gradient of each row's loss."""
     for i in range(len(out)):
-        row, true, slope, highest = output[i], truth[i], slopes[i], np.int32(-(2**31))
+        row = output[i]
+        true = truth[i]
+        slope = slopes[i]
+        highest = np.int32(-(2**31))
         for bits in row.view(np.int32):  # the greatest, through integers, which vectorise
             highest = max(highest, np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)))
         peak = np.int32(highest ^ (highest >> 31 & 0x7FFFFFFF)).view(np.float32)
@@ -250,12 +258,10 @@ def activate_backward(
     grad: Array, activated: Array, first: int, stream: Key, share: float, of_bias: Array, out: Array
 ) -> None:
     """ELU's slope follows from its value. The bias's gradient is added to `of_bias`."""
-    grads, values, flat, undo = (
-        grad.reshape(-1),
-        activated.reshape(-1),
-        out.reshape(-1),
-        np.float32(1 - share),
-    )
+    grads = grad.reshape(-1)
+    values = activated.reshape(-1)
+    flat = out.reshape(-1)
+    undo = np.float32(1 - share)
     for i in range(len(flat)):
         slope = min(values[i] * undo, np.float32(0)) + np.float32(1)
         flat[i] = (

@@ -134,7 +134,8 @@ class SAGE(Summing):
         return of_edges, degrees.new_ones(len(sampled))
 
     def forward(self, h: Inputs, block: Block[Tensor], degrees: Tensor) -> Tensor:
-        count, (of_edges, _) = len(block.indptr) - 1, self.weights(block, degrees)
+        count = len(block.indptr) - 1
+        of_edges, _ = self.weights(block, degrees)
         mean = partial(weighted_sum, block.indptr, block.sources, of_edges)
         own = h[:count] if isinstance(h, Tensor) else [column.head(count) for column in h]
         return self.project(h, mean) + self.project_own(own) + self.bias

@@ -162,7 +162,8 @@ def attended(
 
 
 def plain_attention(indptr: Tensor, indices: Tensor, of_rows: Tensor, of_sources: Tensor) -> Tensor:
-    rows, zeros = entry_rows(indptr, len(indices)), torch.zeros_like(of_rows)
+    rows = entry_rows(indptr, len(indices))
+    zeros = torch.zeros_like(of_rows)
     scores = F.leaky_relu(of_rows[rows] + of_sources[indices], kernels.LEAK)
     peaks = (zeros - 1e30).scatter_reduce(0, rows, scores.detach(), "amax")
     weights = (scores - peaks[rows]).exp()
@@ -203,7 +204,8 @@ class _Attended(torch.autograd.Function):
         of_weights = call(
             kernels.gather_dot, indptr, indices, grads[0], values, out=empty(len(weights))
         )
-        inputs, both = (indptr, indices, of_rows, scores), torch.zeros(len(of_rows) + len(scores))
+        inputs = (indptr, indices, of_rows, scores)
+        both = torch.zeros(len(of_rows) + len(scores))
         call(kernels.attend_backward, *inputs, weights, of_weights, out=both)
         rows_grad, scores_grad = both.split([len(of_rows), len(scores)])
         probe_grad, out = torch.zeros_like(probe), empty(*values.shape)
@@ -227,10 +229,13 @@ class _Elu(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        grad, (activated,), out = grads[0], ctx.saved_tensors, empty(*grads[0].shape)
+        grad = grads[0]
+        (activated,) = ctx.saved_tensors
+        out = empty(*grads[0].shape)
 
         def work(run: slice) -> Tensor:
-            inputs, of_bias = (grad[run], activated[run], run.start), torch.zeros(out.shape[1])
+            inputs = (grad[run], activated[run], run.start)
+            of_bias = torch.zeros(out.shape[1])
             call(kernels.activate_backward, *inputs, *ctx.dropout, of_bias, out=out[run])
             return of_bias
 
@@ -266,7 +271,8 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor]:
-        grad, (left, right) = grads[0], (tensor.detach() for tensor in ctx.saved_tensors)
+        grad = grads[0]
+        left, right = (tensor.detach() for tensor in ctx.saved_tensors)
         products = [lambda: transposed_times(left, grad)]
         products += [lambda: onednn(grad, right.T)] * ctx.needs_input_grad[0]
         of_right, *of_left = in_runs(len(products), lambda run: products[run.start](), 1)
@@ -332,7 +338,8 @@ class _WeightedSum(torch.autograd.Function):
         ctx: Any, indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor
     ) -> Tensor:
         ctx.save_for_backward(indptr, indices, weights, table)
-        out, table = empty(len(indptr) - 1, table.shape[1]), table.contiguous()
+        out = empty(len(indptr) - 1, table.shape[1])
+        table = table.contiguous()
         in_runs(
             len(out),
             lambda run: call(

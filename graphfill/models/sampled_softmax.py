@@ -92,15 +92,20 @@ class Listing:
 
     def truth(self, cells: Matrix) -> Truth:
         assert isinstance(cells, SparseMatrix)
-        (count, size), width, draws = self.listed.shape, len(self.table), len(self.drawn)
-        nodes, values = entry_rows(cells.indptr, len(cells.indices)), cells.indices.long()
+        count, size = self.listed.shape
+        width = len(self.table)
+        draws = len(self.drawn)
+        nodes = entry_rows(cells.indptr, len(cells.indices))
+        values = cells.indices.long()
         everyone = torch.arange(count, device=nodes.device)[:, None]
-        keys, true_keys = (everyone * width + self.listed).flatten(), nodes * width + values
+        keys = (everyone * width + self.listed).flatten()
+        true_keys = nodes * width + values
         slots = torch.searchsorted(keys, true_keys).clamp(max=max(0, len(keys) - 1))
 
         # One lookup, since each makes a gradient as large as the table.
         wanted = torch.cat([self.listed.flatten(), self.drawn, values])
-        offsets, sizes = self.log_prior[wanted], [count * size, draws, len(values)]
+        offsets = self.log_prior[wanted]
+        sizes = [count * size, draws, len(values)]
         features = torch.cat([SLOPE * offsets[:, None], F.embedding(wanted, self.table)], 1)
         listed, drawn, true = map(Terms, offsets.split(sizes), features.split(sizes))
 

@@ -92,7 +92,8 @@ def _heaviest(
     spare: Array,
     out: Array,
 ) -> None:
-    totals, met = np.zeros(width, np.float32), np.empty(width + 1, np.int64)
+    totals = np.zeros(width, np.float32)
+    met = np.empty(width + 1, np.int64)
     for b in range(len(index)):
         count = 0
         for k, row in enumerate(index[b]):

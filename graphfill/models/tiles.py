@@ -125,7 +125,9 @@ class Tiled(torch.autograd.Function):
     def forward(
         ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, stream: np.uint64, share: float
     ) -> Tensor:
-        out, rows, weight = empty(len(rows), weight.shape[1]), rows.detach(), weight.detach()
+        out = empty(len(rows), weight.shape[1])
+        rows = rows.detach()
+        weight = weight.detach()
         shift = None if bias is None else bias.detach().numpy()
 
         def work(run: slice) -> None:

@@ -75,12 +75,11 @@ class Codec:
             if not self.column.discrete:
                 np.divide(sparse.values, np.float32(self.scale[0]), out=sparse.values)
             return Cells(known, sparse)
-        dense, matrix = reused((len(rows), self.column.width)), cells.matrix
+        dense = reused((len(rows), self.column.width))
+        matrix = cells.matrix
         if self.knee:
-            matrix, rows = (
-                np.arcsinh(matrix[rows] / self.knee),
-                np.arange(len(rows), dtype=np.int32),
-            )
+            matrix = np.arcsinh(matrix[rows] / self.knee)
+            rows = np.arange(len(rows), dtype=np.int32)
         gather_scaled(matrix, rows, known, *self.scaling(matrix.dtype), dense)
         return Cells(known, dense)
 
@@ -140,10 +139,8 @@ def _with_warp(codec: Codec, sample: Cells) -> Codec:
     """A skewed number gets the knee that leaves it least so."""
     if codec.column.kind != "number":
         return codec
-    values, codec = (
-        np.asarray(sample.matrix)[sample.known, 0],
-        replace(codec, average=float(codec.shift[0])),
-    )
+    values = np.asarray(sample.matrix)[sample.known, 0]
+    codec = replace(codec, average=float(codec.shift[0]))
     if len(values) < 50 or not np.ptp(values) or abs(_skew(values)) < SKEWED:
         return codec
     sizes = np.abs(values[values != 0])
@@ -157,7 +154,8 @@ def _with_warp(codec: Codec, sample: Cells) -> Codec:
     )
     if not knee:
         return codec
-    warped, bounds = np.arcsinh(values / knee), np.arcsinh(codec.decode(codec.bounds) / knee)
+    warped = np.arcsinh(values / knee)
+    bounds = np.arcsinh(codec.decode(codec.bounds) / knee)
     shift, scale = warped.mean(keepdims=True), warped.std(keepdims=True)
     return replace(
         codec,
@@ -191,7 +189,8 @@ def _moments(cells: Cells, width: int, origin: np.ndarray) -> _Moments:
     if not isinstance(matrix, Sparse):
         found = _dense_moments(matrix, cells.known, np.resize(origin, width).astype(np.float64))
         return _Moments(count, count * width, count * width, found[:3], *found[3:])
-    values, shares = matrix.values.astype(np.float64), 1 / np.repeat(matrix.sizes, matrix.sizes)
+    values = matrix.values.astype(np.float64)
+    shares = 1 / np.repeat(matrix.sizes, matrix.sizes)
     sums = [np.bincount(matrix.indices, terms, width) for terms in (values, values**2, shares)]
     fractions = int(np.count_nonzero((values < 0) | (values != np.rint(values))))
     extremes = values.min(initial=0, keepdims=True), values.max(initial=0, keepdims=True)
@@ -208,7 +207,8 @@ def _dense_moments(matrix: np.ndarray, known: np.ndarray, origin: np.ndarray) ->
             value = matrix[row, k] - origin[k]
             sums[k] += value
             squares[k] += value * value
-            least[k], greatest[k] = min(least[k], value), max(greatest[k], value)
+            least[k] = min(least[k], value)
+            greatest[k] = max(greatest[k], value)
     return out
 
 
@@ -220,7 +220,8 @@ def _codec(column: Column, vocabulary: list[str], origin: np.ndarray, moments: _
         # A rare word, such as a serial number, could only be learned by heart.
         common = column.kind == "text" and totals[0].max(initial=0) >= LEAST_WORD_COUNT
         kept = kept[totals[0, kept] >= (LEAST_WORD_COUNT if common else 1)]
-        totals, vocabulary = totals[:, kept], [vocabulary[index] for index in kept]
+        totals = totals[:, kept]
+        vocabulary = [vocabulary[index] for index in kept]
     mean, square, shares = totals / max(moments.cells, 1)
     variance = np.maximum(square - mean**2, 0)
     counts = column.kind == "vector" and moments.fractions == 0

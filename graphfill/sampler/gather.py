@@ -43,7 +43,8 @@ def pool_scaled(
     """
     count, width = len(out), len(shift)
     for i in range(count):
-        mean, own = out[i, first:], out[i, out.shape[1] // 2 + first :]
+        mean = out[i, first:]
+        own = out[i, out.shape[1] // 2 + first :]
         warm_row(matrix, rows[min(i + 4, count - 1)])
         source, weight = matrix[rows[i]], np.float32(shown[i])
         for k in range(width):

@@ -34,11 +34,13 @@ def _least(
     indptr: np.ndarray,
     stream: Key,
 ) -> np.ndarray:
-    picked, numbers = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.uint64)
+    picked = np.empty(indptr[-1], np.int32)
+    numbers = np.empty(indptr[-1], np.uint64)
     for i in range(len(starts)):
         first, end, worst = indptr[i], indptr[i + 1], indptr[i]
         for seen, node in enumerate(lists[starts[i] : stops[i]]):
-            number, filling = draw(stream, stable_ids[np.uint32(node)]), first + seen < end
+            number = draw(stream, stable_ids[np.uint32(node)])
+            filling = first + seen < end
             if filling or number < numbers[worst]:
                 place = first + seen if filling else worst
                 picked[place], numbers[place] = node, number

@@ -104,24 +104,31 @@ def _sample_hop(
 
     Without `neighbors`, it gives the addresses of the picked entries.
     """
-    out_indptr, starts = np.empty(len(nodes) + 1, np.int64), np.empty(len(nodes), np.uint64)
-    degrees, streams = np.empty(len(nodes), np.uint32), np.empty(len(nodes), np.uint64)
+    out_indptr = np.empty(len(nodes) + 1, np.int64)
+    starts = np.empty(len(nodes), np.uint64)
+    degrees = np.empty(len(nodes), np.uint32)
+    streams = np.empty(len(nodes), np.uint64)
     out_indptr[0] = edges = widest = 0
     for i in range(len(nodes)):
-        coming, node = np.uint32(nodes[min(i + AHEAD, len(nodes) - 1)]), np.uint64(nodes[i])
+        coming = np.uint32(nodes[min(i + AHEAD, len(nodes) - 1)])
+        node = np.uint64(nodes[i])
         warm(indptr, coming)
         warm(stable_ids, coming)
         degree = indptr[node + ONE] - indptr[node]
-        starts[i], degrees[i], streams[i] = addresses[node], degree, draw(stream, stable_ids[node])
+        starts[i] = addresses[node]
+        degrees[i] = degree
+        streams[i] = draw(stream, stable_ids[node])
         widest = max(widest, degree)
         edges += min(degree, fanout)
         out_indptr[i + 1] = edges
 
-    picked, taken_by = np.empty(edges, neighbors.dtype), np.zeros(widest, np.int32)
+    picked = np.empty(edges, neighbors.dtype)
+    taken_by = np.zeros(widest, np.int32)
     ring, done = np.zeros(DELAY, np.uint64), np.uint64(0)
     for i in range(len(nodes)):
         start, degree, own = starts[i], np.uint64(degrees[i]), streams[i]
-        first, everyone = degree - min(degree, np.uint64(fanout)), degree <= np.uint64(fanout)
+        first = degree - min(degree, np.uint64(fanout))
+        everyone = degree <= np.uint64(fanout)
         for last in range(first, degree):
             # Floyd's method: every subset is equally likely.
             pick = below(draw(own, last), last + ONE)

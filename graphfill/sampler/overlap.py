@@ -42,10 +42,8 @@ def overlaps(
     """[pairs, OVERLAPS] figures of about unit size, for pairs given as `ends` [2, pairs] among
     the rows of `reach_of`. They do not depend on which end is first."""
     first, second = entries[ends, 0]
-    common, shares = (
-        common_neighbors(topology, first, second).T,
-        np.empty(ends.shape[1], np.float32),
-    )
+    common = common_neighbors(topology, first, second).T
+    shares = np.empty(ends.shape[1], np.float32)
     low, high = np.sort([topology.degrees(first), topology.degrees(second)], axis=0)
     _shared_reach(entries, weights, ends[0], ends[1], scratch_table(topology.nodes), shares)
     figures = [
@@ -75,7 +73,8 @@ def _common(
     out = np.zeros((len(apart), 3), np.float32)
     shares = table.view(np.float32)  # 1/√degree, at the shorter list's nodes
     for i in np.flatnonzero(apart):
-        short, long = lists[starts[i] : stops[i]], lists[starts[len(out) + i] : stops[len(out) + i]]
+        short = lists[starts[i] : stops[i]]
+        long = lists[starts[len(out) + i] : stops[len(out) + i]]
         if len(short) > len(long):
             short, long = long, short
         search = len(long) > LOPSIDED * len(short)

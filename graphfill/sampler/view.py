@@ -68,7 +68,8 @@ class View:
         firsts = np.cumsum([0, *(codec.column.width for codec in self.codecs)]).tolist()
         out = reused((len(nodes), 2 * firsts[-1]))
         for codec, place, first in zip(self.codecs, self.places, firsts):
-            matrix, known = np.asarray(raw[place].matrix), raw[place].known.take(rows) & shown
+            matrix = np.asarray(raw[place].matrix)
+            known = raw[place].known.take(rows) & shown
             shift, factor = codec.scaling(matrix.dtype)
             pool_scaled(matrix, indptr, rows, known, shift, factor, first, out)
         return out

@@ -174,7 +174,8 @@ def _contexts(
 ) -> None:
     """Fill these `rows` of `visited` and `visits`. Without `neighbors`, the trails are given."""
     most = trails.shape[1] * trails.shape[2]
-    seen, counts = np.empty(most, np.int32), np.empty((most, BANDS), np.int16)
+    seen = np.empty(most, np.int32)
+    counts = np.empty((most, BANDS), np.int16)
     slots = np.empty(1 << int(np.ceil(np.log2(2 * most))), np.int32)
     for i, start in enumerate(starts):
         trail = trails[i % len(trails)]

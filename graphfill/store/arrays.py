@@ -71,7 +71,8 @@ def write_array(file: Location, pieces: Pieces) -> ArraySpec:
 
 def table_to_bytes(table: pa.Table, budget: Budget) -> np.ndarray:
     """A table as Parquet, so that it is stored and checked like any array."""
-    spill, rows = Spill(budget), len(table) * GROUP_BYTES // max(table.nbytes, 1)
+    spill = Spill(budget)
+    rows = len(table) * GROUP_BYTES // max(table.nbytes, 1)
     repeating = [field.name for field in table.schema if field.name != "id"]
     pq.write_table(
         table, spill, row_group_size=max(1, min(rows, 1 << 20)), use_dictionary=repeating

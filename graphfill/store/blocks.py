@@ -80,7 +80,8 @@ class StoredArray:
         stops, targets = starts + counts[order] * width, targets[order]
 
         edges = np.arange(len(self._ready)) * step
-        lows, highs = stops.searchsorted(edges, "right"), starts.searchsorted(edges + step)
+        lows = stops.searchsorted(edges, "right")
+        highs = starts.searchsorted(edges + step)
         blocks = np.flatnonzero(lows < highs)
         # Threads that sweep at the same time fall in step, and so share their fetches.
         blocks = np.roll(blocks, -blocks.searchsorted(self._latest))
@@ -175,8 +176,10 @@ class StoredArray:
 
     def _extent(self, rows: range | None) -> tuple[int, int, range]:
         """Their first byte, their last plus one, and their blocks."""
-        rows, step = range(len(self)) if rows is None else rows, self.spec.block_bytes
-        start, stop = rows.start * self.spec.row_bytes, rows.stop * self.spec.row_bytes
+        rows = range(len(self)) if rows is None else rows
+        step = self.spec.block_bytes
+        start = rows.start * self.spec.row_bytes
+        stop = rows.stop * self.spec.row_bytes
         return start, stop, range(start // step, -(-stop // step))
 
     def _span(self, block: int) -> slice:
@@ -212,6 +215,7 @@ def _copy_runs(
     """Copy what a block, whose first byte is `base`, holds of each run of bytes."""
     for start, stop, target in zip(starts, stops, targets):
         first = max(start, base)
-        source, place = block[first - base : stop - base], out[target + first - start :]
+        source = block[first - base : stop - base]
+        place = out[target + first - start :]
         for k in range(len(source)):
             place[k] = source[k]

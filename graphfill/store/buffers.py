@@ -29,7 +29,8 @@ def reused(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
             raw = _idle[nearby].pop()
             break
     else:
-        nearby, raw = grade, np.empty(int(GROWTH**grade) + LINE, np.uint8)
+        nearby = grade
+        raw = np.empty(int(GROWTH**grade) + LINE, np.uint8)
     # Through a memoryview, so that views keep this array alive and not just `raw`.
     lease = np.frombuffer(raw.data, np.uint8, size, -raw.ctypes.data % LINE)
     weakref.finalize(lease, _give_back, nearby, raw).atexit = False

@@ -75,7 +75,9 @@ class DiskTier:
     """
 
     def __init__(self, budget: Budget) -> None:
-        self.folder, self._given, self._failed = budget.folder / "blocks", budget.disk, False
+        self.folder = budget.folder / "blocks"
+        self._given = budget.disk
+        self._failed = False
 
     @cached_property
     def capacity(self) -> int:

@@ -112,7 +112,9 @@ class _Mover:
     """Puts arrays in a new order of the nodes, a chunk at a time."""
 
     def __init__(self, order: np.ndarray, budget: Budget) -> None:
-        self.order, self.chunk, self.map = order, budget.chunk // 4, Threads(budget).map
+        self.order = order
+        self.chunk = budget.chunk // 4
+        self.map = Threads(budget).map
         self.still = bool((order[1:] > order[:-1]).all())
 
     def offsets(self, indptr: np.ndarray) -> np.ndarray:

@@ -71,7 +71,9 @@ def write_table(pieces: Iterator[pa.Table], file: Location) -> int:
         for piece in pieces:
             held.append(piece)
             if (size := size + piece.nbytes) > GROUP_BYTES:
-                rows, held, size = rows + _flush(writer, held), [piece[:0]], 0
+                rows = rows + _flush(writer, held)
+                held = [piece[:0]]
+                size = 0
         return rows + _flush(writer, held)
 
 
@@ -137,10 +139,8 @@ def _digest(files: list[Location]) -> bytes:
             return hashlib.file_digest(stream, "sha256").digest()  # type: ignore[call-overload]
     try:
         for number, table in enumerate(_batches(files)):
-            sink, options = (
-                pa.BufferOutputStream(),
-                pyarrow.csv.WriteOptions(include_header=not number),
-            )
+            sink = pa.BufferOutputStream()
+            options = pyarrow.csv.WriteOptions(include_header=not number)
             pyarrow.csv.write_csv(_without_lists(table), sink, options)
             digest.update(sink.getvalue())
     except pa.ArrowException:

@@ -52,7 +52,8 @@ def link(pieces: Iterable[Pairs], nodes: int, pool: Pool, directed: bool = False
             spill.append(array)
         ends.append(ends[-1] + len(run[0]))
         rows += count
-    arcs, values = spills[0].array(np.int64), spills[1].array(np.float64).reshape(-1, 3)
+    arcs = spills[0].array(np.int64)
+    values = spills[1].array(np.float64).reshape(-1, 3)
 
     bounds = np.unique([0, *np.sort(arcs[::SKIP] >> 32)[:: max(1, 2 * step // SKIP)], nodes])
     cuts = [first + arcs[first:end].searchsorted(bounds << 32) for first, end in pairwise(ends)]
@@ -97,10 +98,8 @@ def _sorted_arcs(pairs: Pairs, directed: bool) -> tuple[int, np.ndarray, np.ndar
 def _merge(
     runs: list[np.ndarray], carried: list[np.ndarray], start: int, stop: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    arcs, values = (
-        np.concatenate([np.empty(0, np.int64), *runs]),
-        np.concatenate([np.empty((0, 3)), *carried]),
-    )
+    arcs = np.concatenate([np.empty(0, np.int64), *runs])
+    values = np.concatenate([np.empty((0, 3)), *carried])
     if not len(values):
         arcs.sort()
         return *_lists(arcs, start, stop), values
@@ -125,7 +124,8 @@ def _arcs(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 @kernel
 def _lists(arcs: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-    degrees, neighbors = np.zeros(stop - start, np.int64), np.empty(len(arcs), np.int32)
+    degrees = np.zeros(stop - start, np.int64)
+    neighbors = np.empty(len(arcs), np.int32)
     count, previous = 0, -1
     for arc in arcs:
         neighbors[count] = arc & 0xFFFFFFFF

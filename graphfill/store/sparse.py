@@ -127,7 +127,8 @@ def _renumber(
     out_indptr, most = np.zeros(len(rows) + 1, np.int64), 0
     for i, row in enumerate(rows):
         most += keep[i] * (indptr[row + 1] - indptr[row])
-    out_indices, out_values = np.empty(most, np.int32), np.empty(most, np.float32)
+    out_indices = np.empty(most, np.int32)
+    out_values = np.empty(most, np.float32)
     count = np.uint64(0)
     for i, row in enumerate(rows):
         ahead = np.uint64(indptr[rows[min(i + 4, len(rows) - 1)]])

@@ -24,7 +24,9 @@ class SheetWriter:
         self._book.set_properties(
             {"created": datetime.datetime(2000, 1, 1)}
         )  # so that it is the same each time
-        self._sheet, self._names, self._row = self._book.add_worksheet(), schema.names, 0
+        self._sheet = self._book.add_worksheet()
+        self._names = schema.names
+        self._row = 0
         self._date = self._book.add_format({"num_format": "yyyy-mm-dd"})
         self._sheet.freeze_panes(1, 0)
 

@@ -116,7 +116,8 @@ class StoredGraph:
     def column(self, column: int, nodes: range, ahead: bool) -> Cells | StreamedCells:
         """With `ahead`, the values are read now if there is room to hold them."""
         stem, sparse = f"column{column}", self.manifest.columns[column].sparse
-        known, values = self.known(column)[nodes.start : nodes.stop], self.arrays[f"{stem}.values"]
+        known = self.known(column)[nodes.start : nodes.stop]
+        values = self.arrays[f"{stem}.values"]
         if not sparse:
             matrix = values.held(nodes, hot=True) if ahead else None
             return (
@@ -125,7 +126,8 @@ class StoredGraph:
                 else Cells(known, matrix)
             )
         indptr = self.arrays[f"{stem}.indptr"].whole(range(nodes.start, nodes.stop + 1))
-        indices, entries = self.arrays[f"{stem}.indices"], range(indptr[0], indptr[-1])
+        indices = self.arrays[f"{stem}.indices"]
+        entries = range(indptr[0], indptr[-1])
         held = [array.held(entries, hot=True) if ahead else None for array in (indices, values)]
         if held[0] is None or held[1] is None:
             return StreamedCells(nodes.start, known, values, indptr, indices)

@@ -43,7 +43,8 @@ def _deal(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Systematic sampling: a neighbour's tickets are within one of its exact share."""
     each = TICKETS if weighted else 1
-    counts, tickets = np.zeros(len(indptr) - 1, np.int64), np.empty(each * len(neighbors), np.int32)
+    counts = np.zeros(len(indptr) - 1, np.int64)
+    tickets = np.empty(each * len(neighbors), np.int32)
     dealt = 0
     for node in range(len(counts)):
         own = weights[indptr[node] : indptr[node + 1]].astype(np.float64)

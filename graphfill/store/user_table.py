@@ -30,16 +30,18 @@ class UserTable:
 
     def __init__(self, graph: StoredGraph, textual: bool) -> None:
         """If `textual`, numbers that came as text stay so. Otherwise they get a type."""
-        self._graph, self._file, self._textual = graph, graph.parquet("table"), textual
-        self._columns, self._vocabulary = graph.manifest.columns, cache(graph.vocabulary)
-        self._is_whole, self._is_bracketed = (
-            cache(self._holds_whole_numbers),
-            cache(self._holds_brackets),
-        )
+        self._graph = graph
+        self._file = graph.parquet("table")
+        self._textual = textual
+        self._columns = graph.manifest.columns
+        self._vocabulary = cache(graph.vocabulary)
+        self._is_whole = cache(self._holds_whole_numbers)
+        self._is_bracketed = cache(self._holds_brackets)
         self._attribute = cache(graph.attribute)
         empty = self._file.schema_arrow.empty_table() if self._file else self._made(range(0))
         manner = empty.schema.metadata or {}
-        self._empty, self.names = empty.replace_schema_metadata(), empty.column_names
+        self._empty = empty.replace_schema_metadata()
+        self.names = empty.column_names
         self._id, self._separator = (
             manner.get(key, b"").decode() for key in (b"id", b"list_separator")
         )
@@ -83,14 +85,16 @@ class UserTable:
         column = self._columns[place]
         parts = {column.name: values}
         if column.name not in self.names:  # a set that came as a run of 0/1 columns
-            owners, items = pc.list_parent_indices(values).to_numpy(), pc.list_flatten(values)
+            owners = pc.list_parent_indices(values).to_numpy()
+            items = pc.list_flatten(values)
             parts = {
                 name: pa.array(
                     np.bincount(owners[np.asarray(pc.equal(items, name))], minlength=len(values))
                 )
                 for name in self._vocabulary(place)
             }
-        filled, order = np.zeros(len(table), bool), np.arange(len(table))
+        filled = np.zeros(len(table), bool)
+        order = np.arange(len(table))
         filled[rows], order[rows] = True, len(table) + np.arange(len(rows))
         for name, own in parts.items():
             at, old = table.column_names.index(name), table[name].combine_chunks()
@@ -174,18 +178,14 @@ class UserTable:
 
     def _made(self, rows: range) -> pa.Table:
         graph = self._graph
-        nodes, columns = (
-            graph.topology.by_stable_id[rows.start : rows.stop],
-            {"id": graph.ids[rows.start : rows.stop]},
-        )
+        nodes = graph.topology.by_stable_id[rows.start : rows.stop]
+        columns = {"id": graph.ids[rows.start : rows.stop]}
         for place, column in enumerate(self._columns):
             cells = widened(self._attribute(place).cells[nodes])
             matrix, blank = cells.matrix, pa.array(~cells.known)
             if isinstance(matrix, Sparse) and column.discrete:
-                bounds, items = (
-                    matrix.indptr,
-                    pa.array(self._vocabulary(place), pa.string()).take(matrix.indices),
-                )
+                bounds = matrix.indptr
+                items = pa.array(self._vocabulary(place), pa.string()).take(matrix.indices)
             else:
                 dense = matrix.dense(column.width) if isinstance(matrix, Sparse) else matrix
                 bounds, items = np.arange(len(nodes) + 1) * column.width, dense.ravel()

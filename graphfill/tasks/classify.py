@@ -159,7 +159,8 @@ class Classification(Supervised):
     def _score(self, nodes: np.ndarray, chances: Tensor) -> dict[str, float]:
         """Accuracy is the share of nodes whose labels are all right. F1 is the micro average."""
         chosen, sizes = self.model.chosen(chances), self.labels[nodes].sizes
-        hits, said = (chosen * self._truth(nodes)).sum(1).numpy(), chosen.sum(1).numpy()
+        hits = (chosen * self._truth(nodes)).sum(1).numpy()
+        said = chosen.sum(1).numpy()
         own = [
             len(nodes),
             np.sum((hits == sizes) & (hits == said)),

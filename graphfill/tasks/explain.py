@@ -23,11 +23,9 @@ def attention_table(trained: Trained, node: int) -> pa.Table:
     names = [codec.column.name for codec in view.codecs] or ["degree"]
     groups = names if cuts == 1 else [f"{names[0]} {cut + 1}/{cuts}" for cut in range(cuts)]
 
-    (fanouts, stream), seed, tables = (
-        embedder.evaluation(quick=False),
-        np.array([node], np.int32),
-        [],
-    )
+    fanouts, stream = embedder.evaluation(quick=False)
+    seed = np.array([node], np.int32)
+    tables = []
     for depth, (hop, fanout) in enumerate(reversed([*enumerate(fanouts)])):
         indptr, around = sample_hop(view.topology, seed, fanout, key(stream, hop))
         nodes = np.concatenate([seed, around])

@@ -45,7 +45,9 @@ class SatSampler:
     ) -> tuple[SatBatch, int]:
         """This worker's share of a step, and its edge count. The shares add up to the same for any
         number of workers."""
-        reader, topology, seed = self.readers.training(view), view.topology, self.config.seed
+        reader = self.readers.training(view)
+        topology = view.topology
+        seed = self.config.seed
         ids = topology.stable_ids[seeds]
         known, known_found = _triples(reader, seeds, True, key(seed, "known", step), ids)
 

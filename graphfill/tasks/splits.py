@@ -21,7 +21,8 @@ def split_nodes(
     graph: StoredGraph, config: TrainConfig, eligible: np.ndarray, official: bool = False
 ) -> Split:
     """`eligible` marks the nodes that have something to learn from."""
-    stable_ids, nodes = graph.topology.stable_ids, np.flatnonzero(eligible).astype(np.int32)
+    stable_ids = graph.topology.stable_ids
+    nodes = np.flatnonzero(eligible).astype(np.int32)
     given = graph.optional("node_stages") if official and not config.split else None
     stages = None if given is None else given[stable_ids]
     if config.split_column:

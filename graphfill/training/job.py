@@ -57,7 +57,9 @@ def train(
     if task.objective:
         loop = Loop(task.objective, config, team, worker.vitals, checkpoints, every)
         loop.run()
-        trace, resumed, rates = loop.trace, loop.first_step, loop.throughput.figures()
+        trace = loop.trace
+        resumed = loop.first_step
+        rates = loop.throughput.figures()
         del loop  # with the optimiser's state
     scores, learned = task.conclude()
     metrics = scores | {

@@ -67,7 +67,8 @@ class Loop:
         """To the last step, or until patience ends. The model is left at its best weights."""
         trace, team, vitals = self.trace, self.team, self.vitals
         interval = min(max(self.objective.steps_per_epoch, VALIDATE_EVERY[0]), VALIDATE_EVERY[1])
-        numbers, vote = range(self.first_step, self.last_step), team.vote(False, False)
+        numbers = range(self.first_step, self.last_step)
+        vote = team.vote(False, False)
         with (
             vitals.training(trace.steps, self.last_step),
             closing(prefetch(self._sample, numbers, team.loader_threads)) as steps,

@@ -43,7 +43,8 @@ def working(
     before = torch.get_num_threads()
     cores = cores or before
     if device.type == "cuda":
-        loaders, computers = max(1, min(cores - 1, GPU_LOADER_THREADS)), 1
+        loaders = max(1, min(cores - 1, GPU_LOADER_THREADS))
+        computers = 1
     else:
         loaders = max(1, cores // 3) if cores > 1 else 0
         computers = max(1, min(cores - loaders, CPU_THREADS))

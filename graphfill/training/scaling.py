@@ -28,10 +28,8 @@ def summarize(runs: list[Row]) -> list[Row]:
     rows: list[Row] = []
     for workers, group in groupby(sorted(runs, key=itemgetter("workers")), itemgetter("workers")):
         own = list(group)
-        rates, stages = (
-            [run["seeds_per_s"] for run in own],
-            [run["stage_seconds_per_step"] for run in own],
-        )
+        rates = [run["seeds_per_s"] for run in own]
+        stages = [run["stage_seconds_per_step"] for run in own]
         row = _row(workers, float(np.median(rates)), rows[0] if rows else None)
         seconds = {stage: float(np.median([each[stage] for each in stages])) for stage in stages[0]}
         rows.append(
@@ -121,7 +119,8 @@ def plot(measured: list[Row], projected: list[Row], mode: str) -> bytes:
 
     figure = Figure((10, 4), layout="constrained")
     rate, stages = figure.subplots(1, 2)
-    first, counts = measured[0], [row["workers"] for row in measured + projected]
+    first = measured[0]
+    counts = [row["workers"] for row in measured + projected]
     rate.plot(
         counts,
         [first["seeds_per_s"] * count / first["workers"] for count in counts],

@@ -39,7 +39,8 @@ class State:
         self.optimizer, self._decay = Adam(objective.groups()), objective.average
         self.averaged = copy.deepcopy(self.model).eval()
         self.best: dict[str, Tensor] = {}
-        self._live, self._mean = [*self.model.parameters()], [*self.averaged.parameters()]
+        self._live = [*self.model.parameters()]
+        self._mean = [*self.averaged.parameters()]
         # A user's batch normalisation keeps statistics, which the copy needs too.
         self._statistics = [
             (own, copied)
@@ -83,7 +84,8 @@ class State:
         return Snapshot(tensors, {"trace": asdict(self.trace), "device": self.team.device.type})
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.trace, self.best = Trace(**snapshot.facts["trace"]), snapshot.under("best.")
+        self.trace = Trace(**snapshot.facts["trace"])
+        self.best = snapshot.under("best.")
         for model, part in ((self.model, "model."), (self.averaged, "mean.")):
             _load(model, snapshot.under(part))
         for place, moment in enumerate(self._moments()):

@@ -41,7 +41,8 @@ class Throughput:
     def figures(self) -> dict[str, Any]:
         """All workers must call it."""
         shares = self.team.gather(self._totals)
-        seconds, steps = max(share["seconds"] for share in shares), max(self._totals["steps"], 1)
+        seconds = max(share["seconds"] for share in shares)
+        steps = max(self._totals["steps"], 1)
         total = {
             name: sum(share[name] for share in shares) for name in (*self._since, "seeds", "edges")
         }

@@ -24,7 +24,10 @@ class Nodes:
     def __init__(self, starting, folder):
         from ray.cluster_utils import Cluster
 
-        self.cluster, self.starting, self.folder, self.caches = Cluster(), starting, folder, []
+        self.cluster = Cluster()
+        self.starting = starting
+        self.folder = folder
+        self.caches = []
 
     def add(self, **options):
         self.caches.append(self.folder / str(len(self.caches)))

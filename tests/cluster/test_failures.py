@@ -54,7 +54,8 @@ def disturbed(graph, run, harms, **settings):
     """Each harm is done once the run has gone on for some steps since the last."""
     with ThreadPoolExecutor(1) as pool:
         settings = SETTINGS | {"checkpoint_every": 0, "memory": "20kB"} | settings
-        running, step = pool.submit(graphfill.train, graph, out=run, **settings), 0
+        running = pool.submit(graphfill.train, graph, out=run, **settings)
+        step = 0
         for harm in harms:
             wait_for(lambda after=step: running.done() or step_of(run) > after + 8, 240)
             harm()

@@ -24,7 +24,9 @@ def get(url):
 
 
 def test_prometheus_sees_a_two_worker_run(cluster, tmp_path):
-    graph, own, port = Graph.generate(2000, 8000, 16, parts=2), free_port(), 9400
+    graph = Graph.generate(2000, 8000, 16, parts=2)
+    own = free_port()
+    port = 9400
     targets = [{"targets": [f"127.0.0.1:{port + rank}" for rank in (0, 1)]}]
     config = {
         "global": {"scrape_interval": "500ms"},

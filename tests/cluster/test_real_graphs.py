@@ -20,7 +20,9 @@ pytestmark = pytest.mark.usefixtures("shared", "cluster")
 def test_two_workers_reach_the_recall_and_fill_the_blanks(
     shared, tmp_path, cli, name, floor, flags
 ):
-    source, graph, run = shared / "data" / f"{name}.npz", tmp_path / "graph", tmp_path / "run"
+    source = shared / "data" / f"{name}.npz"
+    graph = tmp_path / "graph"
+    run = tmp_path / "run"
     cli("import", graph, "--from", source, "--parts", 4)
     cli("train", graph, "--out", run, "--workers", 2, "--split", "0.4,0.1,0.5", *flags)
     assert json.loads((run / "metrics.json").read_text())["test"]["recall@10"] >= floor

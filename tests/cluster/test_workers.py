@@ -55,7 +55,8 @@ def test_each_partition_has_one_owner(workers, parts):
 
 def test_rows_arrive_from_the_other_workers_actor():
     graph = Graph.generate(200, 600, 8, parts=4).stored.within(Budget.of(Machines(memory=1)))
-    names, everyone_is_here = {}, threading.Barrier(2, timeout=60)
+    names = {}
+    everyone_is_here = threading.Barrier(2, timeout=60)
 
     def join(rank):
         def gather(name):
@@ -67,7 +68,8 @@ def test_rows_arrive_from_the_other_workers_actor():
 
     with ThreadPoolExecutor(2) as pool:
         first, _second = pool.map(join, [0, 1])
-    nodes, border = np.random.default_rng(0).permutation(200), graph.manifest.bounds[2]
+    nodes = np.random.default_rng(0).permutation(200)
+    border = graph.manifest.bounds[2]
     assert np.array_equal(first.fetch(nodes)[0].matrix, Shard(graph).fetch(nodes)[0].matrix)
     assert first.remote_rows == 200 - border
 
@@ -116,10 +118,8 @@ def test_workers_write_one_csv_file_in_one_workers_order(tmp_path):
     run = graphfill.train(Graph.generate(2500, 6000, 4, parts=2), task="link", max_steps=2)
     ids = [str(node % 2500) for node in range(5000, 0, -1)]
     run.write_predictions(tmp_path / "out.csv", ids=ids, top=1, workers=2, device="cpu")
-    found, expected = (
-        pyarrow.csv.read_csv(tmp_path / "out.csv"),
-        run.predict(ids=ids, top=1, device="cpu"),
-    )
+    found = pyarrow.csv.read_csv(tmp_path / "out.csv")
+    expected = run.predict(ids=ids, top=1, device="cpu")
     assert found["target"].cast("string") == expected["target"]
     assert [path.name for path in tmp_path.iterdir()] == ["out.csv"]
 

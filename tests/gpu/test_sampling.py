@@ -74,13 +74,13 @@ def random_view(seed):
 @on_each_device
 @pytest.mark.parametrize("seed", range(12))
 def test_the_device_samples_what_numba_does(device, seed):
-    view, team, rng = random_view(seed), Team(torch.device(device)), np.random.default_rng(seed)
+    view = random_view(seed)
+    team = Team(torch.device(device))
+    rng = np.random.default_rng(seed)
     tiers = TieredColumns(view, team, room=[0, 3000, 1 << 30][seed % 3])
     count = view.topology.nodes
-    seeds, fanouts = (
-        rng.integers(count, size=[0, 1, 30, 30][seed % 4]),
-        rng.choice([-1, 0, 1, 3, 8, 999], 3).tolist(),
-    )
+    seeds = rng.integers(count, size=[0, 1, 30, 30][seed % 4])
+    fanouts = rng.choice([-1, 0, 1, 3, 8, 999], 3).tolist()
     streams, walks, size = (
         [draw_each(key(seed, side), seeds) for side in "ab"],
         *map(int, rng.choice([1, 2, 7, 64], 2)),

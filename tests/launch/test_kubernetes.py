@@ -38,10 +38,8 @@ EVERYTHING = [
 
 def stand_in(kind):
     """The Prometheus operator's kinds, without their schemas."""
-    plural, anything = (
-        f"{kind.lower()}s",
-        {"type": "object", "x-kubernetes-preserve-unknown-fields": True},
-    )
+    plural = f"{kind.lower()}s"
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     version = {
         "name": "v1",
         "served": True,
@@ -67,10 +65,8 @@ def stand_in(kind):
 
 @pytest.fixture(scope="module")
 def kubectl(shared, tmp_path_factory):
-    folder, (port, etcd, peer) = (
-        tmp_path_factory.mktemp("kubernetes"),
-        (free_port() for _ in range(3)),
-    )
+    folder = tmp_path_factory.mktemp("kubernetes")
+    port, etcd, peer = (free_port() for _ in range(3))
     subprocess.run(
         [needs("openssl"), "genrsa", "-out", folder / "sa.key", "2048"],
         check=True,

@@ -83,7 +83,8 @@ def test_api_gnn_equals_its_equations(device, widths, variant, paper):
     weights = [w for name, w in model.named_parameters() if not name.startswith("decode")]
     assert_same_with_gradients(found, expected, weights)
 
-    x, counted = torch.cat(xs, 1), known.repeat_interleave(torch.tensor(widths, device=device), 1)
+    x = torch.cat(xs, 1)
+    counted = known.repeat_interleave(torch.tensor(widths, device=device), 1)
     decoded = model.decode(model.code(F.elu(x @ model.read.weight + model.bias)))
     matrices = torch.cat([w.flatten() for w in model.parameters() if w.dim() > 1])
     torch.testing.assert_close(
@@ -116,7 +117,8 @@ def dense_layer(name, layer, h, adjacency):
 @pytest.mark.parametrize("name", ["gcn", "sage", "gat", "mlp"])
 def test_the_baselines_equal_their_equations(name):
     torch.manual_seed(0)
-    model, h = Stack(name, [5], 8, DEPTH, 0.0), torch.randn(NODES, 5)
+    model = Stack(name, [5], 8, DEPTH, 0.0)
+    h = torch.randn(NODES, 5)
     nodes, blocks, degrees, adjacency = full_sample("cpu")
     found, _ = model(Blocks(blocks, degrees, [DenseMatrix(degrees >= 0, h[nodes])]))
     for layer in model.layers:

@@ -36,6 +36,7 @@ def test_each_kind_of_attribute_gets_its_loss(tmp_path, rows, paper, reference):
         save_npz(tmp_path / "g.npz", sp.csr_array(np.ones((3, 3))), sp.csr_array(np.array(rows)))
     ).stored
     (codec,) = fit_codecs(graph, LocalRows(graph), graph.topology.by_stable_id, [0])
-    output, truth = torch.randn(3, 4), torch.tensor(rows).float()
+    output = torch.randn(3, 4)
+    truth = torch.tensor(rows).float()
     loss = likelihood_for(codec, paper).loss(output, truth)
     torch.testing.assert_close(loss.mean(), reference(output, truth))

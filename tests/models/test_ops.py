@@ -39,10 +39,8 @@ def random_matrix(sparse, device):
     torch.manual_seed(0)
     dense = (torch.randn(20, 37) * (torch.rand(20, 37) < 0.2)).index_fill(0, torch.tensor(3), 0)
     rows, columns = dense.nonzero().T
-    known, indptr = (
-        torch.ones(20, dtype=bool),
-        torch.searchsorted(rows.contiguous(), torch.arange(21)),
-    )
+    known = torch.ones(20, dtype=bool)
+    indptr = torch.searchsorted(rows.contiguous(), torch.arange(21))
     packed = SparseMatrix(known, dense[rows, columns], indptr, columns.int(), 37)
     return Team(torch.device(device)).move([packed if sparse else DenseMatrix(known, dense), dense])
 
@@ -87,7 +85,8 @@ def test_tiled_layers_equal_torchs(rows, cores):
             for share in (0, 0.25):
                 with torch.random.fork_rng([]):
                     kept = layer(x, weight, bias + 99, share) != 0
-                found, plain = layer(*inputs, share), F.elu(x @ weight + bias)
+                found = layer(*inputs, share)
+                plain = F.elu(x @ weight + bias)
                 assert rows < 99 or kept.float().mean() == pytest.approx(1 - share, abs=0.02)
                 assert_same_with_gradients(found / 30, plain * kept / (1 - share) / 30, inputs)
 
@@ -107,7 +106,9 @@ def test_bfloat16_products_are_close():
 @on_each_device
 def test_the_fused_operations_equal_their_plain_forms(device):
     matrix, dense = random_matrix(True, device)
-    indptr, indices, linked = matrix.indptr, matrix.indices, (dense != 0).float()
+    indptr = matrix.indptr
+    indices = matrix.indices
+    linked = (dense != 0).float()
     shapes = (37, 6), (20,), (6,), (len(indices), 2), (20, 37)
     table, of_rows, probe, factors, output = (
         torch.randn(s, device=device, requires_grad=True) for s in shapes
@@ -158,7 +159,8 @@ def test_adam_takes_torchs_steps(decoupled):
 
 def test_dropout_keeps_the_mean_and_its_gradient_drops_the_same_places():
     ones = torch.ones(300, 200, requires_grad=True)
-    first, second = dropout(ones.T, 0.3, True), dropout(ones.T, 0.3, True)
+    first = dropout(ones.T, 0.3, True)
+    second = dropout(ones.T, 0.3, True)
     assert (first == 0).float().mean() == pytest.approx(0.3, abs=0.01)
     assert first.mean().item() == pytest.approx(1, abs=0.02)
     assert_close(torch.autograd.grad(first.sum(), ones)[0].T, first)
@@ -182,16 +184,16 @@ def test_attention_is_a_masked_softmax(device, attend):
 
 @on_each_device
 def test_paired_dots(device):
-    table, (first, second) = (
-        torch.randn(9, 21, device=device),
-        torch.randint(9, (2, 30), device=device),
-    )
+    table = torch.randn(9, 21, device=device)
+    first, second = torch.randint(9, (2, 30), device=device)
     assert_close(paired_dots(table, first, second), (table @ table.T)[first, second])
 
 
 def test_the_forms_for_a_gpu_equal_the_kernels():
     matrix, _ = random_matrix(True, "cpu")
-    index, weights, queries = torch.randint(20, (6, 9)), torch.randn(6, 2, 9), torch.randn(6, 2, 37)
+    index = torch.randint(20, (6, 9))
+    weights = torch.randn(6, 2, 9)
+    queries = torch.randn(6, 2, 37)
     assert_close(matrices.pool_by_product(matrix, index, weights), matrix.pool(index, weights))
     assert_close(matrices.match_by_product(matrix, index, queries), matrix.match(index, queries))
 
@@ -202,7 +204,8 @@ def test_the_forms_for_a_gpu_equal_the_kernels():
 def test_graph_layers_equal_pygs_at_full_fanout(device, name, as_columns):
     torch.manual_seed(0)
     heads = {"heads": 2} if name == "gat" else {}
-    topology, ours = random_topology(40, 70), GRAPH_LAYERS[name](5, 6, **heads)
+    topology = random_topology(40, 70)
+    ours = GRAPH_LAYERS[name](5, 6, **heads)
     theirs = {"gcn": GCNConv, "sage": SAGEConv, "gat": GATConv}[name](5, 3 if heads else 6, **heads)
     ours.to(device), theirs.to(device)
     weights = {"lin.weight": ours.project.weight.T, "bias": ours.bias}
@@ -212,10 +215,12 @@ def test_graph_layers_equal_pygs_at_full_fanout(device, name, as_columns):
     if name == "gat":
         weights["att_dst"], weights["att_src"] = ours.attention[None].unbind(3)
 
-    x, move = torch.randn(40, 5, device=device, requires_grad=True), Team(torch.device(device)).move
+    x = torch.randn(40, 5, device=device, requires_grad=True)
+    move = Team(torch.device(device)).move
     sample = sample_neighbors(topology, np.arange(12), [-1], key())
     degrees = move(topology.degrees(sample.nodes)).float()
-    h, edges = x[move(sample.nodes)], move(np.stack(adjacency_of(topology).nonzero()))
+    h = x[move(sample.nodes)]
+    edges = move(np.stack(adjacency_of(topology).nonzero()))
     if as_columns:
         h = [DenseMatrix(degrees >= 0, part) for part in h.split([2, 3], 1)]
     found = ours(h, move(sample.blocks[0]), degrees)
@@ -224,7 +229,8 @@ def test_graph_layers_equal_pygs_at_full_fanout(device, name, as_columns):
 
 
 def test_a_sampled_gcn_is_right_on_average():
-    topology, layer = random_topology(30, 150), GRAPH_LAYERS["gcn"](None, 30)
+    topology = random_topology(30, 150)
+    layer = GRAPH_LAYERS["gcn"](None, 30)
 
     def row(fanout, draw):
         sample = sample_neighbors(topology, np.array([0]), [fanout], key(draw))

@@ -58,7 +58,8 @@ def full_logits(listing, output):
 
 @pytest.mark.parametrize("density", [0.003, 0.05], ids=["too few values", "too many"])
 def test_the_kernels_equal_full_rows(density):
-    rows, index = random_sets(50, density), torch.randint(50, (20, 8), dtype=torch.int32)
+    rows = random_sets(50, density)
+    index = torch.randint(50, (20, 8), dtype=torch.int32)
     weights = torch.rand(20, 2, 8) * (torch.rand(20, 2, 8) < 0.8)
     inputs = rows, index, weights[:, 0], torch.randperm(WIDTH)[:LISTED]
     shortlist = Shortlist.of(*inputs)
@@ -75,9 +76,11 @@ def test_the_kernels_equal_full_rows(density):
 
 
 def test_with_every_value_drawn_the_loss_and_its_gradients_are_the_softmaxs():
-    table, cells = torch.randn(WIDTH, RANK, requires_grad=True), random_sets(30, 0.015)
+    table = torch.randn(WIDTH, RANK, requires_grad=True)
+    cells = random_sets(30, 0.015)
     output = (0.3 * torch.randn(30, LISTED + 1 + RANK)).requires_grad_()
-    listing, truth = softmax().given(lists(30), table, 0.5), cells.dense()
+    listing = softmax().given(lists(30), table, 0.5)
+    truth = cells.dense()
     losses = (
         listing.loss(output, listing.truth(cells)),
         F.cross_entropy(full_logits(listing, output), F.normalize(truth, p=1), reduction="none"),
@@ -88,8 +91,11 @@ def test_with_every_value_drawn_the_loss_and_its_gradients_are_the_softmaxs():
 
 def test_a_few_draws_estimate_the_softmaxs_sum_without_bias(monkeypatch):
     monkeypatch.setitem(sampled_softmax.DRAWS, "training", 40)
-    likelihood, cells, table = softmax(), random_sets(10, 0.03), torch.randn(WIDTH, RANK)
-    listed, output = lists(10), 0.1 * torch.randn(10, LISTED + 1 + RANK)
+    likelihood = softmax()
+    cells = random_sets(10, 0.03)
+    table = torch.randn(WIDTH, RANK)
+    listed = lists(10)
+    output = 0.1 * torch.randn(10, LISTED + 1 + RANK)
     listings = [likelihood.given(listed, table, shift) for shift in np.linspace(0.001, 0.999, 200)]
     assert all(len(listing.drawn.unique()) == 40 for listing in listings)
     found = torch.stack([own.loss(output, own.truth(cells)).exp() for own in listings]).mean(0)
@@ -102,7 +108,8 @@ def test_the_evidence_on_a_shortlist_is_that_of_full_rows():
     likelihood, listed = softmax(), lists(5)
     (wide,) = evidence_for([likelihood], [WideEvidence])
     wide.baseline = likelihood.prior.log()
-    pooled, rest = torch.rand(5, 2, LISTED), (torch.rand(5, 2, 1), *torch.randn(3, 5, 2))
+    pooled = torch.rand(5, 2, LISTED)
+    rest = (torch.rand(5, 2, 1), *torch.randn(3, 5, 2))
     inputs = rest[0], torch.stack(rest[1:3], 1), rest[3]
     full = torch.zeros(5, 2, WIDTH).scatter(2, listed[:, None].expand_as(pooled), pooled)
     summary = Summary(Shortlist(None, listed), None, None, None)
@@ -120,7 +127,8 @@ def test_rankings_are_those_of_full_rows(rows):
     expected = full_logits(listing, output).softmax(1).topk(7)
     torch.testing.assert_close(listing.expect(output).strongest(7), tuple(expected))
 
-    votes, floor = random_sets(rows, 0.02).dense(), torch.rand(WIDTH) / 10
+    votes = random_sets(rows, 0.02).dense()
+    floor = torch.rand(WIDTH) / 10
     found = Votes(sp.csr_array(votes.numpy()), floor.numpy()).strongest(7)
     torch.testing.assert_close(found, tuple(F.normalize(votes + floor, p=1).topk(7)))
 
@@ -130,7 +138,8 @@ def test_wide_columns_are_filled_from_neighbours_and_from_own_columns(monkeypatc
     monkeypatch.setitem(WIDE, "category", 100)
     monkeypatch.setitem(WIDE, "set", 100)
     rng = np.random.default_rng(0)
-    seller, sources = np.arange(3000) % 300, rng.integers(3000, size=3000)
+    seller = np.arange(3000) % 300
+    sources = rng.integers(3000, size=3000)
     edges = pa.table({"a": sources, "b": (sources + 300 * rng.integers(10, size=3000)) % 3000})
     truth = pa.table(
         {

@@ -23,7 +23,8 @@ needs_libraries = pytest.mark.skipif(not INSTALLED, reason="needs pyg-lib and to
 @pytest.mark.parametrize("library", LIBRARIES)
 @pytest.mark.parametrize("fanout", [-1, 3])
 def test_they_sample_what_the_native_sampler_could(library, fanout):
-    topology, nodes = random_topology(60, 150), np.array([9, 3, 9, *range(60)], np.int32)
+    topology = random_topology(60, 150)
+    nodes = np.array([9, 3, 9, *range(60)], np.int32)
     indptr, picked = PygSampler(library)(topology, nodes, fanout, key())
     assert np.array_equal(indptr, sample_hop(topology, nodes, fanout, key())[0])
     all_indptr, everything = sample_hop(topology, nodes, -1, key())
@@ -42,7 +43,8 @@ def test_training_through_them(task, score):
 def test_a_sparse_tensor_gives_the_same_graph():
     from torch_sparse import SparseTensor
 
-    edges, x = torch.tensor([[0, 1, 2], [1, 2, 4]]), torch.randn(5, 3)
+    edges = torch.tensor([[0, 1, 2], [1, 2, 4]])
+    x = torch.randn(5, 3)
     packed = Data(x=x, adj_t=SparseTensor.from_edge_index(edges, sparse_sizes=(5, 5)).t())
     assert (
         Graph.from_pyg(packed).stored.manifest.digest

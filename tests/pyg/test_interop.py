@@ -36,14 +36,13 @@ def test_batches_hold_the_datas_own_rows_and_edges():
 
 def test_the_loader_drops_into_a_pyg_script():
     torch.manual_seed(0)
-    model, graph = GraphSAGE(16, 32, 2, 16), Graph.generate(1000, 6000, 16, parts=2)
+    model = GraphSAGE(16, 32, 2, 16)
+    graph = Graph.generate(1000, 6000, 16, parts=2)
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
     for _ in range(3):
         for batch in NeighborLoader(graph, fanout=[5, 5], batch_size=100):
-            out, y = (
-                model(batch.x, batch.edge_index)[: batch.batch_size],
-                batch.y[: batch.batch_size],
-            )
+            out = model(batch.x, batch.edge_index)[: batch.batch_size]
+            y = batch.y[: batch.batch_size]
             optimizer.zero_grad()
             F.cross_entropy(out, y).backward()
             optimizer.step()
@@ -51,7 +50,8 @@ def test_the_loader_drops_into_a_pyg_script():
 
 
 def test_labels_keep_their_numbers_and_masks_may_list_nodes():
-    y, edges = torch.tensor([10, -1, 2, 2]), torch.tensor([[0, 1], [1, 2]])
+    y = torch.tensor([10, -1, 2, 2])
+    edges = torch.tensor([[0, 1], [1, 2]])
     data = Data(
         torch.ones(4, 1), edges, y=y, train_mask=torch.tensor([0, 1]), test_mask=torch.tensor([3])
     )

@@ -24,7 +24,8 @@ def test_positives_are_allowed_neighbours_and_negatives_are_strangers(topology):
 
 def test_pairs_are_uniform():
     topology = topology_of([(0, leaf) for leaf in range(1, 11)], 30)
-    nodes, streams = np.zeros(9000, np.int32), draw_each(key(0), np.arange(9000))
+    nodes = np.zeros(9000, np.int32)
+    streams = draw_each(key(0), np.arange(9000))
     linked = np.bincount(sample_positives(topology, nodes, np.ones(30, bool), streams))[1:]
     unlinked = np.bincount(sample_negatives(topology, nodes, topology.by_stable_id, streams))[11:]
     assert (len(linked), len(unlinked)) == (10, 19)

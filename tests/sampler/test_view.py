@@ -47,12 +47,11 @@ def test_answers_count_values_outside_the_vocabulary(view):
 @pytest.mark.parametrize("ahead", [True, False])
 def test_pooled_rows_are_the_means_of_the_visible_cells(ahead):
     graph = Graph.from_tables(*shop(60), ignore=["brand", "tags", "title"], parts=2).stored
-    rows, nodes = LocalRows(graph, ahead), np.arange(60, dtype=np.int32)
+    rows = LocalRows(graph, ahead)
+    nodes = np.arange(60, dtype=np.int32)
     view = View(graph, rows, fit_codecs(graph, rows, nodes[::2], [0, 1]), nodes[::2])
-    x, linked = (
-        np.hstack([cells.matrix for cells in view.cells(nodes)]),
-        adjacency_of(graph.topology),
-    )
+    x = np.hstack([cells.matrix for cells in view.cells(nodes)])
+    linked = adjacency_of(graph.topology)
     found = view.pooled(nodes, *sample_hop(view.topology, nodes, -1, key()))
     np.testing.assert_allclose(
         found, np.hstack([linked @ x / linked.sum(1)[:, None].clip(1), x]), atol=1e-4

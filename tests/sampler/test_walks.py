@@ -23,7 +23,8 @@ def dense_visits(walker, node):
 def expected_visits(topology, node):
     adjacency = adjacency_of(topology)
     moves = adjacency / adjacency.sum(1, keepdims=True).clip(1)
-    out, here = np.zeros((topology.nodes, BANDS)), np.eye(topology.nodes)[node]
+    out = np.zeros((topology.nodes, BANDS))
+    here = np.eye(topology.nodes)[node]
     for band, stride in zip(BAND_OF_STEP, STRIDE_OF_STEP):
         here = here @ moves
         out[:, band] += here / stride
@@ -32,7 +33,8 @@ def expected_visits(topology, node):
 
 
 def test_visits_follow_the_powers_of_the_transition_matrix():
-    topology, everyone = random_topology(30, 70), np.ones(30, bool)
+    topology = random_topology(30, 70)
+    everyone = np.ones(30, bool)
     draws = [
         dense_visits(walker_of(topology, everyone, 64, 30, key(n)), 3) / 64 for n in range(4000)
     ]
@@ -56,7 +58,8 @@ def test_a_context_holds_other_visible_nodes_however_they_are_numbered(topology)
 
 
 def test_a_short_context_keeps_the_strongest_entries():
-    topology, everyone = random_topology(300, 900), np.ones(300, bool)
+    topology = random_topology(300, 900)
+    everyone = np.ones(300, bool)
     full, short = (
         dense_visits(walker_of(topology, everyone, 512, k, key(0)), 5) for k in (300, 20)
     )

@@ -165,7 +165,8 @@ def test_a_server_that_keeps_failing_ends_the_run(url, proxy, tmp_path, monkeypa
 
 
 def test_a_run_outlasts_a_stopped_server(url, minio, right, tmp_path):
-    sample, stopped = graphfill.tasks.classify.Classification.step, threading.Timer(4, minio.start)
+    sample = graphfill.tasks.classify.Classification.step
+    stopped = threading.Timer(4, minio.start)
 
     def step(task, number):
         if number == 2:

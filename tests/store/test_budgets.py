@@ -66,7 +66,8 @@ def test_lists_past_entry_two_to_the_32nd_are_sampled(tmp_path):
     last = zlib.crc32(bytes(20) + np.array([7, 8, 9], np.int32).tobytes())
     spec = ArraySpec("<i4", [first + 3], step, [0] * (4 * first // step) + [last])
     far = StoredArray(Location.of(tmp_path / "neighbors"), spec, Caches(Budget.of()))
-    indptr, ids = np.array([0, first, first + 3]), np.arange(2, dtype=np.int32)
+    indptr = np.array([0, first, first + 3])
+    ids = np.arange(2, dtype=np.int32)
     for lists in (far, np.asarray(np.memmap(tmp_path / "neighbors", np.int32, "r"))):
         picked = sample_hop(Topology(indptr, lists, ids), ids[1:], 2, key())[1]
         assert len(picked) == 2 and set(picked) < {7, 8, 9}

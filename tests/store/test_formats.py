@@ -119,7 +119,8 @@ def test_filling_follows_the_edges_that_count(options):
 )
 def test_a_split_by_time_keeps_the_future_out(spell):
     rng = np.random.default_rng(0)
-    pairs, days = np.sort(rng.integers(60, size=(500, 2))), rng.integers(100, size=500).tolist()
+    pairs = np.sort(rng.integers(60, size=(500, 2)))
+    days = rng.integers(100, size=500).tolist()
     table = pa.table({"a": pairs[:, 0], "b": pairs[:, 1], "t": list(map(spell, days))})
     graph = Graph.from_tables(table, pa.table({"id": range(60)}), time="t", parts=2)
     first = dict(sorted(zip(map(tuple, pairs.tolist()), days), key=lambda row: -row[1]))

@@ -80,7 +80,8 @@ def test_gzip_and_parquet_give_the_same_graph(tmp_path):
 )
 def test_pandas_tables_however_they_are_indexed_and_saved(tmp_path, through, arrange):
     edges = pd.DataFrame({"src": [2, 1], "dst": [1, 0]})
-    tags, look = [["a", "b"], [], None], [[0.5, 1.0], None, [2.0, 0.25]]
+    tags = [["a", "b"], [], None]
+    look = [[0.5, 1.0], None, [2.0, 0.25]]
     nodes = arrange(pd.DataFrame({"id": [2, 0, 1], "x": [20, 0, 10], "tags": tags, "look": look}))
     tables = [edges, nodes]
     if through != "memory":
@@ -99,7 +100,8 @@ def test_a_header_of_positions_is_not_an_edge(tmp_path):
 
 
 def test_a_json_map_is_a_column_named_after_its_file(tmp_path):
-    edges, file = pa.table({"a": [1], "b": [2]}), tmp_path / "genres.json"
+    edges = pa.table({"a": [1], "b": [2]})
+    file = tmp_path / "genres.json"
     file.write_text('{"1": ["Pop", "Rock"], "2": null}')
     assert columns(Graph.from_tables(edges, file)) == {"genres": ("set", 2, 1)}
     file.write_text('{"1": ["Pop"], "1": ["Rock"]}')

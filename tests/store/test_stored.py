@@ -40,7 +40,8 @@ def test_partitions_are_balanced_in_nodes_and_edges_and_cut_few():
 def test_a_shard_serves_the_rows_of_its_partitions():
     graph = Graph.generate(300, 900, 40, sparse=True, parts=4).stored
     nodes = np.arange(graph.manifest.bounds[1], graph.manifest.bounds[3])[::-1]
-    (part,), (whole,) = Shard(graph, range(1, 3)).fetch(nodes), Shard(graph).fetch(nodes)
+    (part,) = Shard(graph, range(1, 3)).fetch(nodes)
+    (whole,) = Shard(graph).fetch(nodes)
     assert np.array_equal(part.matrix.dense(40), whole.matrix.dense(40))
     assert part.matrix.sizes.min() > 0
 
@@ -121,6 +122,7 @@ def test_generate_gives_the_exact_counts(nodes, edges):
 
 def test_generated_graphs_have_hubs_and_labels_that_follow_the_edges():
     contents = Graph.generate(5000, 40000, 0).stored.contents()
-    degrees, labels = np.diff(contents.topology.indptr), contents.label.cells.matrix.indices
+    degrees = np.diff(contents.topology.indptr)
+    labels = contents.label.cells.matrix.indices
     assert degrees.max() > 10 * np.median(degrees)
     assert (np.repeat(labels, degrees) == labels[contents.topology.neighbors]).mean() > 0.6

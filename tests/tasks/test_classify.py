@@ -38,7 +38,8 @@ def classify(graph, **settings):
 def task_of(graph, device="cpu", rank=0, size=1, **settings):
     torch.manual_seed(0)
     config = TrainConfig(dropout=0, **settings)
-    kind, team = TASKS[config.task], Team(torch.device(device), rank, size)
+    kind = TASKS[config.task]
+    team = Team(torch.device(device), rank, size)
     return kind(graph.stored, LocalRows(graph.stored), kind.resolve(graph.stored, config), team)
 
 
@@ -88,10 +89,8 @@ def test_a_gpu_takes_the_same_step(graph, task, model):
 @pytest.mark.parametrize("model", ["api-gnn", "gcn", "sage", "gat", "mlp"])
 def test_layer_by_layer_equals_one_batch(graph, model, monkeypatch):
     monkeypatch.setattr(layerwise, "CHUNK_EDGES", 200)
-    task, nodes = (
-        task_of(graph, task="classify", model=model, fanout="-1,-1,-1"),
-        np.array([7, 300, 7, 41]),
-    )
+    task = task_of(graph, task="classify", model=model, fanout="-1,-1,-1")
+    nodes = np.array([7, 300, 7, 41])
     expected, _ = task.model.encoder(task.embedder.sample(task.view, nodes, 4, 0)[0])
     torch.testing.assert_close(task.embedder.embed(task.model.encoder, task.view, nodes), expected)
 

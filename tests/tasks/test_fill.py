@@ -91,10 +91,8 @@ def test_known_cells_come_back_exactly_through_parquet(tmp_path_factory, given):
     )
 )
 def test_known_cells_come_back_exactly_through_csv(tmp_path_factory, rows):
-    rows, folder = (
-        [("id", "word", "amount"), ("the first", "x", "7"), *rows],
-        tmp_path_factory.mktemp("csv"),
-    )
+    rows = [("id", "word", "amount"), ("the first", "x", "7"), *rows]
+    folder = tmp_path_factory.mktemp("csv")
     ids = [row[0] for row in rows[1:]]
     with (folder / "nodes.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)

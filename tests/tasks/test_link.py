@@ -174,8 +174,10 @@ def test_common_neighbours_of_a_hub():
 
 def test_scores_equal_scikit_learns_even_with_ties():
     rng = np.random.default_rng(0)
-    edges, others = rng.integers(2, 9, 70), rng.integers(0, 6, 90)
-    truth, scores = np.arange(160) < 70, np.concatenate([edges, others])
+    edges = rng.integers(2, 9, 70)
+    others = rng.integers(0, 6, 90)
+    truth = np.arange(160) < 70
+    scores = np.concatenate([edges, others])
     expected = {"auc": roc_auc_score(truth, scores), "ap": average_precision_score(truth, scores)}
     assert pair_scores(edges, others) == pytest.approx(expected)
     places = ranks(np.array([5, 5]), np.array([[1, 2, 3], [9, 5, 5]]))

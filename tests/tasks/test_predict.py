@@ -35,7 +35,9 @@ def test_each_blank_cell_gets_its_values_under_its_own_id(run):
     assert list(cells) == [(row["id"], c) for row in rows for c in FILLED if row[c] is None]
     right = []
     for (name, column), found in cells.items():
-        group, best, scores = int(name[1:]) % 5, found[0], [row["score"] for row in found]
+        group = int(name[1:]) % 5
+        best = found[0]
+        scores = [row["score"] for row in found]
         assert len(found) == (3 if column in ("brand", "tags") else 1)
         if column == "brand":
             assert scores == sorted(scores, reverse=True) and 0 < sum(scores) <= 1.0001
@@ -125,7 +127,8 @@ def test_baselines_follow_their_formulas(tmp_path, model):
     file = save_npz(tmp_path / "g.npz", sp.csr_array(adjacency), sp.csr_array(x))
     table = graphfill.train(Graph.from_npz(file, parts=2), model=model, split="1,0,0").predict()
 
-    mean, counts = x[known].mean(0), (adjacency @ known)[:, None]
+    mean = x[known].mean(0)
+    counts = (adjacency @ known)[:, None]
     expected = np.tile(mean, (40, 1))
     if model == "neighbor-mean":
         expected = np.where(counts > 0, adjacency @ x / counts.clip(1), mean)

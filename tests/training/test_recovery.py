@@ -71,7 +71,8 @@ def test_twenty_runs_killed_at_random_all_resume_to_the_same_loss(sets, unbroken
     ) as parent:
         for number in range(20):
             print(run := tmp_path / str(number), file=parent.stdin)
-            child, step = int(parent.stdout.readline()), rng.randrange(1, 45)
+            child = int(parent.stdout.readline())
+            step = rng.randrange(1, 45)
             while max(saved_steps(run), default=0) < step:
                 time.sleep(0.001)
             if number % 2:
@@ -92,15 +93,11 @@ def test_twenty_runs_killed_at_random_all_resume_to_the_same_loss(sets, unbroken
 
 @pytest.mark.parametrize("task", ["classify", "link"])
 def test_other_tasks_resume_from_a_bucket(task, bucket):
-    graph, settings = (
-        Graph.from_tables(*shop(), label="brand"),
-        {"task": task, "max_steps": 25, "device": "cpu"},
-    )
+    graph = Graph.from_tables(*shop(), label="brand")
+    settings = {"task": task, "max_steps": 25, "device": "cpu"}
     interrupted(graph, bucket, 22, **settings)
-    resumed, whole = (
-        graphfill.train(graph, out=bucket, **settings),
-        graphfill.train(graph, **settings),
-    )
+    resumed = graphfill.train(graph, out=bucket, **settings)
+    whole = graphfill.train(graph, **settings)
     assert resumed.metrics["resumed_from_step"] == 22
     assert_same_run(resumed, whole)
 

@@ -27,7 +27,8 @@ class _Judge(nn.Module):
 
     def __init__(self, width_in: int, hidden: int, width_out: int, columns: int) -> None:
         super().__init__()
-        self.first, self.last = nn.Linear(width_in, hidden), nn.Linear(hidden, width_out)
+        self.first = nn.Linear(width_in, hidden)
+        self.last = nn.Linear(hidden, width_out)
         self.last.weight.data *= 0.1
         self.last.bias.data.zero_()
         self.biases = nn.Parameter(torch.zeros(columns, hidden))
@@ -121,7 +122,8 @@ class Evidence(nn.Module):
         index, weights = context.index[:count], summary.weights[:count]
         bands = reach.bands[:count] * (weights > 0)[..., None]
         mass = weights.sum(1, keepdim=True)
-        log_mass, log_degree = (mass + 0.01).log(), context.degrees[:count, None].log1p() / 2
+        log_mass = (mass + 0.01).log()
+        log_degree = context.degrees[:count, None].log1p() / 2
         typical = self.prior.square().sum() if self.logarithmic else 1
         lengths = summary.rows.squares() * summary.row_scales.square()
         log_size = ((lengths / typical + 1e-3).log() / 2)[index]

@@ -124,7 +124,9 @@ class SAT(nn.Module):
     ) -> None:
         super().__init__()
         self.settings, self.targets = settings, targets
-        hidden, dropout, walks = settings.hidden, settings.dropout, settings.encoder == "walk"
+        hidden = settings.hidden
+        dropout = settings.dropout
+        walks = settings.encoder == "walk"
         wide, context = settings.wide, settings.context
         self.likelihoods = [
             SampledSoftmax(codecs[target], shortlist_size(codecs[target], context))

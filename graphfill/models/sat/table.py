@@ -38,7 +38,8 @@ class TableEncoder(nn.Module):
         kept = self.dropout(self.table.new_ones(len(ids)))  # on a one-hot input, whole rows drop
         if isinstance(first, Summing):  # straight from the table, without a copy of the rows
             indptr, sources, weights = first.entries(block, around.degrees)
-            rows, weights = ids.index_select(0, sources), weights * kept.index_select(0, sources)
+            rows = ids.index_select(0, sources)
+            weights = weights * kept.index_select(0, sources)
             h = elu(weighted_sum(indptr, rows, weights, self.table), share, first.bias)
         else:
             h = self.table.index_select(0, ids) * kept[:, None]

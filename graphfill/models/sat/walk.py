@@ -82,7 +82,8 @@ class ColumnReader(nn.Module):
         scales = 1 / rows.squares().clamp(min=1) if self.discrete else rows.known.float()
         shares = weights * scales[index]
         narrowed = self._narrow(rows, index, shares)
-        pooled, prior = narrowed.pool(index, shares[:, None]), narrowed.at(self.prior, len(index))
+        pooled = narrowed.pool(index, shares[:, None])
+        prior = narrowed.at(self.prior, len(index))
         surplus = pooled[:, 0].addcmul_(weights.sum(1, keepdim=True), prior, value=-1)
         return Summary(narrowed, weights, scales, surplus)
 
@@ -119,7 +120,8 @@ class WalkEncoder(nn.Module):
         reach = measure_reach(context)
         degrees, mass = context.degrees, reach.weights.sum(1)
         traits = [degrees.log1p() / 2, (degrees == 0).float(), mass, (mass == 0).float()]
-        hidden, summaries = self.read_traits(torch.stack(traits, 1)), []
+        hidden = self.read_traits(torch.stack(traits, 1))
+        summaries = []
         for reader, rows in zip(self.readers, context.columns):
             assert isinstance(reader, ColumnReader)
             summaries.append(reader.summarize(rows, context.index, reach))

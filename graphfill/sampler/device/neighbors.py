@@ -54,7 +54,8 @@ def sample_hop(
         return indptr, topology.neighbors[entries]
 
     # Floyd's method, for all nodes at once: [fanout, nodes].
-    turns, counts = torch.arange(fanout, device=nodes.device)[:, None], degrees.clamp(max=fanout)
+    turns = torch.arange(fanout, device=nodes.device)[:, None]
+    counts = degrees.clamp(max=fanout)
     lasts = degrees - counts + turns
     picks = below(draw(draw(signed(stream), topology.stable_ids[nodes]), lasts), lasts + 1)
     for turn in range(1, fanout):
@@ -87,7 +88,8 @@ def sample_negatives(
 ) -> Tensor:
     tried = candidates[below(_attempts(streams), len(candidates))]
     starts, degrees = topology.lists(nodes[:, None])
-    places, wanted = torch.zeros_like(tried, dtype=torch.int64), topology.stable_ids[tried]
+    places = torch.zeros_like(tried, dtype=torch.int64)
+    wanted = topology.stable_ids[tried]
     for bit in reversed(range(topology.widest.bit_length())):  # the last entry that is not above
         further = torch.minimum(places + (1 << bit), (degrees - 1).clamp(min=0))
         places = torch.where(

@@ -35,13 +35,18 @@ def _trails(
     numbers = torch.arange(walks, device=starts.device)
     points = (numbers << 32 | shifted(draw(streams, numbers + 1), 32)) // walks
     points = (points + shifted(draw(streams, numbers[:1]), 32)) & LOW_HALF
-    here, reached, bands, before = starts[:, None].expand(-1, walks), [], [], 1
+    here = starts[:, None].expand(-1, walks)
+    reached = []
+    bands = []
+    before = 1
     for step, (stride, band) in enumerate(zip(STRIDE_OF_STEP.tolist(), BAND_OF_STEP.tolist())):
         here, points, numbers = (each[..., :: stride // before] for each in (here, points, numbers))
         firsts, degrees = topology.lists(here)
         stretched = points * degrees + below(draw(streams, (step + 1) * walks + numbers), degrees)
         moved = topology.neighbors[firsts + (stretched >> 32)]
-        here, points, before = torch.where(degrees > 0, moved, here), stretched & LOW_HALF, stride
+        here = torch.where(degrees > 0, moved, here)
+        points = stretched & LOW_HALF
+        before = stride
         reached.append(here)
         bands.append(torch.full_like(numbers, band))
     return torch.cat(reached, 1), torch.cat(bands)
@@ -82,7 +87,8 @@ def _strongest(
     best = ranks.topk(min(size, length), dim=1).indices
     best = best.gather(1, torch.where(real, times, length).gather(1, best).argsort(dim=1))
 
-    kept, rows = real.gather(1, best), groups.gather(1, best)[..., None].expand(-1, -1, BANDS)
+    kept = real.gather(1, best)
+    rows = groups.gather(1, best)[..., None].expand(-1, -1, BANDS)
     visits = counts.view(len(nodes), length, BANDS).gather(1, rows) * kept[..., None]
     spare = size - best.shape[1]
     visited = torch.cat(

@@ -34,15 +34,16 @@ def find_clusters(level: Level, limit: float, pool: Pool) -> np.ndarray:
 
 def contract(level: Level, clusters: np.ndarray, pool: Pool) -> Level:
     """Each chunk of nodes merges its own lists by cluster, and then the chunks' are merged."""
-    count, arcs, shared = int(clusters.max()) + 1, pool.budget.chunk // 4, pool.share(clusters)
+    count = int(clusters.max()) + 1
+    arcs = pool.budget.chunk // 4
+    shared = pool.share(clusters)
     calls = ((level.stretch(*span), shared, count) for span in spans(level.indptr, arcs))
     owners, sizes, neighbors, weights = _gathered(pool.map(_contract_stretch, calls), pool)
 
-    indptr, rows = offsets(sizes), np.argsort(owners, kind="stable")
-    firsts, numbers = (
-        offsets(np.bincount(owners, minlength=count)),
-        np.arange(count, dtype=np.int32),
-    )
+    indptr = offsets(sizes)
+    rows = np.argsort(owners, kind="stable")
+    firsts = offsets(np.bincount(owners, minlength=count))
+    numbers = np.arange(count, dtype=np.int32)
     chunks = (rows[firsts[a] : firsts[b]] for a, b in spans(offsets(sizes[rows])[firsts], arcs))
     merged = (
         _merge(indptr, neighbors, weights, chunk, owners[chunk], numbers, count) for chunk in chunks
@@ -94,7 +95,8 @@ def _propagate(
         widest = max(widest, indptr[row + 1] - indptr[row])
     # A small hash table: one with an entry for each cluster would miss the processor's cache.
     keys = np.full(8 * widest + (1 << SLOT_BITS), -1, np.int32)
-    links, used = np.zeros(len(keys), np.float32), np.empty(widest + 1, np.uint32)
+    links = np.zeros(len(keys), np.float32)
+    used = np.empty(widest + 1, np.uint32)
     last, salt = len(neighbors) - 1, np.uint32(sweep * 0x632BE5AB)
 
     for row in range(len(shares)):
@@ -137,7 +139,8 @@ def _number(labels: np.ndarray, wishes: np.ndarray, shares: np.ndarray, limit: f
     """Number the clusters. Lone nodes, such as a hub's leaves, join those of the same wish."""
     members, count = np.bincount(labels), 0
     numbers, joined = np.full((2, len(labels) + 1), -1, np.int32)
-    clusters, filled = np.empty_like(labels), np.zeros(len(labels), np.float32)
+    clusters = np.empty_like(labels)
+    filled = np.zeros(len(labels), np.float32)
     for node, label in enumerate(labels):
         table, key = (joined, wishes[node]) if members[label] == 1 else (numbers, label)
         size = max(shares[node, 0], shares[node, 1])
@@ -163,11 +166,16 @@ def _merge(
     most = 0
     for row in rows:
         most += indptr[row + 1] - indptr[row]
-    reached, links = np.empty(most + 1, np.int32), np.empty(most, np.float32)
+    reached = np.empty(most + 1, np.int32)
+    links = np.empty(most, np.float32)
     found, sizes = np.empty((2, len(rows)), np.int32)
-    sums, start, end, lists = np.zeros(count, np.float32), 0, 0, 0
+    sums = np.zeros(count, np.float32)
+    start = 0
+    end = 0
+    lists = 0
     for place, row in enumerate(rows):
-        owner, following = owners[place], rows[min(place + 1, len(rows) - 1)]
+        owner = owners[place]
+        following = rows[min(place + 1, len(rows) - 1)]
         warm(neighbors, np.uint64(indptr[rows[min(place + 4, len(rows) - 1)]]))
         for neighbor in neighbors[indptr[following] : indptr[following + 1]]:
             warm(clusters, np.uint32(neighbor))

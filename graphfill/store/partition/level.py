@@ -39,10 +39,8 @@ class Level:
 
     @classmethod
     def of(cls, topology: Topology, pool: Pool) -> Level:
-        shares, arcs = (
-            pool.budget.zeros((topology.nodes, 2), np.float32),
-            max(1, 2 * topology.edges),
-        )
+        shares = pool.budget.zeros((topology.nodes, 2), np.float32)
+        arcs = max(1, 2 * topology.edges)
         shares[:, 0], shares[:, 1] = 1 / topology.nodes, np.diff(topology.indptr) / arcs
         return cls(topology.indptr, topology.neighbors, None, shares, arcs)
 

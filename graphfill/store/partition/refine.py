@@ -17,7 +17,8 @@ SWAPS = 2000  # that annealing tries for each node
 
 def refine(level: Level, owners: np.ndarray, parts: int, pool: Pool) -> np.ndarray:
     """Excess load has a price in cut edges, which rises while the partitions are uneven."""
-    price, loads = level.real_arcs / (40 * parts), loads_of(level, owners, parts)
+    price = level.real_arcs / (40 * parts)
+    loads = loads_of(level, owners, parts)
     for _ in range(SWEEPS):
         before, shared = owners, pool.share(owners)
         calls = [(stretch, shared, loads, price, pool.workers) for stretch in level.stretches(pool)]
@@ -33,7 +34,8 @@ def pack(level: Level, parts: int, seed: int) -> np.ndarray:
     """Each node's partition, for a graph of a few hundred heavy nodes, by simulated annealing."""
     links = np.zeros((level.nodes, level.nodes))
     links[np.repeat(np.arange(level.nodes), np.diff(level.indptr)), level.neighbors] = level.weights
-    shares, rng = level.shares.astype(np.float64) * parts, np.random.default_rng(seed)
+    shares = level.shares.astype(np.float64) * parts
+    rng = np.random.default_rng(seed)
     return _anneal(
         links * (level.nodes / max(links.sum(), 1)),
         shares,
@@ -102,7 +104,9 @@ def _move(
     """Move each node to where its links, less the price of the excess, are most. The other
     workers are taken to shift as much load."""
     parts, last = len(loads), len(neighbors) - 1
-    links, everywhere, linked = np.zeros(parts), np.arange(parts), np.empty(parts + 1, np.int64)
+    links = np.zeros(parts)
+    everywhere = np.arange(parts)
+    linked = np.empty(parts + 1, np.int64)
     for row in range(len(shares)):
         home, count = owners[first + row], 0
         for arc in range(indptr[row], indptr[row + 1]):
@@ -139,14 +143,19 @@ def _anneal(links: np.ndarray, shares: np.ndarray, parts: int, chances: np.ndarr
         pull[owner] += links[node]
         loads[owner] += shares[node]
     for step in range(len(chances)):
-        warmth, price = 0.3 * 0.01 ** (step / len(chances)), 3 * 1000 ** (step / len(chances))
-        node, other = int(chances[step, 0] * count), int(chances[step, 1] * (count + parts))
+        warmth = 0.3 * 0.01 ** (step / len(chances))
+        price = 3 * 1000 ** (step / len(chances))
+        node = int(chances[step, 0] * count)
+        other = int(chances[step, 1] * (count + parts))
         swaps = other < count
         home, away = owners[node], owners[other] if swaps else other - count
-        gain, nodes, edges = pull[away, node] - pull[home, node], shares[node, 0], shares[node, 1]
+        gain = pull[away, node] - pull[home, node]
+        nodes = shares[node, 0]
+        edges = shares[node, 1]
         if swaps:
             gain += pull[home, other] - pull[away, other] - 2 * links[node, other]
-            nodes, edges = nodes - shares[other, 0], edges - shares[other, 1]
+            nodes = nodes - shares[other, 0]
+            edges = edges - shares[other, 1]
         for part, sign in ((np.int64(home), -1), (np.int64(away), 1)):
             gain += price * _excess(loads[part, 0], loads[part, 1])
             gain -= price * _excess(loads[part, 0] + sign * nodes, loads[part, 1] + sign * edges)

@@ -79,7 +79,8 @@ class Edges:
 
     def nodes(self, count: int) -> list[np.ndarray]:
         """The distinct sources and the distinct targets, each in the order met."""
-        met, nothing = np.zeros((2, count), bool), [np.empty(0, np.int32)] * 2
+        met = np.zeros((2, count), bool)
+        nothing = [np.empty(0, np.int32)] * 2
         fresh = [list(map(in_order_met, chunk, met)) for chunk in self.chunks()]
         return [np.concatenate(end) for end in zip(nothing, *fresh)]
 

@@ -116,7 +116,8 @@ def read_node_ids(source: Url | pa.Table, count: int, ids: pa.Array) -> np.ndarr
     if sheet.heads[0].num_columns < count:
         raise InputError(f"{sheet.name} needs {count} columns of ids.")
     header = not sheet.typed and sheet.starts_with_no_id(count, ids)
-    table, found = Table.settle(sheet, [None] * count, [ids], header), []
+    table = Table.settle(sheet, [None] * count, [ids], header)
+    found = []
     if not len(rows := table.read(Threads())):
         raise InputError(f"{sheet.name} has no rows.")
     for column in table.names[:count]:

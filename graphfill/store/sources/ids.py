@@ -41,7 +41,8 @@ class Numbering:
     def __init__(self, budget: Budget) -> None:
         self._budget, self.count = budget, 0
         self._slots = np.zeros((1 << 10, 2), np.uint64)  # key, number
-        self._bounds, self._text = np.zeros(1, np.int64), np.zeros(0, np.uint8)
+        self._bounds = np.zeros(1, np.int64)
+        self._text = np.zeros(0, np.uint8)
 
     def number(self, ids: Keyed) -> np.ndarray:
         out, done = np.empty(len(ids.keys), np.int32), 0
@@ -69,7 +70,8 @@ class Numbering:
                 raise InputError(
                     f"The tables have more than {MAX_NODES:,} ids, which is the limit."
                 )
-            old, self._slots = self._slots, self._budget.zeros((2 * len(self._slots), 2), np.uint64)
+            old = self._slots
+            self._slots = self._budget.zeros((2 * len(self._slots), 2), np.uint64)
             _rehash(old, self._slots)
 
     def ids(self) -> pa.LargeStringArray:

@@ -206,9 +206,11 @@ def _names(values: pa.Array, several: bool) -> tuple[Sparse, list[str]]:
         rows = pc.list_parent_indices(values).to_numpy()
         items = pc.utf8_trim_whitespace(as_text(pc.list_flatten(values)))
     else:
-        rows, items = np.arange(len(values)), pc.utf8_trim_whitespace(as_text(values))
+        rows = np.arange(len(values))
+        items = pc.utf8_trim_whitespace(as_text(values))
     present = pc.fill_null(pc.not_equal(items, ""), False)
-    rows, items = rows[present.to_numpy(zero_copy_only=False)], items.filter(present)
+    rows = rows[present.to_numpy(zero_copy_only=False)]
+    items = items.filter(present)
     if len(vocabulary := pc.unique(items)) > MAX_DISTINCT:
         raise ValueError(
             f"it has {len(vocabulary):,} distinct values, and the limit is {MAX_DISTINCT:,}"

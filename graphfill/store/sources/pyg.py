@@ -95,7 +95,8 @@ def read_ogb(name: str, cache: Path, pool: Pool) -> Contents:
     """OGB downloads the raw files and reads them. Its own cache is a pickle, and is not used."""
     with patch.dict(sys.modules, outdated=None):  # or importing it asks PyPI for a newer version
         raw = _library("ogb.io.read_graph_raw", "ogb")
-    links, folder = name.startswith("ogbl-"), cache / name.replace("-", "_")
+    links = name.startswith("ogbl-")
+    folder = cache / name.replace("-", "_")
     try:
         with redirect_stdout(sys.stderr):
             if not (folder / "raw").exists():
@@ -136,7 +137,8 @@ def _ogb_table(stem: Path) -> np.ndarray:
 
 
 def _ogb_edges(file: Path) -> np.ndarray:
-    torch, numpy_core = import_module("torch"), import_module("numpy._core.multiarray")
+    torch = import_module("torch")
+    numpy_core = import_module("numpy._core.multiarray")
     rebuild = numpy_core._reconstruct
     allowed = [rebuild, (rebuild, "numpy.core.multiarray._reconstruct"), np.ndarray, np.dtype]
     allowed += [

@@ -153,7 +153,9 @@ def _named(table: pa.Table) -> pa.Table:
 
 
 def _pieces(sheet: str, names: list[str], header: bool, part: Part) -> Iterator[pa.Table]:
-    own, known, folded = None, set(names), {name.strip().casefold(): name for name in names}
+    own = None
+    known = set(names)
+    folded = {name.strip().casefold(): name for name in names}
     for piece in part.tables():
         piece = piece.rename_columns(own) if own else _named(piece) if header else piece
         own = own or [

@@ -58,10 +58,8 @@ def generate(
     rng = np.random.default_rng(seed)
     population = _populate(rng, nodes, communities=max(2, round(nodes**0.5 / 3)))
     chunks = min(-(-edges // CHUNK_EDGES), nodes // 8) if edges < DENSE * most else 1
-    bounds, shared = (
-        [nodes * i // max(chunks, 1) for i in range(max(chunks, 1) + 1)],
-        pool.share(population),
-    )
+    bounds = [nodes * i // max(chunks, 1) for i in range(max(chunks, 1) + 1)]
+    shared = pool.share(population)
     calls = (
         (rng.spawn(1)[0], shared, start, stop, edges * stop // nodes - edges * start // nodes)
         for start, stop in pairwise(bounds)
@@ -105,7 +103,8 @@ def _draw_edges(
     while (had := len(low)) < edges:
         count = int(1.05 * (edges - had) / fresh_share) + 16
         sources = tickets[np.sort(rng.integers(own[0], own[1], size=count))]
-        home, inside = population.community[sources], rng.random(count, np.float32) < inside_share
+        home = population.community[sources]
+        inside = rng.random(count, np.float32) < inside_share
         first = np.where(inside, bounds[home], 0)
         choices = np.where(inside, bounds[home + 1], len(tickets)) - first
         targets = tickets[first + (rng.random(count) * choices).astype(np.int64)]
@@ -176,6 +175,7 @@ def _draw_sets(
 ) -> Sparse:
     rows = np.repeat(np.flatnonzero(known), min(DRAWS, max(1, width // 8)))
     ranks = ((width + 1) ** rng.random(len(rows))).astype(np.int64) - 1
-    own, kin = favourites[CLASSES + community[rows]], favourites[community[rows] % CLASSES]
+    own = favourites[CLASSES + community[rows]]
+    kin = favourites[community[rows] % CLASSES]
     first = np.choose(rng.choice(3, len(rows), p=[0.5, 0.25, 0.25]), [own, kin, 0])
     return Sparse.from_entries(rows, (first + ranks) % width, len(known))

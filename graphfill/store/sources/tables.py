@@ -40,10 +40,12 @@ def read_tables(
     pool: Pool,
 ) -> Contents:
     """Stable ids follow the node tables' rows. Then come other sources, and then other targets."""
-    edge_sheet, sheets = read_sheet(edge_source, "edge"), [read_sheet(s, "node") for s in sources]
+    edge_sheet = read_sheet(edge_source, "edge")
+    sheets = [read_sheet(s, "node") for s in sources]
     if edge_sheet.heads[0].num_columns < 2:
         raise InputError(f"{edge_sheet.name} has one column. An edge needs a source and a target.")
-    numbering, firsts = Numbering(pool.budget), [sheet.heads[0].column(0) for sheet in sheets]
+    numbering = Numbering(pool.budget)
+    firsts = [sheet.heads[0].column(0) for sheet in sheets]
     edge_table = Table.settle(edge_sheet, [options.source, options.target], firsts, options.header)
     edges = Edges.read(edge_table, options, numbering, pool)
 

@@ -47,7 +47,8 @@ class NeighborMean(Completer):
 
     def _column(self, target: int, links: scipy.sparse.csr_array, cells: Cells) -> Estimate:
         codec = self.codecs[target]
-        totals, floor = links @ as_scipy(cells, codec.column.width), PRIOR_WEIGHT * codec.mean
+        totals = links @ as_scipy(cells, codec.column.width)
+        floor = PRIOR_WEIGHT * codec.mean
         if target in self.wide:
             return Votes(totals, floor)
         return torch.from_numpy((totals + floor) / ((links @ cells.known)[:, None] + PRIOR_WEIGHT))

@@ -54,7 +54,8 @@ def numbers(estimate: np.ndarray, codec: Codec, fit: np.ndarray) -> np.ndarray:
     A skewed number is estimated on a warped scale. Its expected value is then the mean over the
     validation errors, each added before the warp is undone (Duan 1983).
     """
-    centre, spread = estimate[:, :1], estimate[:, 1:] if estimate.shape[1] > 1 else 1
+    centre = estimate[:, :1]
+    spread = estimate[:, 1:] if estimate.shape[1] > 1 else 1
     ends = centre + spread * fit[:2]
     ends = codec.decode(ends.clip(*codec.bounds) if estimate.shape[1] > 1 else ends)
     outcomes = (centre + spread * fit[3:]).clip(*codec.bounds) if codec.knee else centre
@@ -94,7 +95,8 @@ def _fit(codec: Codec, sample: np.ndarray) -> np.ndarray:
         [min(low, 0), max(high, 0), 0, *np.quantile(errors, (np.arange(ERRORS) + 0.5) / ERRORS)]
     )
 
-    found, true = numbers(sample[:, :2], codec, fit)[0], codec.decode(truths)
+    found = numbers(sample[:, :2], codec, fit)[0]
+    true = codec.decode(truths)
     costs = [
         np.square(found + share * (codec.average - found) - true).sum() for share in (0, 0.5, 1)
     ]

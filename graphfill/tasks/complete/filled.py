@@ -25,7 +25,8 @@ LONGEST_SET = 100
 
 
 def check_fillable(graph: StoredGraph, places: Sequence[int]) -> None:
-    columns, names = graph.manifest.columns, UserTable(graph, textual=True).names
+    columns = graph.manifest.columns
+    names = UserTable(graph, textual=True).names
     if taken := {f"{columns[place].name}__filled" for place in places} & set(names):
         raise InputError(
             f"The table already has {', '.join(map(repr, sorted(taken)))}. If it was filled "
@@ -45,7 +46,8 @@ def filled_table(
 ) -> Iterator[pa.Table]:
     """This worker's run of its rows."""
     graph, codecs = view.graph, [completer.codecs[target] for target in completer.targets]
-    user, nodes = UserTable(graph, query.textual), graph.topology.by_stable_id
+    user = UserTable(graph, query.textual)
+    nodes = graph.topology.by_stable_id
     places = [view.places[target] for target in completer.targets]
     check_fillable(graph, places)
 

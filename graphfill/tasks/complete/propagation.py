@@ -43,7 +43,8 @@ class Propagation(Completer):
         nodes = problem.split.validation
         answers = problem.view.answers(nodes)
         for place, target in enumerate(self.targets):
-            diffusion, codec = _Diffusion(problem.view, target, self.team), self.codecs[target]
+            diffusion = _Diffusion(problem.view, target, self.team)
+            codec = self.codecs[target]
             values = np.argsort(-np.abs(codec.mean), kind="stable")[:TUNED_VALUES]
             cells, sizes = answers[target]
             if not (scored := cells.known & (sizes > 0)).any():
@@ -102,7 +103,8 @@ class _Diffusion:
         cells = view.cells(np.arange(topology.nodes))[column]
         self.known = self.move(np.flatnonzero(cells.known))
         self.true = as_scipy(cells, codec.column.width)[cells.known]
-        self.mean, self.discrete = self.move(codec.mean.copy()), codec.column.discrete
+        self.mean = self.move(codec.mean.copy())
+        self.discrete = codec.column.discrete
 
     def run(
         self, values: np.ndarray, nodes: np.ndarray, spread: float, keep: float

@@ -101,7 +101,8 @@ class SatObjective(Objective):
     def groups(self) -> list[Group]:
         rate = self.config.learning_rate
         assert rate is not None
-        evidence, critic = [*self.sat.evidence.parameters()], [*self.sat.discriminator.parameters()]
+        evidence = [*self.sat.evidence.parameters()]
+        critic = [*self.sat.discriminator.parameters()]
         own = [*self.sat.own.parameters()] if self.sat.own else []
         apart = {*evidence, *critic, *own}
         rest = [weight for weight in self.sat.parameters() if weight not in apart]
@@ -131,7 +132,8 @@ class SatObjective(Objective):
         def judge(chunk: np.ndarray, structure: Structure) -> tuple[Tensor, Tensor, Tensor]:
             """Each column's cost at each trust, its count of cells, and both codes."""
             cells = [cells for cells, _ in view.answers(chunk)]
-            answers, costs = team.move(list(map(to_matrix, cells, view.codecs))), []
+            answers = team.move(list(map(to_matrix, cells, view.codecs)))
+            costs = []
             z_a, columns = model.paths(structure, self.completer.own_cells(view, chunk), len(chunk))
             for place, paths in enumerate(columns):
                 answer = answers[problem.targets[place]]

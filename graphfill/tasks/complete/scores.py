@@ -67,7 +67,8 @@ def ranking_totals(hits: Tensor, sizes: Tensor) -> dict[str, float]:
     """
     reach = max(hits.shape[1], int(sizes.max()))
     discounts = 1 / torch.arange(2, reach + 2, dtype=torch.float64).log2()
-    ideal, gains = discounts.cumsum(0)[sizes - 1], hits * discounts[: hits.shape[1]]
+    ideal = discounts.cumsum(0)[sizes - 1]
+    gains = hits * discounts[: hits.shape[1]]
     recalls = {f"recall@{k}": hits[:, :k].double().sum(1) / sizes for k in CUTOFFS}
     ndcgs = {f"ndcg@{k}": gains[:, :k].sum(1) / ideal for k in CUTOFFS}
     return {name: float(values.sum()) for name, values in (recalls | ndcgs).items()}

@@ -98,10 +98,8 @@ class Completion(Task):
 
         columns: dict[str, dict[str, Any]] = {}
         for place, (target, boards) in enumerate(zip(targets, scored)):
-            own, others = (
-                _scores(boards),
-                {name: _scores(found[place]) for name, found in baselines.items()},
-            )
+            own = _scores(boards)
+            others = {name: _scores(found[place]) for name, found in baselines.items()}
             best = max(others, key=lambda name: merit(others[name]["test"]))
             cells = sum(board.cells for board in boards["test"])
             columns[codecs[target].column.name] = own | {
@@ -144,7 +142,8 @@ class Completion(Task):
         query: Query,
         team: Team,
     ) -> Iterator[pa.Table]:
-        completer, fits = _load(config, learned, team), learned.calibration
+        completer = _load(config, learned, team)
+        fits = learned.calibration
         view = View(graph, rows, completer.codecs, shown=None)
         if query.filled:
             yield from filled_table(completer, fits, view, query)
@@ -181,7 +180,8 @@ def restore(
     graph: StoredGraph, rows: Rows, config: TrainConfig, learned: Learned, stage: str, team: Team
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """A stage's stable ids, and their cells as the model estimates them from the training view."""
-    completer, (wanted, split) = _load(config, learned, team), _divide(graph, config)
+    completer = _load(config, learned, team)
+    wanted, split = _divide(graph, config)
     view = View(graph, rows, completer.codecs, shown_nodes(graph, config, split, wanted))
     nodes = getattr(split, stage)
     columns = zip(*(estimates for _, estimates in completer.estimate(view, nodes)))

@@ -20,7 +20,8 @@ from graphfill.tasks.embedding.layerwise import Hop, Layerwise
 
 class BlockEmbedder(Embedder):
     def sample(self, view: View, seeds: np.ndarray, all_seeds: int, step: int) -> tuple[Any, int]:
-        reader, stream = self.readers.training(view), key(self.config.seed, "neighbors", step)
+        reader = self.readers.training(view)
+        stream = key(self.config.seed, "neighbors", step)
         pools = self.config.model == "sage" and view.dense
         inner = self.fanouts[: len(self.fanouts) - pools]
         sample = reader.neighborhood(reader.nodes(seeds), inner, stream)

@@ -41,15 +41,15 @@ class EdgeSplit:
 
 
 def split_edges(graph: StoredGraph, config: TrainConfig) -> EdgeSplit:
-    topology, stream, budget = graph.topology, key(config.seed, "split"), graph.budget
+    topology = graph.topology
+    stream = key(config.seed, "split")
+    budget = graph.budget
     held_out = None if config.split else graph.optional("held_out_edges")
     if config.split_time and (times := graph.optional("times")) is not None:
         split = _by_time(topology, times, config.shares, stream, budget)
     elif held_out is None:
-        order, (train, *starts) = (
-            Order(topology, stream, budget),
-            split_points(topology.edges, config.shares),
-        )
+        order = Order(topology, stream, budget)
+        train, *starts = split_points(topology.edges, config.shares)
         ends = [
             min(stop, start + SCORED) for start, stop in zip(starts, [starts[1], topology.edges])
         ]

@@ -13,7 +13,8 @@ def pair_scores(edges: np.ndarray, non_edges: np.ndarray) -> dict[str, float]:
         return {}
     edges, non_edges = np.sort(edges), np.sort(non_edges)
     below, not_above = (non_edges.searchsorted(edges, side) for side in ("left", "right"))
-    right, wrong = len(edges) - edges.searchsorted(edges), len(non_edges) - below
+    right = len(edges) - edges.searchsorted(edges)
+    wrong = len(non_edges) - below
     auc = np.mean(below + not_above) / 2 / len(non_edges)
     return {"auc": float(auc), "ap": float(np.mean(right / (right + wrong)))}
 

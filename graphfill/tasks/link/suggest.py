@@ -26,7 +26,9 @@ WALKS = 512
 
 
 def tables(trained: Trained, query: Query) -> Iterator[pa.Table]:
-    graph, view, reader = trained.view.graph, trained.view, PairReader(trained.embedder)
+    graph = trained.view.graph
+    view = trained.view
+    reader = PairReader(trained.embedder)
 
     def table(pairs: np.ndarray, log_odds: np.ndarray) -> pa.Table:
         scores = apply_platt(log_odds.astype(np.float64), trained.learned.calibration)
@@ -61,7 +63,8 @@ class _Candidates:
 
     def __init__(self, view: View, embeddings: Tensor, count: int) -> None:
         topology = view.topology
-        self.topology, self.count = topology, min(count, topology.nodes, LANDMARKS)
+        self.topology = topology
+        self.count = min(count, topology.nodes, LANDMARKS)
         self.walker = Walker(
             topology,
             np.ones(topology.nodes, bool),

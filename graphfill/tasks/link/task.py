@@ -62,7 +62,8 @@ class Linking(Supervised):
     @staticmethod
     def view_of(graph: StoredGraph, rows: Rows, codecs: Sequence[Codec]) -> View:
         """Not on the tickets: their numbers would tell of the edges that a step may not see."""
-        view, plain = View(graph, rows, codecs, shown=None), graph.topology
+        view = View(graph, rows, codecs, shown=None)
+        plain = graph.topology
         return view if graph.sampled is plain else view.on(replace(plain, lists=plain.neighbors))
 
     @staticmethod
@@ -75,7 +76,9 @@ class Linking(Supervised):
 
     def step(self, number: int) -> Step:
         """Negatives avoid the training edges only: avoiding the others would tell of them."""
-        fold, topology, seed = self.folds.step(number), self.view.topology, self.config.seed
+        fold = self.folds.step(number)
+        topology = self.view.topology
+        seed = self.config.seed
         ends = oriented(topology, fold.targets, key(seed, "ends", number))
         slots = self.team.share(np.argsort(ends[0], kind="stable"))
         ends = ends[:, slots]
@@ -145,11 +148,9 @@ class Linking(Supervised):
 
     def _pairs(self, stage: str, most: int) -> tuple[np.ndarray, np.ndarray]:
         """This worker's share of a stage's edges, and as many pairs that are edges in no stage."""
-        edges, topology, seed = (
-            getattr(self.split, stage)[:most],
-            self.every_edge,
-            self.config.seed,
-        )
+        edges = getattr(self.split, stage)[:most]
+        topology = self.every_edge
+        seed = self.config.seed
         slots = self.team.share(np.arange(len(edges)))
         ends = oriented(topology, edges[slots], key(seed, stage, "ends"))
         return ends, non_edges(topology, key(seed, stage, "non-edges"), slots)
@@ -158,7 +159,8 @@ class Linking(Supervised):
         self, stage: str, score: Callable[[np.ndarray], np.ndarray]
     ) -> tuple[dict[str, float], np.ndarray, np.ndarray]:
         """A stage's scores, and what `score` gave its edges and its non-edges."""
-        (edges, others), (ranked, _) = self._pairs(stage, SCORED), self._pairs(stage, RANKED)
+        edges, others = self._pairs(stage, SCORED)
+        ranked, _ = self._pairs(stage, RANKED)
         slots = self.team.share(np.arange(min(RANKED, len(getattr(self.split, stage)))))
         counters = (slots[:, None] * RIVALS + np.arange(RIVALS)).ravel()
         sources = ranked[0].repeat(RIVALS)

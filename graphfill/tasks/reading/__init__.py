@@ -20,7 +20,8 @@ class Readers:
     def __init__(self, config: TrainConfig, team: Team) -> None:
         self._config, self._team, self._lock = config, team, threading.Lock()
         self._columns: TieredColumns | None = None
-        self._reader, self._host = lru_cache(3)(self._for_training), lru_cache(3)(Reader)
+        self._reader = lru_cache(3)(self._for_training)
+        self._host = lru_cache(3)(Reader)
 
     def training(self, view: View) -> Reader:
         with self._lock:

@@ -19,10 +19,8 @@ from graphfill.tasks.team import Team
 class DeviceReader(Reader):
     def __init__(self, view: View, tiers: TieredColumns, team: Team) -> None:
         super().__init__(view, tiers=tiers)
-        self._move, self._topology = (
-            team.move,
-            neighbors.DeviceTopology.of(view.topology, team.device),
-        )
+        self._move = team.move
+        self._topology = neighbors.DeviceTopology.of(view.topology, team.device)
         self._masks_and_lists = team.move([[*pair] for pair in self._eligible])
 
     def nodes(self, nodes: np.ndarray) -> Tensor:
@@ -39,10 +37,8 @@ class DeviceReader(Reader):
         return walks.contexts(self._topology, visible, nodes, count, size, stream)
 
     def pairs(self, anchors: Tensor, among_known: bool, streams: Sequence[np.ndarray]) -> Tensor:
-        (allowed, candidates), keys = (
-            self._masks_and_lists[among_known],
-            self._move(np.stack(streams).view(np.int64)),
-        )
+        allowed, candidates = self._masks_and_lists[among_known]
+        keys = self._move(np.stack(streams).view(np.int64))
         linked = neighbors.sample_positives(self._topology, anchors, allowed, keys[0])
         return torch.stack(
             [linked, neighbors.sample_negatives(self._topology, anchors, candidates, keys[1])]

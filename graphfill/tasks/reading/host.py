@@ -46,11 +46,9 @@ class Reader:
 
     def pairs(self, anchors: Tensor, among_known: bool, streams: Sequence[np.ndarray]) -> Tensor:
         """[2, anchors]: a neighbour and a stranger of each, or `NONE`."""
-        topology, nodes, (allowed, candidates) = (
-            self.view.topology,
-            anchors.numpy(),
-            self._eligible[among_known],
-        )
+        topology = self.view.topology
+        nodes = anchors.numpy()
+        allowed, candidates = self._eligible[among_known]
         linked = sample_positives(topology, nodes, allowed, streams[0])
         return torch.from_numpy(
             np.stack([linked, sample_negatives(topology, nodes, candidates, streams[1])])
