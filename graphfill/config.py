@@ -2,31 +2,19 @@
 
 from __future__ import annotations
 
-import math
-import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
-from numbers import Real
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal, get_args
 
+from graphfill.checks import check_fields, commas, flag, from_environment, listed, size_of
 from graphfill.errors import InputError
 
 Kind = Literal["number", "category", "set", "vector", "text"]
-Number = TypeVar("Number", int, float)
 BASELINES = ("popular", "neighbor-mean", "propagation")  # they take no training steps
 COMPLETERS = ("sat", *BASELINES)
 EMBEDDERS = ("api-gnn", "sat", "mlp", "gcn", "sage", "gat")
 MAX_WORKERS = 4096
-# These may also be set as GRAPHFILL_CACHE_DIR and so on, as a cluster's operator would.
-FROM_ENVIRONMENT = {
-    "memory": str,
-    "cache_dir": str,
-    "cache_size": str,
-    "cpus": int,
-    "metrics_port": int,
-    "metrics_host": str,
-}
 DEFAULT_SPLIT = "0.8,0.1,0.1"
 
 
@@ -63,7 +51,7 @@ class TableOptions:
 
     def __post_init__(self) -> None:
         for name in ("ignore", "kind", "na", "node_values"):
-            object.__setattr__(self, name, _listed(getattr(self, name)))
+            object.__setattr__(self, name, listed(getattr(self, name)))
         for pair in self.node_values:
             if not all(pair.partition("=")):
                 raise InputError(f"--node-values takes NAME=FILE, not {pair!r}.")
@@ -142,11 +130,11 @@ class TrainConfig:
     """Weight of API-GNN's term on the size of its weights."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "fill", _listed(self.fill))
+        object.__setattr__(self, "fill", listed(self.fill))
         if self.split is not None:
-            object.__setattr__(self, "split", _commas("split", self.split, float))
+            object.__setattr__(self, "split", commas("split", self.split, float))
         if self.fanout is not None:
-            object.__setattr__(self, "fanout", _commas("fanout", self.fanout, int))
+            object.__setattr__(self, "fanout", commas("fanout", self.fanout, int))
             if not all(count == -1 or 0 < count < 2**31 for count in self.fanouts):
                 raise InputError(f"--fanout takes positive counts or -1, not {self.fanout}.")
         shares = self.shares
@@ -155,7 +143,7 @@ class TrainConfig:
                 "--split takes three shares that add up to at most 1, the first above 0, "
                 f"such as 0.8,0.1,0.1. It was {self.split}."
             )
-        _check_fields(self)
+        check_fields(self)
         self._check_model()
 
     def _check_model(self) -> None:
@@ -165,8 +153,8 @@ class TrainConfig:
         object.__setattr__(self, "model", name)
         own = self.task != "complete"
         if name not in models and not (own and re.fullmatch(r"[\w.]+:\w+", name)):
-            listed = ", ".join(models) + (" or package.module:Class" if own else "")
-            raise InputError(f"With --task {self.task}, --model takes {listed}, not {name!r}.")
+            choices = ", ".join(models) + (" or package.module:Class" if own else "")
+            raise InputError(f"With --task {self.task}, --model takes {choices}, not {name!r}.")
         if self.split and self.split_column:
             raise InputError("Give either --split or --split-column.")
         for name, (setting, values) in APPLIES_TO.items():
@@ -202,7 +190,7 @@ class Layout:
     """How dense vectors are stored. The narrow types take a half or a quarter of the space."""
 
     def __post_init__(self) -> None:
-        _check_fields(self)
+        check_fields(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -222,8 +210,8 @@ class Machines:
     """The most that blocks from a bucket take in --cache-dir. Default: half of the free space."""
 
     def __post_init__(self) -> None:
-        _from_environment(self)
-        _check_fields(self)
+        from_environment(self)
+        check_fields(self)
         found = re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", str(self.workers))
         if not (found and 1 <= self.least_workers <= self.most_workers <= MAX_WORKERS):
             raise InputError(
@@ -269,6 +257,10 @@ class Resources(Machines):
         if ":" in self.device and self.most_workers > 1:
             raise InputError("Several workers cannot share one --device. Use --device cuda.")
 
+    @property
+    def all_cpus(self) -> int:
+        return self.most_workers * (self.cpus or 1)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Supervision:
@@ -286,8 +278,8 @@ class Supervision:
     """The address that they are served on. Default: 127.0.0.1. 0.0.0.0 is every address."""
 
     def __post_init__(self) -> None:
-        _from_environment(self)
-        _check_fields(self)
+        from_environment(self)
+        check_fields(self)
         object.__setattr__(self, "metrics_host", self.metrics_host or "127.0.0.1")
 
 
@@ -309,7 +301,7 @@ class PredictOptions:
     """Write the node table instead, with its blanks filled."""
 
     def __post_init__(self) -> None:
-        _check_fields(self)
+        check_fields(self)
         if self.pairs is not None and (self.ids is not None or self.embeddings):
             raise InputError("--pairs goes with neither --ids nor --embeddings.")
         if self.filled and (self.ids is not None or self.embeddings):
@@ -325,100 +317,3 @@ APPLIES_TO = {
     **dict.fromkeys(["encoder", "walks", "context"], ("model", ["sat"])),
     **dict.fromkeys(["self_weight", "cross_weight", "adversary_weight"], ("model", ["sat"])),
 }
-LIMITS = {
-    "seed": (0, 2**63 - 1),
-    "epochs": (1, math.inf),
-    "max_steps": (1, math.inf),
-    "patience": (0, math.inf),
-    "batch_size": (1, 2**24),
-    "walks": (1, 8192),
-    "context": (1, 4096),
-    "hidden": (1, 16384),
-    "dropout": (0, 0.99),
-    "learning_rate": (0, 10),
-    **{item.name: (0, 10**6) for item in fields(TrainConfig) if item.name.endswith("_weight")},
-    "parts": (1, 4096),
-    "cpus": (1, 1024),
-    "checkpoint_every": (0, math.inf),
-    "max_failures": (0, 10**6),
-    "stall_timeout": (1, math.inf),
-    "metrics_port": (1, 65535),
-    "top": (1, math.inf),
-    "min_score": (0, 1),
-}
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def divide(settings: Mapping[str, Any], *groups: type) -> list[Any]:
-    """Build each dataclass from the keyword arguments that belong to it."""
-    names = [[item.name for item in fields(group)] for group in groups]
-    if unknown := set(settings).difference(*names):
-        known = ", ".join(name for group in names for name in group)
-        raise InputError(f"There is no setting {min(unknown)!r}. There are: {known}.")
-    return [
-        group(**{name: settings[name] for name in own if name in settings})
-        for group, own in zip(groups, names)
-    ]
-
-
-def _from_environment(settings: Any) -> None:
-    for name, convert in FROM_ENVIRONMENT.items():
-        text = os.environ.get(variable := f"GRAPHFILL_{name.upper()}")
-        if text and getattr(settings, name, 0) in (None, ""):
-            try:
-                object.__setattr__(settings, name, convert(text))
-            except ValueError:
-                raise InputError(f"{variable} takes a whole number, not {text!r}.") from None
-
-
-def _check_fields(settings: Any) -> None:
-    for name, hint in get_type_hints(type(settings)).items():
-        if (value := getattr(settings, name)) is None and type(None) in get_args(hint):
-            continue
-        base = get_args(hint)[0] if type(None) in get_args(hint) else hint
-        if get_origin(base) is Literal and value not in get_args(base):
-            raise InputError(f"{flag(name)} takes {', '.join(get_args(base))}, not {value!r}.")
-        if name in LIMITS:
-            low, high = LIMITS[name]
-            if (
-                not isinstance(value, Real)
-                or not low <= float(value) <= high
-                or (base is int and value % 1)
-            ):
-                noun = "a whole number" if base is int else "a number"
-                reach = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
-                raise InputError(f"{flag(name)} takes {noun} {reach}, not {value!r}.")
-            object.__setattr__(settings, name, base(value))
-
-
-def size_of(name: str, value: str | int | None) -> int | None:
-    """Bytes. As in Kubernetes, GB and G are powers of ten, and GiB and Gi of two."""
-    if value is None:
-        return None
-    if isinstance(value, int) and value >= 0:
-        return value
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(?:([kmgt])(i?)b?|b)|0", str(value).lower())
-    if not found:
-        raise InputError(f"{flag(name)} takes a size with its unit, such as 2GB, not {value!r}.")
-    number, prefix, binary = found.groups()
-    return int(float(number or 0) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
-
-
-def _listed(value: str | Sequence[str] | Mapping[str, str]) -> list[str]:
-    if isinstance(value, Mapping):
-        return [f"{key}={item}" for key, item in value.items()]
-    return [value] if isinstance(value, str) else list(value)
-
-
-def _commas(name: str, value: str | Sequence[float], number: Callable[[Any], Number]) -> str:
-    """One spelling for a list of numbers, given as text or as a sequence."""
-    try:
-        items = value.split(",") if isinstance(value, str) else value
-        return ",".join(str(number(item)) for item in items)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"{flag(name)} takes numbers with commas between, not {value!r}."
-        ) from None

@@ -11,6 +11,7 @@ from typing import Any
 
 from graphfill.api.graph import Graph
 from graphfill.api.run import Run, log, train
+from graphfill.checks import divide
 from graphfill.config import (
     Layout,
     Machines,
@@ -19,7 +20,6 @@ from graphfill.config import (
     Supervision,
     TableOptions,
     TrainConfig,
-    divide,
 )
 from graphfill.errors import InputError
 from graphfill.store.budget import Budget
@@ -64,7 +64,11 @@ def fill(
         )
     options = asdict(PredictOptions(filled=True, min_score=min_score)) | asdict(resources)
     if out is not None:
-        check_target(Location.of(out))
+        check_target(target := Location.of(out))
+        if target.exists() and not overwrite:
+            log.warning(
+                f"{target} exists. Without --overwrite, a different result will not replace it."
+            )
     if resources.most_workers == 1 and not resources.address:
         choose_device(resources.device)
     machines = {item.name: getattr(resources, item.name) for item in fields(Machines)}
@@ -76,9 +80,7 @@ def fill(
         if resources.most_workers > 1:
             from graphfill.cluster.session import ray_session
 
-            stack.enter_context(
-                ray_session(resources.address, resources.most_workers * (resources.cpus or 1))
-            )
+            stack.enter_context(ray_session(resources.address, resources.all_cpus))
         graph = Graph.from_tables(
             edges,
             nodes,
@@ -93,12 +95,8 @@ def fill(
         training = asdict(config) | asdict(resources) | asdict(supervision)
         trained = train(graph, out=run, overwrite=overwrite, progress=progress, **training)
         if out is not None:
-            return Filled(
-                None,
-                trained.write_predictions(out, graph=graph, overwrite=overwrite, **options),
-                trained,
-                graph.info(),
-            )
+            rows = trained.write_predictions(out, graph=graph, overwrite=overwrite, **options)
+            return Filled(None, rows, trained, graph.info())
         table = trained.predict(graph=graph, **options)
         return Filled(_like(nodes, table), len(table), trained, graph.info())
 

@@ -14,7 +14,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from graphfill.config import Layout, Machines, TableOptions, divide
+from graphfill.checks import divide
+from graphfill.config import Layout, Machines, TableOptions
 from graphfill.errors import InputError
 from graphfill.store import writer
 from graphfill.store.budget import Budget

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from graphfill.config import BASELINES, flag
+from graphfill.checks import flag
+from graphfill.config import BASELINES
 from graphfill.store.sparse import Sparse
 from graphfill.store.stored import StoredGraph
 from graphfill.training import charts
@@ -40,132 +41,99 @@ h2 { margin-top: 2.2rem; border-bottom: 1px solid #ddd } svg { max-width: 100%; 
 table { border-collapse: collapse; display: block; overflow-x: auto }
 th, td { padding: .25rem .8rem; text-align: left; border-bottom: 1px solid #eee }
 </style>"""
+Section = tuple[str, ...]  # a title, and then pieces of HTML
 
 
 def page(run: Any, graph: Any, settings: dict[str, Any]) -> str:
-    sections = (
-        f"<h2>{title}</h2>{''.join(parts)}" for title, *parts in _sections(run, graph, settings)
-    )
     metrics, info = run.metrics, graph.info()
     summary = (
         f"{run.config.model}, trained to {run.config.task} on {info['nodes']:,} nodes and "
-        f"{info['edges']:,} edges: "
-        f"{metrics['steps']:,} steps in {metrics['seconds']:,.0f} s, on {metrics['device']}. "
-        f"Workers: {metrics['workers']}."
+        f"{info['edges']:,} edges: {metrics['steps']:,} steps in {metrics['seconds']:,.0f} s, "
+        f"on {metrics['device']}. Workers: {metrics['workers']}."
     )
-    return f"{HEAD}<h1>graphfill report</h1>{_text(summary)}{''.join(sections)}</html>\n"
+    sections = _sections(run, graph, settings)
+    body = "".join(f"<h2>{title}</h2>{''.join(parts)}" for title, *parts in sections)
+    return f"{HEAD}<h1>graphfill report</h1>{_text(summary)}{body}</html>\n"
 
 
-def _sections(run: Any, graph: Any, settings: dict[str, Any]) -> Iterator[tuple[str, ...]]:
-    metrics, columns, stored = run.metrics, run.metrics["columns"], graph.stored
-    yield "Test scores", *_scores(run.config.model, columns)
+def _sections(run: Any, graph: Any, settings: dict[str, Any]) -> Iterator[Section]:
+    metrics, columns = run.metrics, run.metrics["columns"]
+    yield _scores(run.config.model, columns)
     if run.history:
         yield "Learning curves", charts.curves(run.history, metrics["best_step"])
-    if bins := {
-        name: np.array(c["reliability"])
-        for name, c in columns.items()
-        if np.any(c.get("reliability", 0))
-    }:
-        yield (
-            "Calibration",
-            _text("On test cells. On the diagonal, a score is the true chance."),
-            charts.reliability(bins),
-        )
+    bins = {name: np.array(column.get("reliability", 0)) for name, column in columns.items()}
+    if bins := {name: own for name, own in bins.items() if own.any()}:
+        note = _text("On test cells. On the diagonal, a score is the true chance.")
+        yield "Calibration", note, charts.reliability(bins)
     if metrics["steps"] and "stage_seconds" in metrics:
-        yield (
-            "Time by stage",
-            _text("Summed over the workers. Sampling runs beside the rest."),
-            charts.stages(metrics["stage_seconds"]),
-        )
-
-    manifest = stored.manifest
-    shape = f"Edge cut {manifest.edge_cut:.1%}, balance {manifest.balance:.2f}."
-    yield (
-        "Partitions",
-        _text(shape),
-        charts.balance(np.diff(manifest.bounds), np.diff(stored.topology.indptr[manifest.bounds])),
-    )
-
-    if run.config.model not in BASELINES and manifest.nodes > 3:
-        nodes = np.sort(
-            np.random.default_rng(0).choice(
-                manifest.nodes, min(EMBEDDED, manifest.nodes), replace=False
-            )
-        )
-        found = run.predict(
-            graph=graph, embeddings=True, ids=pa.table({"id": stored.ids.take(nodes)}), **settings
-        )
-        vectors = found["embedding"].combine_chunks().values.to_numpy().reshape(len(nodes), -1)
-        title, groups = _groups(stored, stored.topology.by_stable_id[nodes])
-        yield (
-            "Embeddings",
-            _text(f"A t-SNE of {len(nodes):,} nodes, by {title}."),
-            charts.embedding(vectors, groups),
-        )
-
+        note = _text("Summed over the workers. Sampling runs beside the rest.")
+        yield "Time by stage", note, charts.stages(metrics["stage_seconds"])
+    yield _partitions(graph.stored)
+    if run.config.model not in BASELINES and graph.stored.manifest.nodes > 3:
+        yield _embeddings(run, graph, settings)
     if run.config.model == "api-gnn":
-        degrees = np.diff(stored.sampled.indptr)[stored.topology.by_stable_id]
-        node = stored.ids[
-            int(np.argmin(np.abs(degrees - ATTENDED) + ATTENDED * (degrees == 0)))
-        ].as_py()
-        rows = run.attention(node, settings.get("device", "auto"), graph).to_pylist()
-        said = [f"Node {node}'s attention to its neighbours' attributes, in the first layer."]
-        if "smv" in metrics:
-            said.append(
-                f"The embeddings' SMV is {metrics['smv']:.3f}, where 0 would mean that all are "
-                "alike."
-            )
-        yield (
-            "Attention",
-            _text(" ".join(said)),
-            charts.attention([row for row in rows if row["layer"] == 1][:ATTENDED]),
-        )
-    given = [
-        (flag(name), value) for name, value in asdict(run.config).items() if value not in (None, [])
-    ]
-    yield "Settings", _table(["flag", "value"], given)
+        yield _attention(run, graph, settings.get("device", "auto"))
+    given = {flag(name): v for name, v in asdict(run.config).items() if v not in (None, [])}
+    yield "Settings", _table(["flag", "value"], given.items())
 
 
-def _scores(model: str, columns: dict[str, Any]) -> list[str]:
-    names = [
-        name for name in MAIN_SCORES if any(name in column["test"] for column in columns.values())
-    ]
-    rows = [
-        [title, by, *(f"{scores[name]:.4g}" if name in scores else "" for name in names)]
-        for name, column in columns.items()
-        for title, by, scores in (
-            (name, model, column["test"]),
-            ("", column["baseline"]["model"], column["baseline"]["test"]),
-        )
-    ]
-    notes = [
-        _text(f"{name} is not predicted better than by its commonest value or its mean.")
-        for name, column in columns.items()
-        if column.get("predictable") is False
-    ]
-    return (
-        [_table(["column", "model", *names], rows), *notes]
-        if names
-        else [_text("There is no test data.")]
-    )
+def _scores(model: str, columns: dict[str, Any]) -> Section:
+    names = [name for name in MAIN_SCORES if any(name in c["test"] for c in columns.values())]
+    if not names:
+        return "Test scores", _text("There is no test data.")
+
+    def figures(scores: dict[str, float]) -> list[str]:
+        return [f"{scores[name]:.4g}" if name in scores else "" for name in names]
+
+    rows, notes = [], []
+    for name, column in columns.items():
+        rows.append([name, model, *figures(column["test"])])
+        rows.append(["", column["baseline"]["model"], *figures(column["baseline"]["test"])])
+        if column.get("predictable") is False:
+            notes.append(f"{name} is not predicted better than by its commonest value or its mean.")
+    return "Test scores", _table(["column", "model", *names], rows), *map(_text, notes)
+
+
+def _partitions(graph: StoredGraph) -> Section:
+    manifest = graph.manifest
+    note = _text(f"Edge cut {manifest.edge_cut:.1%}, balance {manifest.balance:.2f}.")
+    nodes, arcs = np.diff(manifest.bounds), np.diff(graph.topology.indptr[manifest.bounds])
+    return "Partitions", note, charts.balance(nodes, arcs)
+
+
+def _embeddings(run: Any, graph: Any, settings: dict[str, Any]) -> Section:
+    stored, count = graph.stored, graph.stored.manifest.nodes
+    nodes = np.sort(np.random.default_rng(0).choice(count, min(EMBEDDED, count), replace=False))
+    ids = pa.table({"id": stored.ids.take(nodes)})
+    found = run.predict(graph=graph, embeddings=True, ids=ids, **settings)
+    vectors = found["embedding"].combine_chunks().values.to_numpy().reshape(len(nodes), -1)
+    title, groups = _groups(stored, stored.topology.by_stable_id[nodes])
+    note = _text(f"A t-SNE of {len(nodes):,} nodes, by {title}.")
+    return "Embeddings", note, charts.embedding(vectors, groups)
+
+
+def _attention(run: Any, graph: Any, device: str) -> Section:
+    degrees = np.diff(graph.stored.sampled.indptr)[graph.stored.topology.by_stable_id]
+    misfit = np.abs(degrees - ATTENDED) + ATTENDED * (degrees == 0)
+    node = graph.stored.ids[int(misfit.argmin())].as_py()
+    rows = [row for row in run.attention(node, device, graph).to_pylist() if row["layer"] == 1]
+    note = f"Node {node}'s attention to its neighbours' attributes, in the first layer."
+    if (smv := run.metrics.get("smv")) is not None:
+        note += f" The embeddings' SMV is {smv:.3f}, where 0 would mean that all are alike."
+    return "Attention", _text(note), charts.attention(rows[:ATTENDED])
 
 
 def _groups(graph: StoredGraph, nodes: np.ndarray) -> tuple[str, list[str]]:
     """The label's value for each node, or else the first category's, or else its partition."""
-    categories = (
-        graph.attribute(place)
-        for place, c in enumerate(graph.manifest.columns)
-        if c.kind == "category" and c.width
-    )
+    columns = enumerate(graph.manifest.columns)
+    categories = (graph.attribute(at) for at, c in columns if c.kind == "category" and c.width)
     attribute = graph.label() or next(categories, None)
     if attribute is None or not isinstance(rows := attribute.cells[nodes].matrix, Sparse):
-        return "partition", [
-            str(part - 1) for part in np.searchsorted(graph.manifest.bounds, nodes, "right")
-        ]
-    firsts = zip(rows.indptr, rows.sizes)
-    return attribute.column.name, [
-        attribute.vocabulary[rows.indices[at]] if size else "(blank)" for at, size in firsts
-    ]
+        parts = np.searchsorted(graph.manifest.bounds, nodes, "right") - 1
+        return "partition", [str(part) for part in parts]
+    names, firsts = attribute.vocabulary, zip(rows.indptr, rows.sizes)
+    groups = [names[rows.indices[at]] if size else "(blank)" for at, size in firsts]
+    return attribute.column.name, groups
 
 
 def _text(text: str) -> str:

@@ -14,7 +14,8 @@ import pyarrow as pa
 from graphfill.api.graph import Graph
 from graphfill.api.predict import Request, nodes_named
 from graphfill.api.workers import alone, run_job
-from graphfill.config import PredictOptions, Resources, Supervision, TrainConfig, divide
+from graphfill.checks import divide
+from graphfill.config import PredictOptions, Resources, Supervision, TrainConfig
 from graphfill.errors import InputError
 from graphfill.sampler.backends import hop_sampler
 from graphfill.store.budget import Budget
@@ -171,23 +172,24 @@ def train(
         work = partial(job.train, config, checkpoints, supervision.checkpoint_every)
         result = run_job(work, stored, config, resources, supervision, watch, shared=folder)
     result.metrics.update(_counted(watch), seconds=time.perf_counter() - started)
-    if not result.metrics["validation"]:
-        log.warning(
-            "Without validation data, training cannot stop early and scores are not calibrated."
-        )
-    if config.model != "popular" and (
-        names := [
-            repr(n) for n, c in result.metrics["columns"].items() if c.get("predictable") is False
-        ]
-    ):
-        log.warning(
-            f"Not predicted better than by the commonest value or the mean: {', '.join(names)}."
-        )
+    _warn_of_weak_results(result.metrics, config)
     record = Record(config, GraphPin.of(stored), result)
     if folder and checkpoints:
         record.write(folder)
         checkpoints.clear()
     return Run(record)
+
+
+def _warn_of_weak_results(metrics: dict[str, Any], config: TrainConfig) -> None:
+    if not metrics["validation"]:
+        log.warning(
+            "Without validation data, training cannot stop early and scores are not calibrated."
+        )
+    weak = [repr(name) for name, c in metrics["columns"].items() if c.get("predictable") is False]
+    if weak and config.model != "popular":
+        log.warning(
+            f"Not predicted better than by the commonest value or the mean: {', '.join(weak)}."
+        )
 
 
 def _counted(watch: Watch) -> dict[str, Any]:

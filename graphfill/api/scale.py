@@ -10,7 +10,8 @@ from typing import Any
 
 from graphfill.api.graph import Graph
 from graphfill.api.run import stored_graph
-from graphfill.config import BASELINES, Resources, Supervision, TrainConfig, divide
+from graphfill.checks import divide
+from graphfill.config import BASELINES, Resources, Supervision, TrainConfig
 from graphfill.errors import InputError
 from graphfill.store.budget import Budget
 from graphfill.store.location import Location, Url

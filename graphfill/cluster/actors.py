@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -48,12 +47,9 @@ class ClusterRows:
         manifest, self._rank, self._gather = graph.manifest, rank, gather
         self._graph, self._lock = graph, threading.Lock()
         owned = [owned_partitions(other, workers, manifest.parts) for other in range(workers)]
-        self._owned = [range(*pair) for pair in pairwise(manifest.bounds)][
-            owned[rank].start : owned[rank].stop
-        ]
-        self._node_bounds = np.array(
-            [*(manifest.bounds[own.start] for own in owned), manifest.nodes]
-        )
+        self._owned = [range(*manifest.bounds[part : part + 2]) for part in owned[rank]]
+        firsts = [manifest.bounds[own.start] for own in owned]
+        self._node_bounds = np.array([*firsts, manifest.nodes])
         self._arc_bounds = graph.sampled.indptr[self._node_bounds]
         self._actor_traffic: Counter[str] = Counter()
         self.remote_rows = 0  # that have come from other workers' actors
@@ -121,10 +117,8 @@ class ClusterRows:
         self._addresses = np.arange(count, dtype=np.uint32)
         self._kept_rows = self._shard.stored(nodes[:0])
         size = self._graph.manifest.size("column") * len(nodes) // count
-        pieces = map(
-            self._stored, np.array_split(np.sort(nodes), 1 + size // self._graph.budget.chunk)
-        )
-        self._kept_rows = list(map(Cells.concatenate, zip(*pieces)))
+        chunks = np.array_split(np.sort(nodes), 1 + size // self._graph.budget.chunk)
+        self._kept_rows = list(map(Cells.concatenate, zip(*map(self._stored, chunks))))
         self._addresses[np.sort(nodes)] = count + np.arange(len(nodes))
 
     def _keep_lists(self, nodes: np.ndarray, size: int) -> None:

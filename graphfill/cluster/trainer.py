@@ -49,9 +49,7 @@ def run_on_cluster(
     shared: Location | None = None,
 ) -> Outcome:
     with ExitStack() as stack:
-        private = stack.enter_context(
-            ray_session(resources.address, resources.most_workers * (resources.cpus or 1))
-        )
+        private = stack.enter_context(ray_session(resources.address, resources.all_cpus))
         scaling, backend = plan(resources)
         kind = ray.remote(Board).options(num_cpus=0, scheduling_strategy=on_this_node())
         board: Any = kind.remote(supervision.stall_timeout)
@@ -67,16 +65,14 @@ def run_on_cluster(
         if shared is not None and shared.is_local and not private:
             needed.append(stack.enter_context((shared / "shared").draft()))
             needed[-1].write_bytes(b"")
-        cores = resources.cpus or (
-            max(1, torch.get_num_threads() // resources.most_workers) if private else None
-        )
+        even_share = max(1, torch.get_num_threads() // resources.most_workers)
+        cores = resources.cpus or (even_share if private else None)
         assignment = Assignment(job, graph, seed, resources, supervision, needed, cores)
+        meeting = FileRendezvous(backend, folder=scratch) if private else TorchConfig(backend)
         trainer: Any = TorchTrainer(
             carry_out,
             train_loop_config={"assignment": ray.cloudpickle.dumps(assignment), "board": board},
-            torch_config=FileRendezvous(backend, folder=scratch)
-            if private
-            else TorchConfig(backend),
+            torch_config=meeting,
             scaling_config=scaling,
             run_config=ray.train.RunConfig(
                 f"graphfill-{uuid.uuid4().hex}",

@@ -219,13 +219,10 @@ def predict(
         out: A .csv, .parquet or .xlsx file. Several workers write Parquet as a folder of parts.
         graph: A newer graph with the same columns. Default: the one trained on.
     """
-    rows = graphfill.Run.open(run).write_predictions(
-        out, graph=graph, overwrite=overwrite, **settings(options, resources)
-    )
-    print(
-        f"{rows:,} rows in {out}"
-        + ("" if rows else ": nothing is blank, or nothing is likely enough")
-    )
+    given = settings(options, resources)
+    rows = graphfill.Run.open(run).write_predictions(out, graph=graph, overwrite=overwrite, **given)
+    why = "" if rows else ": nothing is blank, or nothing is likely enough"
+    print(f"{rows:,} rows in {out}{why}")
 
 
 @app.command(sort_key=7)
@@ -236,9 +233,8 @@ def report(run: str, /, *, graph: str | None = None, resources: ResourceFlags = 
         run: The folder of a finished run.
         graph: Where its graph is, if that has moved.
     """
-    graphfill.Run.open(run).report(
-        out := f"{run.rstrip('/')}/report.html", graph=graph, **settings(resources)
-    )
+    out = f"{run.rstrip('/')}/report.html"
+    graphfill.Run.open(run).report(out, graph=graph, **settings(resources))
     print(out)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tomllib
 from typing import Any
 
-from graphfill.config import flag
+from graphfill.checks import flag
 from graphfill.errors import InputError
 
 JOINED = {"--fanout", "--split", "--workers"}  # a list is one value here, and elsewhere several

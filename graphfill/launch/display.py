@@ -5,17 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-SHOWN_SCORES: tuple[str, ...] = (
-    "recall@10",
-    "recall@20",
-    "recall@50",
-    "ndcg@10",
-    "accuracy",
-    "rmse",
-    "mae",
-    "coverage",
+SHOWN_SCORES = (
+    *("recall@10", "recall@20", "recall@50", "ndcg@10", "accuracy"),
+    *("rmse", "mae", "coverage", "f1", "auc", "ap", "mrr", "hits@10"),
 )
-SHOWN_SCORES += ("f1", "auc", "ap", "mrr", "hits@10")
 
 
 def describe_graph(info: Mapping[str, Any]) -> str:
@@ -64,10 +57,9 @@ def describe_scores(titles: list[str], scores: Mapping[Any, Mapping[str, float]]
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]], words: int) -> str:
     """The first `words` columns are set left, and the rest right."""
     widths = [max(map(len, column)) for column in zip(header, *rows)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if place < words else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(row, widths))
-        ).rstrip()
-        for row in (header, *rows)
-    )
+    aligns = [str.ljust if place < words else str.rjust for place in range(len(header))]
+
+    def line(row: Sequence[str]) -> str:
+        return "  ".join(align(*cell) for align, cell in zip(aligns, zip(row, widths))).rstrip()
+
+    return "\n".join(map(line, (header, *rows)))

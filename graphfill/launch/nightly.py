@@ -18,9 +18,8 @@ ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 def start(template: Path, account: Path = ACCOUNT) -> str:
     job, now = json.loads(template.read_text()), time.gmtime()
     job["metadata"]["name"] += time.strftime(STAMP, now)
-    job["spec"]["entrypoint"] = job["spec"]["entrypoint"].replace(
-        "{date}", time.strftime("%F", now)
-    )
+    today = time.strftime("%F", now)
+    job["spec"]["entrypoint"] = job["spec"]["entrypoint"].replace("{date}", today)
     host, port = (os.environ[f"KUBERNETES_SERVICE_{part}"] for part in ("HOST", "PORT"))
     namespace, token = ((account / name).read_text().strip() for name in ("namespace", "token"))
     server = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

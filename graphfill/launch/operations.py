@@ -58,8 +58,8 @@ def k8s(*command: Arguments, pods: Annotated[Pods, flat("Pods")]) -> None:
         workers = (max(2, *_counts(flags["workers"])),) * 2
     if (machines.memory_bytes or 0) >= pods.memory_bytes:
         raise InputError(
-            f"--memory {machines.memory} does not fit in a pod's --memory {pods.memory}, before "
-            "the --."
+            f"--memory {machines.memory} does not fit in a pod's "
+            f"--memory {pods.memory}, before the --."
         )
     if isinstance(machines, Resources):
         if machines.device.startswith("cuda") and not pods.gpus:

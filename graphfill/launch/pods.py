@@ -6,7 +6,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from graphfill.config import flag, size_of
+from graphfill.checks import flag, size_of
 from graphfill.errors import InputError
 
 WORD = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
@@ -76,15 +76,15 @@ class Pods:
     """Also print a PodMonitor and alert rules, which need the Prometheus operator."""
 
     def __post_init__(self) -> None:
+        for name in ("memory", "cache_volume"):  # 8GB, as the other commands take it, is 8G here
+            object.__setattr__(self, name, getattr(self, name).removesuffix("B"))
         for name, (pattern, wanted) in PATTERNS.items():
             given = getattr(self, name)
             for value in given if isinstance(given, list) else [given] * (given is not None):
                 if not re.fullmatch(pattern, value, re.ASCII):
                     # What was given for a secret's name may be the secret.
-                    raise InputError(
-                        f"{flag(name)} takes {wanted}"
-                        + ("." if name == "secret" else f", not {value!r}.")
-                    )
+                    instead = "" if name == "secret" else f", not {value!r}"
+                    raise InputError(f"{flag(name)} takes {wanted}{instead}.")
         if len(self.name) > (most := LONGEST_NAME - len(STAMP) * bool(self.schedule)):
             raise InputError(
                 f"--name has {len(self.name)} characters, and KubeRay leaves room for {most}."

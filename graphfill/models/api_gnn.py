@@ -92,11 +92,8 @@ class Groups(nn.Module):
     def mix(self, columns: list[Matrix], sources: Tensor, weights: Tensor) -> Tensor:
         """z_ij = σ(Σ_t α_ijt x^l_jt), from `weights` [edges, M]."""
         (edges, groups), column = weights.shape, columns[0]
-        if (
-            len(columns) == 1
-            and isinstance(column, DenseMatrix)
-            and edges < self.cuts * len(column.known)
-        ):
+        few_edges = edges < self.cuts * len(column.known)
+        if len(columns) == 1 and isinstance(column, DenseMatrix) and few_edges:
             # With few edges to a node, weighing before projecting spares M rows for each node.
             weighed = scale_groups(column.values, sources, self.bounds, weights)
             return dense_layer(
@@ -170,13 +167,11 @@ class Layer(nn.Module):
         of_edges, of_groups = h.new_zeros(edges), h.new_zeros(known.shape)
         if (scorer := self.attend_groups) is not None:
             of_edges = (h @ scorer.of_target).index_select(0, entry_rows(block.indptr, edges))
-            of_groups = self.groups(columns, self.groups.matrix() @ scorer.of_source[:, None])[
-                ..., 0
-            ]
+            probe = self.groups.matrix() @ scorer.of_source[:, None]
+            of_groups = self.groups(columns, probe)[..., 0]
         scores = of_groups.masked_fill(~known, -torch.inf).flatten()
-        weights = attention(*group_entries(block.sources, groups), of_edges, scores).view(
-            edges, groups
-        )
+        indptr, entries = group_entries(block.sources, groups)
+        weights = attention(indptr, entries, of_edges, scores).view(edges, groups)
         return self.groups.mix(columns, block.sources, weights), weights
 
 

@@ -42,7 +42,7 @@ def scatter_sum(indptr: Array, indices: Array, weights: Array, rows: Array, out:
 
 @row_kernel
 def pool(indptr: Array, rows: Array, indices: Array, table: Array, out: Array) -> None:
-    """See `ops.pool_rows`."""
+    """See `fused.pool_rows`."""
     width = table.shape[1]
     for i, row in enumerate(rows):
         mean = out[i, :width]

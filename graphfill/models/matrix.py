@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from graphfill.models import kernels
-from graphfill.models.ops import call, dropout, entry_rows, long_product, weighted_sum
+from graphfill.models.fused import call
+from graphfill.models.ops import dropout, entry_rows, long_product, weighted_sum
 from graphfill.sampler.codecs import Codec
 from graphfill.store.columns import Cells
 from graphfill.store.sparse import Sparse

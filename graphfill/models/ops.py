@@ -2,41 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from graphfill.models import kernels
-from graphfill.models.tiles import (
-    ONEDNN,
-    Tiled,
-    empty,
-    in_runs,
-    onednn,
-    product,
-    rows_in_a_run,
-    transposed_times,
-)
+from graphfill.models import fused, kernels
+from graphfill.models.fused import call
+from graphfill.models.tiles import ONEDNN, Tiled, product
 
 LONG = 2048  # rows; for fewer, torch's own operations are as fast
 ONEDNN_ABOVE = 1 << 23  # multiplications
 
 
-def call(kernel: Callable[..., None], *inputs: Any, out: Tensor) -> Tensor:
-    """Run a CPU kernel on tensors."""
-    arrays = (x.detach().contiguous().numpy() if isinstance(x, Tensor) else x for x in inputs)
-    kernel(*arrays, out.numpy())
-    return out
-
-
 def weighted_sum(indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor) -> Tensor:
     """Row i is Σ weights[e] · table[indices[e]], over the entries e of CSR row i."""
     if table.is_cpu:
-        return _WeightedSum.apply(indptr, indices, weights, table)
+        return fused.WeightedSum.apply(indptr, indices, weights, table)
     return F.embedding_bag(
         indices.long(),
         table,
@@ -50,7 +32,7 @@ def weighted_sum(indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor
 def wide_product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`, for shapes that recur."""
     if left.is_cpu and ONEDNN and left.numel() * right.shape[1] > ONEDNN_ABOVE:
-        return _Product.apply(left, right)
+        return fused.Product.apply(left, right)
     return product(left, right)
 
 
@@ -72,14 +54,14 @@ def elu(rows: Tensor, share: float = 0.0, bias: Tensor | None = None) -> Tensor:
     """dropout(ELU(rows + bias))"""
     if _is_long(rows):
         bias = torch.zeros(rows.shape[1]) if bias is None else bias
-        return _Elu.apply(rows.contiguous(), bias, *_dropping(share))
+        return fused.Elu.apply(rows.contiguous(), bias, *_dropping(share))
     return dropout(F.elu(rows if bias is None else rows + bias), share, True)
 
 
 def mean_and_own(indptr: Tensor, indices: Tensor, table: Tensor) -> Tensor:
     """[rows, 2 × width]: the mean of the table's rows that CSR row i names, beside its row i."""
     if table.is_cpu:
-        return _MeanAndOwn.apply(indptr, indices, table)
+        return fused.MeanAndOwn.apply(indptr, indices, table)
     means = F.embedding_bag(indices.long(), table, indptr, mode="mean", include_last_offset=True)
     return torch.cat([means, table[: len(means)]], 1)
 
@@ -88,7 +70,7 @@ def scale_groups(table: Tensor, rows: Tensor, bounds: Tensor, factors: Tensor) -
     """table[rows], with the columns from bounds[t] on times factors[:, t]. Only the factors have
     a gradient."""
     if table.is_cpu:
-        return _ScaleGroups.apply(table, rows, bounds, factors)
+        return fused.ScaleGroups.apply(table, rows, bounds, factors)
     return table[rows] * factors[:, entry_rows(bounds, table.shape[1])]
 
 
@@ -104,7 +86,7 @@ def dropout(values: Tensor, share: float, training: bool) -> Tensor:
     """torch's dropout, which on the CPU spends most of its time drawing random numbers."""
     if not (values.is_cpu and share and training):
         return F.dropout(values, share, training)
-    return _Thin.apply(values, *_dropping(share))
+    return fused.Thin.apply(values, *_dropping(share))
 
 
 def entry_rows(indptr: Tensor, entries: int) -> Tensor:
@@ -130,7 +112,7 @@ def extend_rows(indptr: Tensor, entries: Tensor, last: Tensor) -> Tensor:
 def softmax_loss(output: Tensor, truth: Tensor) -> Tensor:
     """[rows]: the cross-entropy with each row of `truth` over its sum, or 0 if that is empty."""
     if output.is_cpu:
-        return _SoftmaxLoss.apply(output.contiguous(), truth.contiguous())
+        return fused.SoftmaxLoss.apply(output.contiguous(), truth.contiguous())
     return -torch.linalg.vecdot(output.log_softmax(1), truth) / truth.sum(1).clamp(min=1)
 
 
@@ -146,7 +128,7 @@ def attention(indptr: Tensor, indices: Tensor, of_rows: Tensor, of_sources: Tens
 
     A source whose score is -inf gets no weight, even if it is alone in its row.
     """
-    apply = _Attention.apply if of_rows.is_cpu else plain_attention
+    apply = fused.Attention.apply if of_rows.is_cpu else plain_attention
     return apply(indptr, indices, of_rows, of_sources)
 
 
@@ -156,7 +138,7 @@ def attended(
     """The sum of the values under `attention` with the scores `values @ probe`, and the weights,
     which have no gradient."""
     if values.is_cpu:
-        return _Attended.apply(indptr, indices, of_rows, values, probe)
+        return fused.Attended.apply(indptr, indices, of_rows, values, probe)
     weights = attention(indptr, indices, of_rows, values @ probe)
     return weighted_sum(indptr, indices, weights, values), weights.detach()
 
@@ -168,194 +150,3 @@ def plain_attention(indptr: Tensor, indices: Tensor, of_rows: Tensor, of_sources
     peaks = (zeros - 1e30).scatter_reduce(0, rows, scores.detach(), "amax")
     weights = (scores - peaks[rows]).exp()
     return weights / (zeros + 1e-30).index_add(0, rows, weights)[rows]
-
-
-class _Attention(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
-        weights = call(kernels.attend, *inputs, out=inputs[2].new_empty(len(inputs[1])))
-        ctx.save_for_backward(*inputs, weights)
-        return weights
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        sizes = [len(scores) for scores in ctx.saved_tensors[2:4]]
-        both = call(
-            kernels.attend_backward, *ctx.saved_tensors, *grads, out=grads[0].new_zeros(sum(sizes))
-        )
-        return None, None, *both.split(sizes)
-
-
-class _Attended(torch.autograd.Function):
-    """Autograd would make and add up two gradients as large as the values."""
-
-    @staticmethod
-    def forward(ctx: Any, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        indptr, indices, of_rows, values, probe = inputs
-        scores = call(kernels.row_dots, values, probe, out=empty(len(values)))
-        weights = attention(indptr, indices, of_rows, scores)
-        ctx.save_for_backward(*inputs, scores, weights)
-        ctx.mark_non_differentiable(weights)
-        return weighted_sum(indptr, indices, weights, values), weights
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        indptr, indices, of_rows, values, probe, scores, weights = ctx.saved_tensors
-        of_weights = call(
-            kernels.gather_dot, indptr, indices, grads[0], values, out=empty(len(weights))
-        )
-        inputs = (indptr, indices, of_rows, scores)
-        both = torch.zeros(len(of_rows) + len(scores))
-        call(kernels.attend_backward, *inputs, weights, of_weights, out=both)
-        rows_grad, scores_grad = both.split([len(of_rows), len(scores)])
-        probe_grad, out = torch.zeros_like(probe), empty(*values.shape)
-        call(kernels.row_dots_backward, values, probe, scores_grad, probe_grad, out=out)
-        call(kernels.scatter_sum, indptr, indices, weights, grads[0], out=out)
-        return None, None, rows_grad, out, probe_grad
-
-
-class _Elu(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, bias: Tensor, stream: np.uint64, share: float) -> Tensor:
-        out, ctx.dropout = empty(*rows.shape), (stream, share)
-        in_runs(
-            len(out),
-            lambda run: call(
-                kernels.activate, rows[run], bias, run.start, stream, share, out=out[run]
-            ),
-        )
-        ctx.save_for_backward(out)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        grad = grads[0]
-        (activated,) = ctx.saved_tensors
-        out = empty(*grads[0].shape)
-
-        def work(run: slice) -> Tensor:
-            inputs = (grad[run], activated[run], run.start)
-            of_bias = torch.zeros(out.shape[1])
-            call(kernels.activate_backward, *inputs, *ctx.dropout, of_bias, out=out[run])
-            return of_bias
-
-        of_bias = torch.stack(in_runs(len(out), work)).sum(0)
-        return out, of_bias, None, None
-
-
-class _SoftmaxLoss(torch.autograd.Function):
-    """The gradient is found with the loss, while the row is in the cache."""
-
-    @staticmethod
-    def forward(ctx: Any, output: Tensor, truth: Tensor) -> Tensor:
-        out, ctx.slopes = torch.empty(len(output)), empty(*output.shape)
-        in_runs(
-            len(out),
-            lambda run: call(
-                kernels.softmax_loss, output[run], truth[run], ctx.slopes[run], out=out[run]
-            ),
-            rows_in_a_run(output),
-        )
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        return torch.mul(ctx.slopes, grads[0][:, None], out=empty(*ctx.slopes.shape)), None
-
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
-        ctx.save_for_backward(left, right)
-        return onednn(left, right)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor]:
-        grad = grads[0]
-        left, right = (tensor.detach() for tensor in ctx.saved_tensors)
-        products = [lambda: transposed_times(left, grad)]
-        products += [lambda: onednn(grad, right.T)] * ctx.needs_input_grad[0]
-        of_right, *of_left = in_runs(len(products), lambda run: products[run.start](), 1)
-        return of_left[0] if of_left else None, of_right
-
-
-class _Thin(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, stream: np.uint64, share: float) -> Tensor:
-        ctx.arguments = stream, share
-        out = empty(*values.shape)
-        call(kernels.thin, values.flatten(), stream, share, out=out.view(-1))
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
-        return _Thin.apply(grads[0], *ctx.arguments), None, None
-
-
-class _MeanAndOwn(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, indptr: Tensor, indices: Tensor, table: Tensor) -> Tensor:
-        ctx.save_for_backward(indptr, indices)
-        ctx.shape = table.shape
-        rows = torch.arange(len(indptr) - 1, dtype=torch.int32)
-        return pool_rows(indptr, rows, indices, table.contiguous())
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[None, None, Tensor]:
-        out = empty(*ctx.shape).zero_()
-        return None, None, call(kernels.pool_backward, *ctx.saved_tensors, *grads, out=out)
-
-
-def pool_rows(indptr: Tensor, rows: Tensor, indices: Tensor, table: Tensor) -> Tensor:
-    """`mean_and_own` on the CPU, without a gradient, with the own rows named too."""
-    out = empty(len(rows), 2 * table.shape[1])
-    in_runs(
-        len(out),
-        lambda run: call(
-            kernels.pool, indptr[run.start :], rows[run], indices, table, out=out[run]
-        ),
-    )
-    return out
-
-
-class _ScaleGroups(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, rows: Tensor, bounds: Tensor, factors: Tensor) -> Tensor:
-        ctx.save_for_backward(table, rows, bounds)
-        out = empty(len(rows), table.shape[1])
-        return call(kernels.scale_groups, table, rows, bounds, factors, out=out)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[None, None, None, Tensor]:
-        _, rows, bounds = saved = ctx.saved_tensors
-        out = empty(len(rows), len(bounds) - 1)
-        return None, None, None, call(kernels.scale_groups_backward, *saved, *grads, out=out)
-
-
-class _WeightedSum(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor
-    ) -> Tensor:
-        ctx.save_for_backward(indptr, indices, weights, table)
-        out = empty(len(indptr) - 1, table.shape[1])
-        table = table.contiguous()
-        in_runs(
-            len(out),
-            lambda run: call(
-                kernels.gather_sum, indptr[run.start :], indices, weights, table, out=out[run]
-            ),
-        )
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (grad,), (indptr, indices, weights, table) = grads, ctx.saved_tensors
-        weights_grad = table_grad = None
-        if ctx.needs_input_grad[2]:
-            out = weights.new_empty(weights.shape)
-            weights_grad = call(kernels.gather_dot, indptr, indices, grad, table, out=out)
-        if ctx.needs_input_grad[3]:
-            out = empty(*table.shape).zero_()
-            table_grad = call(kernels.scatter_sum, indptr, indices, weights, grad, out=out)
-        return None, None, weights_grad, table_grad

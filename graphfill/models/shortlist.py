@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphfill.models.fused import call
 from graphfill.models.matrix import SparseMatrix
-from graphfill.models.ops import call
 from graphfill.store.jit import kernel
 
 Array = np.ndarray

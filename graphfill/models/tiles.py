@@ -108,13 +108,9 @@ def _tiles(run: slice) -> list[tuple[slice, Callable[[Tensor, Tensor], Tensor]]]
     start = run.start
     while start < run.stop:
         size = next((size for size in TILES if start + size <= run.stop), 0)
-        tiles.append(
-            (
-                slice(start, start + size if size else run.stop),
-                onednn if ONEDNN and size else torch.mm,
-            )
-        )
-        start = tiles[-1][0].stop
+        stop = start + size if size else run.stop
+        tiles.append((slice(start, stop), onednn if ONEDNN and size else torch.mm))
+        start = stop
     return tiles
 
 

@@ -145,14 +145,12 @@ def _with_warp(codec: Codec, sample: Cells) -> Codec:
         return codec
     sizes = np.abs(values[values != 0])
     knees = [0.0, *np.quantile(sizes, [0.02, 0.1, 0.25, 0.5, 0.75, 0.9]).tolist()]
-    # To be worth it, a warp must take away a good part of the skew.
-    knee = min(
-        knees,
-        key=lambda knee: (
-            abs(_skew(np.arcsinh(values / knee))) if knee else 0.7 * abs(_skew(values))
-        ),
-    )
-    if not knee:
+
+    def skew_left(knee: float) -> float:
+        """To be worth it, a warp must take away a good part of the skew."""
+        return abs(_skew(np.arcsinh(values / knee))) if knee else 0.7 * abs(_skew(values))
+
+    if not (knee := min(knees, key=skew_left)):
         return codec
     warped = np.arcsinh(values / knee)
     bounds = np.arcsinh(codec.decode(codec.bounds) / knee)
@@ -234,6 +232,7 @@ def _codec(column: Column, vocabulary: list[str], origin: np.ndarray, moments: _
     elif not column.discrete and not counts and variance.any():
         # One scale for all, and no shift: zeros stay zeros, and rare dimensions stay small.
         scale *= np.sqrt(variance.mean())
+    extremes = origin + np.stack([moments.least, moments.greatest])
     return Codec(
         Column(column.name, column.kind, width, column.sparse),
         vocabulary,
@@ -242,9 +241,7 @@ def _codec(column: Column, vocabulary: list[str], origin: np.ndarray, moments: _
         counts=counts,
         mean=(mean / scale).astype(np.float32),
         shares=shares.astype(np.float32),
-        bounds=((origin + np.stack([moments.least, moments.greatest]) - shift) / scale).astype(
-            np.float32
-        ),
+        bounds=((extremes - shift) / scale).astype(np.float32),
         shift=shift,
         scale=scale,
     )

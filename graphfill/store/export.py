@@ -79,10 +79,8 @@ def write_table(pieces: Iterator[pa.Table], file: Location) -> int:
 
 def lists_as_json(lists: pa.Array) -> pa.Array:
     items = getattr(lists.type, "value_type", pa.null())
-    if (
-        not (pa.types.is_floating(items) or pa.types.is_integer(items))
-        or pc.list_flatten(lists).null_count
-    ):
+    numeric = pa.types.is_floating(items) or pa.types.is_integer(items)
+    if not numeric or pc.list_flatten(lists).null_count:
         spell = partial(json.dumps, ensure_ascii=False, default=str)
         return pa.array(
             [None if cell is None else spell(cell) for cell in lists.to_pylist()], pa.string()

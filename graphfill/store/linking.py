@@ -63,9 +63,8 @@ def link(pieces: Iterable[Pairs], nodes: int, pool: Pool, directed: bool = False
     )
     indptr, forward = pool.budget.zeros(nodes + 1, np.int64), 0
     lists, weights, times = (Spill(pool.budget) for _ in range(3))
-    for (start, stop), (degrees, neighbors, merged) in zip(
-        pairwise(bounds), pool.map(_merge, calls)
-    ):
+    merges = pool.map(_merge, calls)
+    for (start, stop), (degrees, neighbors, merged) in zip(pairwise(bounds), merges):
         indptr[start + 1 : stop + 1] = indptr[start] + degrees.cumsum()
         lists.append(neighbors)
         weights.append(merged[:, WEIGHT].clip(max=np.finfo(np.float32).max).astype(np.float32))

@@ -21,9 +21,8 @@ class SheetWriter:
         import xlsxwriter
 
         self._book = xlsxwriter.Workbook(stream, {"constant_memory": True})
-        self._book.set_properties(
-            {"created": datetime.datetime(2000, 1, 1)}
-        )  # so that it is the same each time
+        # A fixed date, so that the same table gives the same bytes.
+        self._book.set_properties({"created": datetime.datetime(2000, 1, 1)})
         self._sheet = self._book.add_worksheet()
         self._names = schema.names
         self._row = 0
@@ -40,8 +39,8 @@ class SheetWriter:
     def write_table(self, table: pa.Table) -> None:
         if self._row + len(table) > MAX_ROWS or table.num_columns > MAX_COLUMNS:
             raise InputError(
-                f"An .xlsx holds {MAX_ROWS:,} rows of {MAX_COLUMNS:,} columns at most. Write .csv "
-                "or .parquet."
+                f"An .xlsx holds {MAX_ROWS:,} rows of {MAX_COLUMNS:,} columns at most. "
+                "Write .csv or .parquet."
             )
         timed = (
             pa.types.is_temporal(c.type) and not pa.types.is_date(c.type) for c in table.columns
@@ -67,8 +66,8 @@ class SheetWriter:
             elif len(text := str(cell)) > MAX_CHARACTERS:
                 raise InputError(
                     f"Row {row + 1} of column {self._names[place]!r} is over the "
-                    f"{MAX_CHARACTERS:,} "
-                    "characters that a cell of an .xlsx holds. Write .csv or .parquet."
+                    f"{MAX_CHARACTERS:,} characters that a cell of an .xlsx holds. "
+                    "Write .csv or .parquet."
                 )
             elif text.startswith("<r>"):  # which the library would take for its own markup
                 sheet.write_rich_string(row, place, text[:1], text[1:2], text[2:])

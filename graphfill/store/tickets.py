@@ -6,6 +6,8 @@ node. So every sampler, near or far, follows the weights without knowing of them
 
 from __future__ import annotations
 
+from itertools import starmap
+
 import numpy as np
 
 from graphfill.store.budget import Spill
@@ -21,16 +23,12 @@ def deal(topology: Topology, weights: np.ndarray, weighted: bool, pool: Pool) ->
     """Unless `weighted`, a weight tells only whether the edge leads to the node. A node to which
     no edge has any weight keeps all its neighbours alike."""
     indptr, spill, counts = topology.indptr, Spill(pool.budget), []
-    calls = (
-        (
-            indptr[start : stop + 1] - indptr[start],
-            topology.neighbors[arcs],
-            weights[arcs],
-            weighted,
-        )
-        for start, stop in spans(indptr, pool.budget.chunk // 16)
-        for arcs in [slice(indptr[start], indptr[stop])]
-    )
+
+    def call(start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
+        own, arcs = indptr[start : stop + 1], slice(indptr[start], indptr[stop])
+        return own - own[0], topology.neighbors[arcs], weights[arcs], weighted
+
+    calls = starmap(call, spans(indptr, pool.budget.chunk // 16))
     for own, tickets in pool.map(_deal, calls):
         counts.append(own)
         spill.append(tickets)

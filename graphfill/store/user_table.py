@@ -54,9 +54,8 @@ class UserTable:
         yield 0, self._with_id_type(self._empty)
         own = range(rows.start, min(rows.stop, self._listed))
         if self._file is None:
-            yield from (
-                (at, self._made(own[at - own.start :][:BATCH_ROWS])) for at in own[::BATCH_ROWS]
-            )
+            for at in own[::BATCH_ROWS]:
+                yield at, self._made(range(at, min(at + BATCH_ROWS, own.stop)))
             return
         first = 0
         for group in range(self._file.num_row_groups):
@@ -70,15 +69,8 @@ class UserTable:
             first += size
         for at in range(max(rows.start, self._listed), rows.stop, BATCH_ROWS):
             ids = self._more.slice(at - self._listed, min(BATCH_ROWS, rows.stop - at))
-            yield (
-                at,
-                pa.table(
-                    {
-                        f.name: ids if f.name == self._id else pa.nulls(len(ids), f.type)
-                        for f in self._empty.schema
-                    }
-                ),
-            )
+            blanks = {field.name: pa.nulls(len(ids), field.type) for field in self._empty.schema}
+            yield at, pa.table(blanks | {self._id: ids})
 
     def fill(self, table: pa.Table, place: int, rows: np.ndarray, values: pa.Array) -> pa.Table:
         """Put values into some rows of the graph's column `place`, and flag them beside it."""
@@ -127,9 +119,8 @@ class UserTable:
                 short = as_text(values.cast(pa.float32(), safe=False))
                 text = pc.if_else(pc.less(pc.abs(values), 1e5), short, as_text(values))
                 return (rounded.cast(pa.int64()) if whole else text).cast(dtype)
-            return (rounded if whole or pa.types.is_decimal(dtype) else values).cast(
-                dtype, safe=False
-            )
+            values = rounded if whole or pa.types.is_decimal(dtype) else values
+            return values.cast(dtype, safe=False)
         if is_list(values.type) and not is_list(dtype):
             items = values.cast(pa.large_list(pa.large_string()))
             if column.kind != "text" and self._is_bracketed(name):
@@ -144,13 +135,8 @@ class UserTable:
 
     def _holds_whole_numbers(self, name: str) -> bool:
         cells = self._cells(name)
-        return bool(
-            pc.all(
-                pc.match_substring_regex(
-                    cells.filter(pc.match_substring_regex(cells, NUMBER)), WHOLE
-                )
-            ).as_py()
-        )
+        numbers = cells.filter(pc.match_substring_regex(cells, NUMBER))
+        return bool(pc.all(pc.match_substring_regex(numbers, WHOLE)).as_py())
 
     def _holds_brackets(self, name: str) -> bool:
         return bool(pc.any(pc.starts_with(self._cells(name), "[")).as_py())

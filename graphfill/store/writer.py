@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +12,7 @@ from itertools import chain, zip_longest
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from graphfill.config import Layout
 from graphfill.errors import GraphfillError, InputError
@@ -35,9 +36,8 @@ def store(url: Url, contents: Contents, layout: Layout, pool: Pool, overwrite: b
     contents = replace(contents, attributes=attributes)
     if (root / FILE_NAME).exists() and not overwrite:
         graph = StoredGraph.open(url).within(budget)
-        if graph.manifest.digest != contents.digest(budget) or not _has_table(
-            graph, contents.table
-        ):
+        same = graph.manifest.digest == contents.digest(budget)
+        if not (same and _has_table(graph, contents.table)):
             raise InputError(f"{root} holds another graph. Use a new folder, or --overwrite.")
         if parts not in (graph.manifest.imported_parts, graph.manifest.parts):
             raise InputError(
@@ -86,17 +86,12 @@ def _has_table(graph: StoredGraph, table: pa.Table | None) -> bool:
         return stored is table
     # As bytes, where NaN equals NaN; and after the same trip, which renames the items of lists.
     files = stored, open_parquet(table_to_bytes(table, budget))
-    return all(
-        None not in pair
-        and len(
-            {
-                table_to_bytes(pa.table(one).replace_schema_metadata(), budget).tobytes()
-                for one in pair
-            }
-        )
-        == 1
-        for pair in zip_longest(*(file.iter_batches(COMPARED_ROWS) for file in files))
-    )
+
+    def pieces(file: pq.ParquetFile) -> Iterator[bytes]:
+        for batch in file.iter_batches(COMPARED_ROWS):
+            yield table_to_bytes(pa.table(batch).replace_schema_metadata(), budget).tobytes()
+
+    return all(old == new for old, new in zip_longest(*map(pieces, files)))
 
 
 def _write_generation(

@@ -52,10 +52,8 @@ class Learned:
 
     def codecs(self) -> list[Codec]:
         return [
-            Codec(
-                **column | {"column": Column(**column["column"])} | self._under(f"column{place}.")
-            )
-            for place, column in enumerate(self.facts["columns"])
+            Codec(**own | {"column": Column(**own["column"])} | self._under(f"column{place}."))
+            for place, own in enumerate(self.facts["columns"])
         ]
 
     def load_into(self, model: nn.Module) -> None:

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from graphfill.config import TrainConfig
 from graphfill.models.matrix import Matrix
-from graphfill.models.sat.model import LATENT, SatBatch, Structure
+from graphfill.models.sat.attributes import LATENT
+from graphfill.models.sat.model import SatBatch, Structure
 from graphfill.models.sat.table import Neighborhood
 from graphfill.models.sat.walk import Context
 from graphfill.sampler.neighbors import widened

@@ -57,7 +57,6 @@ def _stages_from(graph: StoredGraph, name: str) -> np.ndarray:
     cells = graph.attribute(found[0]).cells
     assert isinstance(cells.matrix, Sparse)
     stages = np.full(len(cells), -1, np.int8)
-    stages[cells.known] = np.array([STAGE_WORDS[w.strip().lower()] for w in words])[
-        cells.matrix.indices
-    ]
+    stage_of_word = np.array([STAGE_WORDS[word.strip().lower()] for word in words])
+    stages[cells.known] = stage_of_word[cells.matrix.indices]
     return stages

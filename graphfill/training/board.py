@@ -55,9 +55,7 @@ class Board:
     held: Any = None  # something that a worker leaves for the starting process
     _pulses: dict[int, tuple[float, Pulse]] = field(default_factory=dict)
     _totals: dict[int, list[Metric]] = field(default_factory=dict)
-    _earlier: dict[int, list[Metric]] = field(
-        default_factory=dict
-    )  # the totals at the last restart
+    _earlier: dict[int, list[Metric]] = field(default_factory=dict)  # at the last restart
     _attempts: list[str] = field(default_factory=list)
     _notices: list[str] = field(default_factory=list)
     _error: GraphfillError | None = None
@@ -127,9 +125,9 @@ class Board:
             self._pulses.values(), key=lambda pair: (latest - pair[0] < 2, pair[1].moves or 0)
         )
         return Stalled(
-            f"Worker {pulse.rank} on {pulse.host} is hung: no progress for {self.stall_timeout:g} "
-            "s "
-            f"after step {pulse.progress.step}, last seen in the stage '{pulse.stage}'. "
+            f"Worker {pulse.rank} on {pulse.host} is hung: "
+            f"no progress for {self.stall_timeout:g} s after step {pulse.progress.step}, "
+            f"last seen in the stage '{pulse.stage}'. "
             "The same command resumes from the last checkpoint. "
             "If a step really is so slow, raise --stall-timeout."
         )

@@ -14,7 +14,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from graphfill.config import TrainConfig, flag
+from graphfill.checks import flag
+from graphfill.config import TrainConfig
 from graphfill.errors import InputError
 from graphfill.store.location import Location
 from graphfill.store.manifest import fingerprint
@@ -89,9 +90,8 @@ class Checkpoints:
     def _inputs(self) -> str:
         # Without the settings left as they are, so that a release may add one.
         given = self.config.differences(TrainConfig())
-        return fingerprint(
-            [self.digest, {k: v for k, v in asdict(self.config).items() if flag(k) in given}]
-        )[:12]
+        settings = {name: v for name, v in asdict(self.config).items() if flag(name) in given}
+        return fingerprint([self.digest, settings])[:12]
 
     def _is_own(self, file: Location) -> bool:
         return file.name.startswith(self._inputs)

@@ -63,9 +63,8 @@ class Series:
 
     def add(self, metrics: list[Metric], last: bool = False) -> None:
         now = round(time.time(), 3)
-        if metrics and (
-            not self._points or now - self._points[-1][0] >= (0.001 if last else self._interval)
-        ):
+        gap = 0.001 if last else self._interval
+        if metrics and (not self._points or now - self._points[-1][0] >= gap):
             if len(self._points) == MOST_POINTS:
                 self._points, self._interval = self._points[::2], 2 * self._interval
             self._points.append((now, metrics))

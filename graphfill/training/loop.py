@@ -44,9 +44,8 @@ class Loop:
         self.objective, self.config, self.team, self.vitals = objective, config, team, vitals
         self.checkpoints, self.checkpoint_every = checkpoints, checkpoint_every
         self.forward: Callable[[Any], Terms] = objective.model
-        if (
-            team.size > 1 or team.group
-        ):  # only a user's own module can have weights that no term reaches
+        if team.size > 1 or team.group:
+            # Only a user's own module can have weights that no term reaches.
             self.forward = DistributedDataParallel(
                 objective.model, broadcast_buffers=False, find_unused_parameters=":" in config.model
             )
@@ -74,9 +73,7 @@ class Loop:
             closing(prefetch(self._sample, numbers, team.loader_threads)) as steps,
         ):
             self.throughput.start()
-            while (
-                trace.steps < self.last_step and not 0 < (self.config.patience or 0) <= trace.stale
-            ):
+            while trace.steps < self.last_step and trace.stale < (self.config.patience or math.inf):
                 with vitals.stage("data"):
                     step = next(steps)
                 terms = self._descend(step)

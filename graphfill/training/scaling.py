@@ -32,14 +32,8 @@ def summarize(runs: list[Row]) -> list[Row]:
         stages = [run["stage_seconds_per_step"] for run in own]
         row = _row(workers, float(np.median(rates)), rows[0] if rows else None)
         seconds = {stage: float(np.median([each[stage] for each in stages])) for stage in stages[0]}
-        rows.append(
-            row
-            | {
-                "batch_size": own[0]["batch_size"],
-                "repeats": rates,
-                "stage_seconds_per_step": seconds,
-            }
-        )
+        row.update(batch_size=own[0]["batch_size"], repeats=rates, stage_seconds_per_step=seconds)
+        rows.append(row)
     return rows
 
 
@@ -83,16 +77,8 @@ def _row(workers: int, rate: float, first: Row | None) -> Row:
 
 
 def table(measured: list[Row], projected: list[Row]) -> str:
-    lines = [
-        [
-            "workers",
-            "seeds/s",
-            "range",
-            "speed-up",
-            "efficiency",
-            *(f"{stage} ms" for stage in STAGES),
-        ]
-    ]
+    titles = ["workers", "seeds/s", "range", "speed-up", "efficiency"]
+    lines = [titles + [f"{stage} ms" for stage in STAGES]]
     for row in measured + projected:
         stages, rates = row.get("stage_seconds_per_step"), row.get("repeats")
         spread = f"{min(rates):,.0f} to {max(rates):,.0f}" if rates else "a projection"
@@ -102,13 +88,8 @@ def table(measured: list[Row], projected: list[Row]) -> str:
             f"{row['speedup']:.2f}",
             f"{row['efficiency']:.0%}",
         ]
-        lines.append(
-            [
-                str(row["workers"]),
-                *figures,
-                *(f"{1000 * stages[s]:.1f}" if stages else "" for s in STAGES),
-            ]
-        )
+        times = [f"{1000 * stages[stage]:.1f}" if stages else "" for stage in STAGES]
+        lines.append([str(row["workers"]), *figures, *times])
     widths = [max(3, *map(len, column)) for column in zip(*lines)]
     lines.insert(1, ["-" * (width - 1) + ":" for width in widths])
     return "".join(f"| {' | '.join(map(str.rjust, line, widths))} |\n" for line in lines)

@@ -9,6 +9,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily
@@ -36,34 +37,23 @@ class Vitals:
         self._moves: int | None = None
         self._stage, self._lock, self._began = "start", threading.Lock(), 0.0
 
-        own = self._registry = prometheus.CollectorRegistry()
-        self._seeds = prometheus.Counter("graphfill_seeds", "Seeds trained on.", registry=own)
-        self._edges = prometheus.Counter(
-            "graphfill_sampled_edges", "Edges aggregated over.", registry=own
+        self._registry = prometheus.CollectorRegistry()
+        counter = partial(prometheus.Counter, registry=self._registry)
+        gauge = partial(prometheus.Gauge, registry=self._registry)
+        histogram = partial(prometheus.Histogram, registry=self._registry, buckets=STEP_BUCKETS)
+        self._seeds = counter("graphfill_seeds", "Seeds trained on.")
+        self._edges = counter("graphfill_sampled_edges", "Edges aggregated over.")
+        counter("graphfill_restarts", "Times that the workers started again.")  # the board counts
+        self._steps = histogram("graphfill_step_seconds", "A step, with its wait for data.")
+        self.loss = gauge("graphfill_loss", "The loss on this worker's latest seeds.")
+        self._last_step_at = gauge(
+            "graphfill_last_step_timestamp_seconds", "The latest step, or else when training began."
         )
-        prometheus.Counter(
-            "graphfill_restarts", "Times that the workers started again.", registry=own
+        self.last_checkpoint = gauge(
+            "graphfill_last_checkpoint_timestamp_seconds",
+            "The latest checkpoint, or else when training began.",
         )
-        self._steps = prometheus.Histogram(
-            "graphfill_step_seconds",
-            "A step, with its wait for data.",
-            buckets=STEP_BUCKETS,
-            registry=own,
-        )
-        self.loss = prometheus.Gauge(
-            "graphfill_loss", "The loss on this worker's latest seeds.", registry=own
-        )
-        self._last_step_at, self.last_checkpoint = (
-            prometheus.Gauge(
-                f"graphfill_last_{event}_timestamp_seconds",
-                f"The latest {event}, or else when training began.",
-                registry=own,
-            )
-            for event in ("step", "checkpoint")
-        )
-        self._looping = prometheus.Gauge(
-            "graphfill_training", "1 between the first step and the last.", registry=own
-        )
+        self._looping = gauge("graphfill_training", "1 between the first step and the last.")
 
     @property
     def looping(self) -> bool:
@@ -118,9 +108,8 @@ class Vitals:
 
         def keep_sending() -> None:
             while not done.wait(PULSE_SECONDS):
-                with suppress(
-                    Exception
-                ):  # if the board or the actor is gone, so is this worker soon
+                # If the board or the actor is gone, so is this worker soon.
+                with suppress(Exception):
                     send()
 
         send()

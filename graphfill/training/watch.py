@@ -36,11 +36,8 @@ class Watch:
             log.warning(notice)
         self.report(news.progress)
         self._series.add(news.metrics, last)
-        if (
-            self.folder
-            and self.total("graphfill_seeds_total")
-            and (last or time.monotonic() - self._written_at > WRITE_SECONDS)
-        ):
+        due = last or time.monotonic() - self._written_at > WRITE_SECONDS
+        if due and self.folder and self.total("graphfill_seeds_total"):
             self._written_at = time.monotonic()
             try:
                 (self.folder / self._name).write_bytes(self._series.text())

@@ -1,4 +1,4 @@
-"""SAT's two encoders, two decoders and discriminator, and its objective (equations 7, 9, 10)."""
+"""SAT's parts put together, and its objective (equations 7, 9, 10)."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphfill.models.layers import Dropout, mlp
+from graphfill.models.layers import mlp
 from graphfill.models.likelihoods import likelihood_for
-from graphfill.models.matrix import Matrix, drop_out, side_by_side
-from graphfill.models.ops import wide_product
+from graphfill.models.matrix import Matrix
 from graphfill.models.sampled_softmax import Ranking, SampledSoftmax
+from graphfill.models.sat.attributes import LATENT, AttributeDecoder, AttributeEncoder
 from graphfill.models.sat.evidence import Evidence, evidence_for
 from graphfill.models.sat.own import LOG_SPREAD, Own, OwnPath
 from graphfill.models.sat.table import Neighborhood, TableEncoder
@@ -22,7 +22,6 @@ from graphfill.models.sat.walk import ColumnReader, Context, WalkEncoder
 from graphfill.models.sat.wide import WideEvidence, WideReader, as_embedded, shortlist_size
 from graphfill.sampler.codecs import Codec
 
-LATENT = 64
 Structure = Context | Neighborhood
 
 
@@ -78,41 +77,6 @@ class Paths:
     def blend(self, trust: Tensor | float, own_trust: Tensor | float) -> Tensor:
         by_structure = self.evidence + trust * self.correction
         return by_structure if self.own is None else by_structure.lerp(self.own, own_trust)
-
-
-class AttributeEncoder(nn.Module):
-    """E_X: an MLP over a node's own cells."""
-
-    def __init__(self, codecs: Sequence[Codec], hidden: int, dropout: float) -> None:
-        super().__init__()
-        width = sum(codec.column.width for codec in codecs)
-        self.weight = nn.Parameter(torch.empty(width, hidden).uniform_(-1, 1) * width**-0.5)
-        self.bias = nn.Parameter(torch.zeros(hidden))
-        self.output = nn.Sequential(nn.ReLU(), Dropout(dropout), nn.Linear(hidden, LATENT))
-        self.dropout = dropout
-
-    def forward(self, columns: list[Matrix]) -> Tensor:
-        inputs = [drop_out(column, self.dropout, self.training) for column in columns]
-        return self.output(side_by_side(inputs, self.weight) + self.bias)
-
-
-class AttributeDecoder(nn.Module):
-    """D_X: from a code to an output for each column to fill."""
-
-    def __init__(self, widths: list[int], hidden: int, dropout: float, corrects: bool) -> None:
-        super().__init__()
-        # A correction starts at zero, and is linear like the walk encoder.
-        activation = nn.Identity() if corrects else nn.ReLU()
-        self.hidden = nn.Sequential(nn.Linear(LATENT, hidden), activation, Dropout(dropout))
-        bound = 0 if corrects else hidden**-0.5
-        # Each one's last row is its bias.
-        self.outputs = nn.ParameterList(
-            torch.empty(hidden + 1, w).uniform_(-bound, bound) for w in widths
-        )
-
-    def forward(self, codes: Tensor) -> list[Tensor]:
-        hidden = F.pad(self.hidden(codes), (0, 1), value=1)
-        return [wide_product(hidden, weight) for weight in self.outputs]
 
 
 class SAT(nn.Module):
@@ -174,13 +138,9 @@ class SAT(nn.Module):
         truths = [likelihood.truth(cells) for likelihood, cells in zip(likelihoods, batch.truths)]
 
         def reconstruction(outputs: Sequence[Tensor]) -> Tensor:
-            losses = (
-                (likelihood.loss(output, truth) * cells.known).sum()
-                for likelihood, output, truth, cells in zip(
-                    likelihoods, outputs, truths, batch.truths
-                )
-            )
-            return torch.stack(list(losses)).mean() * batch.seed_weight
+            losses = (own.loss(*pair) for own, pair in zip(likelihoods, zip(outputs, truths)))
+            totals = [(loss * cells.known).sum() for loss, cells in zip(losses, batch.truths)]
+            return torch.stack(totals).mean() * batch.seed_weight
 
         def decoded(codes: Tensor, starts: Sequence[Tensor]) -> list[Tensor]:
             return [a.detach() + b for a, b in zip(starts, self.decode_attributes(codes[:seeds]))]
@@ -189,31 +149,25 @@ class SAT(nn.Module):
         from_structure = reconstruction(decoded(z_a, bases))
         if self.evidence:
             from_structure = from_structure + reconstruction(bases)
-        own_terms = {}
+        terms = {"cross_attributes": settings.cross_weight * from_structure}
         if self.own is not None:
             own = Own([column.head(seeds) for column in attributes], batch.luck)
             outputs, spreads = self.own(own, z_a[:seeds], bases, self._baselines())
-            own_terms["own_columns"] = settings.cross_weight * reconstruction(outputs)
-            own_terms["spread"] = (
-                self._spread_loss(outputs, spreads, batch.truths) * batch.seed_weight
-            )
+            terms["own_columns"] = settings.cross_weight * reconstruction(outputs)
+            terms["spread"] = self._spread_loss(outputs, spreads, batch.truths) * batch.seed_weight
+
         from_attributes = reconstruction(decoded(z_x, self._baselines()))
+        own_links = self._links(z_a[seeds:], batch.structure_pairs)
         codes = torch.cat([z_x[:seeds], z_a[:seeds]])
         adversary = settings.adversary_weight * batch.seed_weight
-        return (
-            z_x[:seeds],
-            z_a[:seeds],
-            {
-                "self_attributes": settings.self_weight * from_attributes,
-                "self_structure": settings.self_weight
-                * self._links(z_a[seeds:], batch.structure_pairs),
-                "cross_attributes": settings.cross_weight * from_structure,
-                "cross_structure": settings.cross_weight * self._links(z_x, batch.attribute_pairs),
-                "generator": adversary * self._fooling(codes),
-                "discriminator": adversary * self._telling(codes.detach(), batch.prior_samples),
-                **own_terms,
-            },
-        )
+        terms |= {
+            "self_attributes": settings.self_weight * from_attributes,
+            "self_structure": settings.self_weight * own_links,
+            "cross_structure": settings.cross_weight * self._links(z_x, batch.attribute_pairs),
+            "generator": adversary * self._fooling(codes),
+            "discriminator": adversary * self._telling(codes.detach(), batch.prior_samples),
+        }
+        return z_x[:seeds], z_a[:seeds], terms
 
     def embedded(self, columns: list[Matrix]) -> list[Matrix]:
         """Some nodes' own cells, with those of wide columns as vectors."""
@@ -228,16 +182,11 @@ class SAT(nn.Module):
             evidence(structure, reach, summaries[target], count)
             for evidence, target in zip(self.evidence, self.targets)
         ]
-        likelihoods = [
-            likelihood.given(
-                summaries[target].rows.listed[:count],
-                self.readers[target].table,
-                structure.shift,
-            )
-            if isinstance(likelihood, SampledSoftmax)
-            else likelihood
-            for likelihood, target in zip(self.likelihoods, self.targets)
-        ]
+        likelihoods: list[Any] = list(self.likelihoods)
+        for place, target in enumerate(self.targets):
+            if target in self.settings.wide:
+                listed, table = summaries[target].rows.listed[:count], self.readers[target].table
+                likelihoods[place] = likelihoods[place].given(listed, table, structure.shift)
         return Reading(codes, bases or self._baselines(), likelihoods)
 
     def paths(

@@ -47,10 +47,8 @@ class ColumnEmbedding(nn.Module):
     def forward(self, cells: Matrix) -> Tensor:
         if self.kind == "number":
             value = cells.dense()
-            found = (
-                torch.cat([value, ((value - self.knots) * (KNOTS / 2.5)).clamp(-1, 1)], 1)
-                @ self.weight
-            )
+            ramps = ((value - self.knots) * (KNOTS / 2.5)).clamp(-1, 1)
+            found = torch.cat([value, ramps], 1) @ self.weight
         else:
             found = drop_out(cells, self.dropout, self.training).times(self.weight)
         if self.kind in ("set", "text"):
@@ -98,9 +96,8 @@ class OwnPath(nn.Module):
         )
         # In each, the last row is the bias.
         self.outputs = nn.ParameterList(torch.zeros(hidden + 1, width) for width in widths)
-        self.gates, self.spreads = (
-            nn.Parameter(torch.zeros(len(targets), hidden + 1)) for _ in "gs"
-        )
+        self.gates = nn.Parameter(torch.zeros(len(targets), hidden + 1))
+        self.spreads = nn.Parameter(torch.zeros(len(targets), hidden + 1))
         self.forgetting = dropout / 10  # the share of known cells that training hides
         self.register_buffer("availability", torch.ones(len(targets), len(codecs)))
         self.register_buffer("others", 1 - torch.eye(len(codecs))[[*targets]], persistent=False)
@@ -121,12 +118,9 @@ class OwnPath(nn.Module):
 
         states = F.pad(h, (0, 1), value=1).transpose(0, 1).contiguous()
         gates = 1 + 0.3 * torch.linalg.vecdot(states, self.gates[:, None])
-        outputs = [
-            torch.addcmul(prior, gate[:, None], found.detach() - prior)
-            + wide_product(state / 3, weight)
-            for prior, gate, found, state, weight in zip(
-                priors, gates, evidence, states, self.outputs
-            )
-        ]
+        outputs = []
+        for prior, gate, found, state, weight in zip(priors, gates, evidence, states, self.outputs):
+            gated = torch.addcmul(prior, gate[:, None], found.detach() - prior)
+            outputs.append(gated + wide_product(state / 3, weight))
         log_spreads = 0.3 * torch.linalg.vecdot(states.detach(), self.spreads[:, None])
         return outputs, (LOG_SPREAD * (log_spreads / LOG_SPREAD).tanh()).exp()

@@ -67,9 +67,8 @@ def sample_hop(
 def relabel(first: Tensor, more: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
     each = torch.arange(max(len(first), len(more)), dtype=torch.int32, device=more.device)
     places = each.new_full([nodes], -1).scatter_reduce_(0, first.long(), each[: len(first)], "amax")
-    met = each.new_full([nodes], len(more)).scatter_reduce_(
-        0, more.long(), each[: len(more)], "amin"
-    )
+    met = each.new_full([nodes], len(more))
+    met.scatter_reduce_(0, more.long(), each[: len(more)], "amin")
     fresh = more[(places[more] < 0) & (met[more] == each[: len(more)])]
     places[fresh] = len(first) + each[: len(fresh)]
     return torch.cat([first, fresh]), places[more]

@@ -61,19 +61,14 @@ def _strongest(
     size: int,
 ) -> tuple[Tensor, Tensor]:
     length, starts = trails.shape[1], starts[:, None]
-    nodes, times = torch.where(visible[trails] & (trails != starts), trails, NOBODY).sort(
-        dim=1, stable=True
-    )
+    counted = visible[trails] & (trails != starts)
+    nodes, times = torch.where(counted, trails, NOBODY).sort(dim=1, stable=True)
     leads = F.pad(nodes[:, 1:] != nodes[:, :-1], (1, 0), value=True)
     groups, ones = leads.cumsum(1) - 1, torch.ones_like(nodes)
-    counts = nodes.new_zeros(len(nodes), length * BANDS).scatter_add_(
-        1, groups * BANDS + bands[times], ones
-    )
-    totals = (
-        torch.zeros_like(times)
-        .scatter_add_(1, groups, WORTH // (bands[times] + 1))
-        .gather(1, groups)
-    )
+    counts = nodes.new_zeros(len(nodes), length * BANDS)
+    counts.scatter_add_(1, groups * BANDS + bands[times], ones)
+    worths = WORTH // (bands[times] + 1)
+    totals = torch.zeros_like(times).scatter_add_(1, groups, worths).gather(1, groups)
 
     # A node stands at its first visit, which also breaks ties and sets the order.
     real = leads & (nodes != NOBODY)

@@ -64,9 +64,8 @@ def _cut(
     stuck = coarse.work > 0.7 * level.work
     owners, order = _cut(coarse, parts, pool, clusters_per_part / (2 if stuck else 1))
     places = np.argsort(order).astype(np.int32)[clusters]
-    return refine(level, owners[clusters], parts, pool), np.argsort(places, kind="stable").astype(
-        np.int32
-    )
+    order = np.argsort(places, kind="stable").astype(np.int32)
+    return refine(level, owners[clusters], parts, pool), order
 
 
 def _by_metis(level: Level, parts: int, pool: Pool) -> np.ndarray:
@@ -84,14 +83,10 @@ def _by_metis(level: Level, parts: int, pool: Pool) -> np.ndarray:
     def cost(owners: np.ndarray) -> tuple[float, int]:
         return max(TOLERANCE, loads_of(level, owners, parts).max()), crossings(level, owners, pool)
 
-    counts = [
-        parts * more
-        for more in PIECES
-        if more == 1 or parts * more <= min(level.nodes // 4, MOST_PIECES)
-    ]
-    return min(
-        (attempt(*pair) for pair in enumerate(counts[: max(2, TRIED_ARCS // level.work)])), key=cost
-    )
+    most = max(parts, min(level.nodes // 4, MOST_PIECES))
+    counts = [parts * more for more in PIECES if parts * more <= most]
+    tries = max(2, TRIED_ARCS // level.work)
+    return min((attempt(seed, pieces) for seed, pieces in enumerate(counts[:tries])), key=cost)
 
 
 def _metis(level: Level, parts: int, seed: int) -> np.ndarray:

@@ -28,9 +28,7 @@ class Edges:
     table: Table
     columns: list[str]  # of the sources and of the targets
     ends: list[np.ndarray]  # [rows] int32 each: their ids' numbers
-    values: (
-        np.ndarray | None
-    )  # [rows, 2]: weights and times, if either counts or the direction does
+    values: np.ndarray | None  # [rows, 2]: weights and times, if either or the direction counts
 
     @classmethod
     def read(cls, table: Table, options: TableOptions, numbering: Numbering, pool: Pool) -> Edges:
@@ -44,16 +42,13 @@ class Edges:
         ]
         carried *= any(carried) or options.directed
         *spills, values = (Spill(pool.budget) for _ in range(3))
-        for *keyed, own in table.sheet.stream(
-            table.header, partial(_read, table.name, columns, carried), pool
-        ):
+        read = partial(_read, table.name, columns, carried)
+        for *keyed, own in table.sheet.stream(table.header, read, pool):
             if len(bad := np.argwhere(~np.isfinite(own) | (own < [0, -np.inf]))):
                 row, place = bad[0]
                 needed = ("a weight of 0 or more", "a time")[place]
-                raise InputError(
-                    f"{table.at(spills[0].size // 4 + row)}: column {carried[place]!r} needs "
-                    f"{needed}."
-                )
+                where = table.at(spills[0].size // 4 + row)
+                raise InputError(f"{where}: column {carried[place]!r} needs {needed}.")
             values.append(own)
             for spill, ids in zip(spills, keyed):
                 spill.append(numbering.number(ids))
@@ -68,9 +63,8 @@ class Edges:
 
     def pairs(self, stable_ids: np.ndarray) -> Iterator[Pairs]:
         for number, chunk in enumerate(self.chunks()):
-            values = (
-                None if self.values is None else self.values[number * CHUNK_ROWS :][:CHUNK_ROWS]
-            )
+            rows = slice(number * CHUNK_ROWS, (number + 1) * CHUNK_ROWS)
+            values = None if self.values is None else self.values[rows]
             yield Pairs(np.stack([stable_ids.take(numbers) for numbers in chunk]), values)
 
     def chunks(self) -> Iterator[list[np.ndarray]]:
@@ -126,7 +120,6 @@ def _numbers(values: pa.ChunkedArray, dated: bool) -> pa.ChunkedArray:
             zoned = pc.any(pc.match_substring_regex(values, r":.*(Z|[-+]\d\d(:?\d\d)?)$")).as_py()
             values = values.cast(pa.timestamp("ns", "UTC" if zoned else None))
     if dated and pa.types.is_temporal(values.type):
-        values = values.cast(pa.timestamp("us", getattr(values.type, "tz", None)), safe=False).cast(
-            pa.int64()
-        )
+        microseconds = pa.timestamp("us", getattr(values.type, "tz", None))
+        values = values.cast(microseconds, safe=False).cast(pa.int64())
     return values.cast(pa.float64(), safe=False)

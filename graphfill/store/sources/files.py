@@ -65,9 +65,8 @@ def parts_in(location: Location, wide: bool) -> tuple[list[Part], bool]:
     block = PIECE_BYTES if wide else EDGE_PIECE_BYTES
     read = WHOLE.get(form) or partial(read_text, block=block)
     sizes = [size * (GZIP_RATIO if file.name.endswith("z") else 2) for file, size in files.items()]
-    return [
-        Part(file, size, partial(read, file)) for file, size in zip(files, sizes)
-    ], form != "text"
+    parts = [Part(file, size, partial(read, file)) for file, size in zip(files, sizes)]
+    return parts, form != "text"
 
 
 def _list_files(location: Location) -> dict[Location, int]:
@@ -76,12 +75,10 @@ def _list_files(location: Location) -> dict[Location, int]:
     if details and details["type"] != "directory":
         return {location: details["size"]}
     found = (fs.find if details else fs.glob)(location.path, detail=True)
-    files = {Location(fs, path): found[path]["size"] for path in sorted(found)}
+    files = [Location(fs, path) for path in sorted(found)]
     # Spark and Hadoop leave markers and checksums beside the parts.
-    if files := {
-        file: size for file, size in files.items() if not file.name.startswith(("_", "."))
-    }:
-        return files
+    if parts := [file for file in files if not file.name.startswith(("_", "."))]:
+        return {file: found[file.path]["size"] for file in parts}
     raise InputError(f"{location} does not exist, or holds no files. Check the path.")
 
 
@@ -123,21 +120,19 @@ def _parquet_parts(file: Location) -> Iterator[Part]:
     with _reading(file), file.open() as stream:
         metadata = pq.read_metadata(stream)
     first = row = rows = size = 0
+
+    def part(stop: int) -> Part:
+        step = _rows_in_a_piece(rows, size)
+        return Part(file, size, partial(_read_parquet, file, range(first, stop), row, step))
+
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
         rows += group.num_rows
         size += max(group.total_byte_size, 8 * group.num_rows * group.num_columns)
         if size > PIECE_BYTES and number + 1 < metadata.num_row_groups:
-            yield Part(
-                file,
-                size,
-                partial(
-                    _read_parquet, file, range(first, number + 1), row, _rows_in_a_piece(rows, size)
-                ),
-            )
+            yield part(number + 1)
             first, row, rows, size = number + 1, row + rows, 0, 0
-    groups = range(first, metadata.num_row_groups if rows else first)
-    yield Part(file, size, partial(_read_parquet, file, groups, row, _rows_in_a_piece(rows, size)))
+    yield part(metadata.num_row_groups if rows else first)
 
 
 def _read_parquet(file: Location, groups: range, row: int, step: int) -> Iterator[pa.Table]:
@@ -183,9 +178,8 @@ def _viewless(dtype: pa.DataType) -> pa.DataType:
         return pa.dictionary(dtype.index_type, _viewless(dtype.value_type), dtype.ordered)
     if pa.types.is_large_list(dtype):
         return pa.large_list(dtype.value_field.with_type(_viewless(dtype.value_type)))
-    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(
-        dtype, dtype
-    )
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return plain.get(dtype, dtype)
 
 
 def _read_json_map(file: Location) -> Iterator[pa.Table]:

@@ -71,15 +71,13 @@ class Table:
 
 def ids_in(table: str, rows: pa.Table, column: str) -> pa.Array:
     """A column as text, in which a null is empty."""
-    if (
-        pa.types.is_floating(rows[column].type)
-        and (pc.max(pc.abs(rows[column])).as_py() or 0) >= 2**53
-    ):
+    cells = rows[column]
+    if pa.types.is_floating(cells.type) and (pc.max(pc.abs(cells)).as_py() or 0) >= 2**53:
         raise InputError(
             f"Column {column!r} of {table} has ids too long for its floats. Save them as text."
         )
     try:
-        ids = as_text(rows[column])
+        ids = as_text(cells)
     except pa.ArrowException:
         raise InputError(f"Column {column!r} of {table} cannot hold ids.") from None
     ids = ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks()

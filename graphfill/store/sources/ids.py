@@ -138,13 +138,11 @@ def _number(
     for i in range(done, len(keys)):
         warm(slots, np.uint64(2) * _home(keys[min(i + AHEAD, len(keys) - 1)], slots))
         key, slot = keys[i], _home(keys[i], slots)
-        while slots[slot, 0] and not (
-            slots[slot, 0] == key
-            and (
-                key < HASHED
-                or _same(text, bounds, i, own_text, own_bounds, np.int64(slots[slot, 1]))
-            )
-        ):
+        while slots[slot, 0]:
+            if slots[slot, 0] == key:
+                number = np.int64(slots[slot, 1])
+                if key < HASHED or _same(text, bounds, i, own_text, own_bounds, number):
+                    break
             slot = (slot + np.uint64(1)) & mask
         if not slots[slot, 0]:
             if count == most:

@@ -193,9 +193,7 @@ def _quantities(values: pa.Array, kind: Kind, known: np.ndarray, budget: Budget)
         items = pc.list_flatten(items) if kind == "vector" else items
         items = pc.utf8_trim_whitespace(items) if is_text(items.type) else items
         flat = pc.cast(items, pa.from_numpy_dtype(matrix.dtype), safe=False)
-        rows[present] = flat.to_numpy(zero_copy_only=False).reshape(
-            np.count_nonzero(present), width
-        )
+        rows[present] = flat.to_numpy(zero_copy_only=False).reshape(present.sum(), width)
         if len(bad := np.flatnonzero(~np.isfinite(rows).all(axis=1))):
             raise ValueError(f"row {start + bad[0] + 1} holds a value that is not finite")
     return matrix

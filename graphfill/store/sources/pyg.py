@@ -32,14 +32,8 @@ SPARSE_BELOW = 0.15
 def read_data(data: Any, pool: Pool) -> Contents:
     if not hasattr(data, "num_nodes") or hasattr(data, "node_types"):
         raise InputError("Expected a PyG Data with one type of node and one of edge.")
-    links = next(
-        (
-            found
-            for name in ("edge_index", "adj_t", "adj")
-            if (found := getattr(data, name, None)) is not None
-        ),
-        None,
-    )
+    forms = (getattr(data, name, None) for name in ("edge_index", "adj_t", "adj"))
+    links = next((form for form in forms if form is not None), None)
     if links is None:
         raise InputError("The Data has neither edge_index nor adj_t.")
     stages = [
@@ -103,9 +97,8 @@ def read_ogb(name: str, cache: Path, pool: Pool) -> Contents:
                 module = import_module("ogb.linkproppred" if links else "ogb.nodeproppred")
                 (module.LinkPropPredDataset if links else module.NodePropPredDataset)(name, cache)
             binary = (folder / "raw/data.npz").exists()
-            graph = (raw.read_binary_graph_raw if binary else raw.read_csv_graph_raw)(
-                str(folder / "raw")
-            )[0]
+            read = raw.read_binary_graph_raw if binary else raw.read_csv_graph_raw
+            graph = read(str(folder / "raw"))[0]
         split = min(path for path in (folder / "split").iterdir() if path.is_dir())
         edges, nodes, x = graph["edge_index"], graph["num_nodes"], graph["node_feat"]
         if links:

@@ -54,14 +54,9 @@ class Sheet:
             return
         first, second = ([cell.strip() for cell in _first_row(self.heads[0][at:])] for at in (0, 1))
         padded = header and len(first) > 1 and first[0] and not any(first[1:])
-        named = (
-            all(ID_WORDS.fullmatch(cell) for cell in second[:2])
-            and all(second[:2])
-            and len(second) > 1
-        )
-        if padded or (
-            named and not all(map(ID_WORDS.fullmatch, first[:2])) and self._once(second[0])
-        ):
+        named = len(second) > 1 and all(cell and ID_WORDS.fullmatch(cell) for cell in second[:2])
+        displaced = named and not all(map(ID_WORDS.fullmatch, first[:2]))
+        if padded or (displaced and self._once(second[0])):
             raise InputError(
                 f"The first row of {self.name} does not name its columns. {UNDER_A_TITLE}"
             )
@@ -116,9 +111,8 @@ class Sheet:
         own = [rest.column(key) for key in keys]
         if any(pc.index(column, cell).as_py() >= 0 for column in own + ids for cell in cells):
             return False
-        if not counting and {_shape(cell) for cell in cells}.isdisjoint(
-            map(_shape, own[0][:1000].to_pylist())
-        ):
+        shapes = set(map(_shape, own[0][:1000].to_pylist()))
+        if not counting and shapes.isdisjoint(map(_shape, cells)):
             return True
         self._check_untitled(header=True)
         if len(keys) == 2 and ids:  # an edge between two nodes that no table lists
@@ -188,9 +182,7 @@ def read_sheet(source: Url | pa.Table, role: str) -> Sheet:
         return Sheet(f"the {role} table", [Part.of(table)], [table], typed=True)
     location = Location.of(source)
     parts, typed = parts_in(location, wide=role == "node")
-    heads = list(
-        islice(chain.from_iterable(islice(part.tables(), 1) for part in parts), 1 if typed else 2)
-    )
-    if not heads:
+    firsts = chain.from_iterable(islice(part.tables(), 1) for part in parts)
+    if not (heads := list(islice(firsts, 1 if typed else 2))):
         raise InputError(f"{location} is empty: it has no {role}s.")
     return Sheet(str(location), parts, heads, typed)

@@ -62,22 +62,12 @@ def read_text(file: Location, block: int) -> Iterator[pa.Table]:
 def _form(file: Location, limit: int) -> _Form | None:
     with io.TextIOWrapper(file.open("infer"), "utf-8-sig") as stream:
         lines = enumerate(iter(partial(stream.readline, limit), ""))
-        first = list(
-            islice(
-                (
-                    pair
-                    for pair in lines
-                    if not (EMPTY.fullmatch(pair[1]) or COMMENT.match(pair[1]))
-                ),
-                3,
-            )
-        )
+        rows = ((at, line) for at, line in lines if not EMPTY.fullmatch(line))
+        first = list(islice(((at, line) for at, line in rows if not COMMENT.match(line)), 3))
     if not first:
         return None
-    (skipped, line), bare = (
-        first[0],
-        [re.sub(r'"[^"]*"', "", line).strip(" \n") for _, line in first],
-    )
+    skipped, line = first[0]
+    bare = [re.sub(r'"[^"]*"', "", line).strip(" \n") for _, line in first]
     if len(line) == limit:
         raise _too_long(file, limit)
     if "\0" in line:  # UTF-16 without its mark
@@ -106,8 +96,8 @@ def check_width(table: object, width: int) -> None:
 
 def _too_long(file: Location, limit: int) -> InputError:
     return InputError(
-        f"{file} has a line, or a quote that is not closed, longer than the limit of {limit >> 20} "
-        "MiB."
+        f"{file} has a line, or a quote that is not closed, "
+        f"longer than the limit of {limit >> 20} MiB."
     )
 
 
@@ -161,9 +151,9 @@ def _text(cells: pa.ChunkedArray) -> np.ndarray:
 
 def _without_empty_rows(table: pa.Table) -> pa.Table:
     first = table.column(0)
-    if not len(table) or (
-        pc.min(pc.binary_length(first)).as_py() and _text(first).min() > ord(" ")
-    ):
+    if not len(table):
+        return table
+    if pc.min(pc.binary_length(first)).as_py() and _text(first).min() > ord(" "):
         return table  # every row has something in its first cell
     filled = (pc.not_equal(pc.utf8_trim_whitespace(cells), "") for cells in table.columns)
     return table.filter(reduce(pc.or_, filled))

@@ -62,9 +62,8 @@ def filled_table(
         ]
         for chunk, estimates in completer.estimate(view, own[wanted]):
             at, done = wanted[done : done + len(chunk)], done + len(chunk)
-            for pieces, codec, fit, blank, estimate in zip(
-                found, codecs, fits, blanks[:, at], estimates
-            ):
+            columns = zip(codecs, fits, blanks[:, at], estimates)
+            for pieces, (codec, fit, blank, estimate) in zip(found, columns):
                 pieces.append(_cells(codec, fit, taken(estimate, blank), at[blank], query))
         for place, pieces in zip(places, found):
             filled, values = zip(*pieces)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
 from graphfill.models.matrix import to_matrix
-from graphfill.models.sat.model import LATENT, SAT, Structure
+from graphfill.models.sat.attributes import LATENT
+from graphfill.models.sat.model import SAT, Structure
 from graphfill.models.sat.own import Own
 from graphfill.sampler.codecs import MAX_VALUES, MAX_WORDS
 from graphfill.sampler.random import key, normal, uniform
@@ -21,6 +22,7 @@ from graphfill.sampler.seeds import Schedule, default_batch_size
 from graphfill.sampler.view import View
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import TRUSTS, Group, Objective, Step
+from graphfill.tasks.complete.estimates import Estimate
 from graphfill.tasks.complete.problem import Completer, Estimates, Problem, availability, is_wide
 from graphfill.tasks.complete.scores import discrepancy
 from graphfill.tasks.requests import chunks
@@ -59,13 +61,11 @@ class SatCompleter(Completer):
 
     def estimate(self, view: View, nodes: np.ndarray) -> Estimates:
         self.sat.eval()
-        return self.each(
-            view,
-            nodes,
-            lambda chunk, around: self.sat.complete(
-                around, self.own_cells(view, chunk), len(chunk)
-            ),
-        )
+
+        def complete(chunk: np.ndarray, around: Structure) -> Sequence[Estimate]:
+            return self.sat.complete(around, self.own_cells(view, chunk), len(chunk))
+
+        return self.each(view, nodes, complete)
 
     def own_cells(self, view: View, nodes: np.ndarray) -> Own | None:
         """A held-out node shows its other columns by luck. The model hides each target's own."""

@@ -104,13 +104,8 @@ class Scoreboard:
     ) -> None:
         self.cells += len(truths)
         errors, inside = np.abs(values - truths), (low <= truths) & (truths <= high)
-        self.totals.update(
-            {
-                "rmse": float(errors @ errors),
-                "mae": float(errors.sum()),
-                "coverage": int(inside.sum()),
-            }
-        )
+        totals = {"rmse": errors @ errors, "mae": errors.sum(), "coverage": inside.sum()}
+        self.totals.update({name: float(total) for name, total in totals.items()})
 
     @staticmethod
     def scores(boards: Sequence[Scoreboard]) -> dict[str, float]:

@@ -12,7 +12,7 @@ import torch
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
 from graphfill.models.matrix import is_thin
-from graphfill.models.sat.model import LATENT
+from graphfill.models.sat.attributes import LATENT
 from graphfill.sampler.codecs import Codec, fit_codecs
 from graphfill.sampler.seeds import Split
 from graphfill.sampler.view import View, any_known
@@ -165,9 +165,8 @@ class Completion(Task):
         ]
 
         yield schema.empty_table()
-        for nodes, estimates in completer.estimate(
-            view, team.share(asked[blanks[:, asked].any(0)], unit)
-        ):
+        wanted = team.share(asked[blanks[:, asked].any(0)], unit)
+        for nodes, estimates in completer.estimate(view, wanted):
             ids, pieces = ids_of(graph, nodes), []
             for writer, blank, estimate in zip(writers, blanks[:, nodes], estimates):
                 places, table = writer.rows(ids.filter(blank), taken(estimate, blank))

@@ -48,9 +48,8 @@ class BlockEmbedder(Embedder):
         """The nodes' states after some layers."""
         fanouts, stream = self.evaluation(quick)
         hops = [Hop(fanout, key(stream, hop)) for hop, fanout in enumerate(fanouts)][::-1]
-        return Layerwise(encoder, view, partial(self.host_columns, view), self.team).run(
-            nodes, hops[:layers]
-        )
+        layerwise = Layerwise(encoder, view, partial(self.host_columns, view), self.team)
+        return layerwise.run(nodes, hops[:layers])
 
 
 class StackEmbedder(BlockEmbedder):

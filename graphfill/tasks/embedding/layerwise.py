@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from graphfill.models.encoders import LayeredEncoder
+from graphfill.models.fused import pool_rows
 from graphfill.models.layers import degrees_of
 from graphfill.models.matrix import Matrix
-from graphfill.models.ops import pool_rows
 from graphfill.sampler.neighbors import Block, sample_hop
 from graphfill.sampler.random import Key
 from graphfill.sampler.relabel import relabel

@@ -12,7 +12,8 @@ from graphfill.config import TrainConfig
 from graphfill.errors import InputError
 from graphfill.models.encoders import Terms
 from graphfill.models.matrix import Matrix
-from graphfill.models.sat.model import LATENT, SAT, SatBatch
+from graphfill.models.sat.attributes import LATENT
+from graphfill.models.sat.model import SAT, SatBatch
 from graphfill.sampler.view import View
 from graphfill.tasks.embedding.base import Embedder
 from graphfill.tasks.requests import chunks

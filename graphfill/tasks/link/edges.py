@@ -57,14 +57,14 @@ def split_edges(graph: StoredGraph, config: TrainConfig) -> EdgeSplit:
     else:
         codes = np.sort(_codes(held_out))
         stages = (held_out[held_out[:, 2] == stage, :2] for stage in (1, 2))
-        split = EdgeSplit(
-            _filtered(
-                topology,
-                lambda own, _: codes.searchsorted(own) == codes.searchsorted(own, "right"),
-                budget,
-            ),
-            *(edges[np.argsort(draw_each(stream, _codes(edges)))[:SCORED]] for edges in stages),
+        shuffled = (
+            edges[np.argsort(draw_each(stream, _codes(edges)))[:SCORED]] for edges in stages
         )
+
+        def is_not_held_out(own: np.ndarray, _: slice) -> np.ndarray:
+            return codes.searchsorted(own) == codes.searchsorted(own, "right")
+
+        split = EdgeSplit(_filtered(topology, is_not_held_out, budget), *shuffled)
     if not split.train.edges:
         raise InputError(f"The split leaves none of the {topology.edges} edges for training.")
     return split
@@ -106,9 +106,8 @@ class Order:
         codes = np.concatenate(
             [codes[(low <= bins) & (bins <= high)] for codes, bins in self._binned()]
         )
-        codes = codes[np.argsort(draw_each(self._stream, codes))][start - self._bin_starts[low] :][
-            : stop - start
-        ]
+        order, first = np.argsort(draw_each(self._stream, codes)), self._bin_starts[low]
+        codes = codes[order[start - first : stop - first]]
         return np.stack([codes >> 32, codes & 0xFFFFFFFF], 1, dtype=np.int32)
 
     def without(self, start: int, stop: int) -> Topology:

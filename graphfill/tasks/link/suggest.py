@@ -75,9 +75,8 @@ class _Candidates:
             strangers=True,
         )
         self.embeddings, self.centre = embeddings, embeddings.mean(0)
-        self.landmarks = shuffle(topology.by_stable_id, topology.stable_ids, key("landmarks"))[
-            :LANDMARKS
-        ]
+        shuffled = shuffle(topology.by_stable_id, topology.stable_ids, key("landmarks"))
+        self.landmarks = shuffled[:LANDMARKS]
         self.toward_landmarks = self._directions(self.landmarks).T
         self.places = np.full(topology.nodes, len(self.landmarks))  # others get a spare column
         self.places[self.landmarks] = np.arange(len(self.landmarks))

@@ -82,12 +82,8 @@ class Linking(Supervised):
         ends = oriented(topology, fold.targets, key(seed, "ends", number))
         slots = self.team.share(np.argsort(ends[0], kind="stable"))
         ends = ends[:, slots]
-        others = np.stack(
-            [
-                strangers(topology, ends[end], key(seed, "negatives", number, end), slots)
-                for end in (0, 1)
-            ]
-        )
+        streams = [key(seed, "negatives", number, end) for end in (0, 1)]
+        others = np.stack([strangers(topology, ends[end], streams[end], slots) for end in (0, 1)])
         found = others != NONE
         nodes = np.concatenate([ends, np.where(found, others, ends)])
         apart = found.all(0) & (nodes[2] != nodes[3]) & ~are_linked(topology, nodes[2], nodes[3])
@@ -138,9 +134,8 @@ class Linking(Supervised):
         _, edges, others = judged["test"]
         chances = apply_platt(np.concatenate([edges, others]), fit)
         column["reliability"] = binned(chances, np.arange(len(chances)) < len(edges)).tolist()
-        return scores | {"columns": {"edges": column}}, Learned.pack(
-            self.graph, self.view.codecs, model, fit
-        )
+        learned = Learned.pack(self.graph, self.view.codecs, model, fit)
+        return scores | {"columns": {"edges": column}}, learned
 
     def _log_odds(self, model: Linker, pairs: np.ndarray, quick: bool) -> torch.Tensor:
         embed = partial(self.embedder.embed, model.encoder, self.view, quick=quick)

@@ -1,0 +1,51 @@
+"""SAT's encoder and decoder of attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from graphfill.models.layers import Dropout
+from graphfill.models.matrix import Matrix, drop_out, side_by_side
+from graphfill.models.ops import wide_product
+from graphfill.sampler.codecs import Codec
+
+LATENT = 64  # the width of both codes
+
+
+class AttributeEncoder(nn.Module):
+    """E_X: an MLP over a node's own cells."""
+
+    def __init__(self, codecs: Sequence[Codec], hidden: int, dropout: float) -> None:
+        super().__init__()
+        width = sum(codec.column.width for codec in codecs)
+        self.weight = nn.Parameter(torch.empty(width, hidden).uniform_(-1, 1) * width**-0.5)
+        self.bias = nn.Parameter(torch.zeros(hidden))
+        self.output = nn.Sequential(nn.ReLU(), Dropout(dropout), nn.Linear(hidden, LATENT))
+        self.dropout = dropout
+
+    def forward(self, columns: list[Matrix]) -> Tensor:
+        inputs = [drop_out(column, self.dropout, self.training) for column in columns]
+        return self.output(side_by_side(inputs, self.weight) + self.bias)
+
+
+class AttributeDecoder(nn.Module):
+    """D_X: from a code to an output for each column to fill."""
+
+    def __init__(self, widths: list[int], hidden: int, dropout: float, corrects: bool) -> None:
+        super().__init__()
+        # A correction starts at zero, and is linear like the walk encoder.
+        activation = nn.Identity() if corrects else nn.ReLU()
+        self.hidden = nn.Sequential(nn.Linear(LATENT, hidden), activation, Dropout(dropout))
+        bound = 0 if corrects else hidden**-0.5
+        # Each one's last row is its bias.
+        self.outputs = nn.ParameterList(
+            torch.empty(hidden + 1, w).uniform_(-bound, bound) for w in widths
+        )
+
+    def forward(self, codes: Tensor) -> list[Tensor]:
+        hidden = F.pad(self.hidden(codes), (0, 1), value=1)
+        return [wide_product(hidden, weight) for weight in self.outputs]
