@@ -1,6 +1,6 @@
 """Filling tables in which 35% of the cells are hidden, beside three baselines.
 
-`large` times a table of 1M nodes. The tables go into docs/tables.md.
+`large` times tables of up to 1M nodes. The tables go into docs/tables.md.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import gzip
 import json
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ from benchmarks import graphs, measure
 from benchmarks.reporting import markdown, replace_section
 from graphfill.store.sparse import Sparse
 from graphfill.store.user_table import UserTable
-from tests.tables import catalogue, with_blanks
+from tests.tables import catalogue, sellers, with_blanks
 
 HIDDEN, LEAST_CELLS = 0.35, 200
 COMMON = 60  # of a discrete column's values, boosting reads and predicts this many
@@ -197,27 +198,29 @@ def quality(data: Path, seeds: int, sources: list[str]) -> str:
 
 
 def large() -> str:
+    tables = [
+        partial(sellers, 500_000, values=150_000),
+        partial(catalogue, 100_000, degree=20),
+        partial(catalogue, 1_000_000, degree=20),
+    ]
     rows = []
-    for count in (100_000, 1_000_000):
+    for make in tables:
         with tempfile.TemporaryDirectory() as scratch:
-            edges, nodes = catalogue(count, degree=20)
-            folder = Path(scratch)
+            (edges, nodes), folder = make(), Path(scratch)
             pq.write_table(edges, folder / "edges.parquet")
             pq.write_table(with_blanks(nodes, HIDDEN), folder / "nodes.parquet")
             files = [f"--{name}={folder / name}.parquet" for name in ("edges", "nodes", "out")]
-            flags = "--run", folder / "run", "--memory=4GB", "--epochs=1"
-            cost = measure.graphfill("fill", *files, *flags)
-            steps = json.loads((folder / "run/metrics.json").read_text())["steps"]
-        rows.append(
-            [
-                f"{count:,}",
-                f"{len(edges):,}",
-                f"{steps:,}",
-                f"{cost.seconds:.0f}",
-                f"{cost.peak / 1e9:.2f}",
-            ]
-        )
-    return markdown(["nodes", "edges", "steps", "seconds", "peak GB"], rows, words=0)
+            cost = measure.graphfill("fill", *files, "--run", folder / "run", "--memory=4GB")
+            run = graphfill.Run.open(folder / "run")
+        columns = run.metrics["columns"]
+        values, widest = max((len(run.vocabulary(column)), column) for column in columns)
+        scores = columns[widest]["test"], columns[widest]["baseline"]["test"]
+        counts = len(nodes), len(edges), values, run.metrics["steps"], round(cost.seconds)
+        figures = [*(f"{count:,}" for count in counts), f"{cost.peak / 1e9:.2f}"]
+        rows.append([make.func.__name__, *figures, *(f"{s['accuracy']:.3f}" for s in scores)])
+        print(rows[-1], run.metrics["stage_seconds"], flush=True)
+    titles = ["table", "nodes", "edges", "values", "steps", "seconds", "peak GB"]
+    return markdown([*titles, "accuracy", "baseline's"], rows, words=1)
 
 
 if __name__ == "__main__":

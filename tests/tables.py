@@ -81,6 +81,20 @@ def catalogue(nodes, seed=0, degree=10):
     ), pa.table(columns)
 
 
+def sellers(nodes, values, seed=0):
+    """Edges, and three columns: a seller that neighbours often share, its maker, and a category."""
+    rng, (edges, table) = np.random.default_rng(seed), catalogue(nodes, seed, degree=20)
+    sources, targets = (pc.index_in(ends, table["id"]).to_numpy() for ends in edges.columns)
+    seller = (values * rng.random(nodes) ** 2).astype(int)
+    for _ in range(3):
+        copied = rng.random(len(edges)) < 0.08
+        seller[sources[copied]] = seller[targets[copied]]
+    makers = rng.integers(values // 100, size=max(values, nodes))
+    maker = np.where(rng.random(nodes) < 0.8, makers[seller], makers[:nodes])
+    named = {"seller": [f"s{code}" for code in seller], "maker": [f"m{code}" for code in maker]}
+    return edges, pa.table({"id": table["id"], "category": table["category"]} | named)
+
+
 def with_blanks(table, share, seed=0, columns=None):
     rng = np.random.default_rng(seed)
     for name in columns or table.column_names[1:]:

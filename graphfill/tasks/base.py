@@ -45,6 +45,7 @@ class Objective(ABC):
     model: nn.Module
     steps_per_epoch: int
     average: float  # the decay of the running mean of the weights; 0 keeps the latest
+    least_gain = 1e-4  # the share by which the cost must fall for patience to start over
 
     @abstractmethod
     def groups(self) -> list[Group]: ...

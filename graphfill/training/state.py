@@ -16,8 +16,6 @@ from graphfill.tasks.team import Team
 from graphfill.training.checkpoints import Snapshot
 from graphfill.training.optimizer import Adam
 
-LEAST_GAIN = 1e-4  # the share by which the cost must fall for patience to start over
-
 
 @dataclass
 class Trace:
@@ -37,6 +35,7 @@ class State:
     def __init__(self, objective: Objective, team: Team) -> None:
         self.model, self.team, self.trace = objective.model.train(), team, Trace()
         self.optimizer, self._decay = Adam(objective.groups()), objective.average
+        self._least_gain = objective.least_gain
         self.averaged = copy.deepcopy(self.model).eval()
         self.best: dict[str, Tensor] = {}
         self._live = [*self.model.parameters()]
@@ -62,7 +61,7 @@ class State:
         """Keep the running mean if this is the least cost yet, or if there is none."""
         trace = self.trace
         least = math.inf if trace.best_cost is None else trace.best_cost
-        gained = cost is None or cost + LEAST_GAIN * abs(cost) < least
+        gained = cost is None or cost + self._least_gain * abs(cost) < least
         trace.stale = 0 if gained else trace.stale + 1
         if cost is None or cost < least or not self.best:
             self.best = copy.deepcopy(self.averaged.state_dict())

@@ -27,12 +27,13 @@ from graphfill.tasks.complete.problem import Completer, Estimates, Problem, avai
 from graphfill.tasks.complete.scores import discrepancy
 from graphfill.tasks.requests import chunks
 from graphfill.tasks.sat_batches import SatSampler
-from graphfill.tasks.sat_settings import sat_defaults, sat_settings
+from graphfill.tasks.sat_settings import FEW_COLUMNS, SMALL_GRAPH, sat_defaults, sat_settings
 from graphfill.tasks.team import Item
 
 COMPARED_CODES = 256
 BATCH_ENTRIES = 1 << 23
 OWN_TRUSTS = [*product((0.0, 1.0), (0.25, 0.5, 0.75)), (0.0, 1.0)]
+LARGE_TABLE_GAIN = 2e-3
 SAT_CHUNK = 512  # nodes that are estimated at once
 
 
@@ -97,6 +98,10 @@ class SatObjective(Objective):
         self.model = self.sat = completer.sat
         self.steps_per_epoch = self.schedule.steps_per_epoch
         self.average = 0.0 if self.config.preset == "paper" else 0.95
+        # A large table's cost goes on falling by slivers. A wide column's slivers add up.
+        large = len(problem.split.train) > SMALL_GRAPH and len(problem.targets) > FEW_COLUMNS
+        if large and completer.own and not completer.wide:
+            self.least_gain = LARGE_TABLE_GAIN
 
     def groups(self) -> list[Group]:
         rate = self.config.learning_rate
