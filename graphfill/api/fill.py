@@ -113,7 +113,7 @@ def _check_targets(graph: StoredGraph, config: TrainConfig) -> None:
     if texts and not config.fill:
         log.warning(
             f"Text is an input, and keeps its blanks: {', '.join(texts)}. "
-            "If such a column holds lists, give --list-separator."
+            "To fill one, give --kind COL=category, or if it holds lists --list-separator."
         )
 
 

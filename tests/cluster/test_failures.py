@@ -3,7 +3,8 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from unittest.mock import patch
 
 import psutil
@@ -37,12 +38,12 @@ def unbroken(graph):
 
 def processes(title):
     """Ours alone: those under this process."""
-    family = psutil.Process().children(recursive=True)
-    return [
-        one
-        for one in family
-        if one.status() != "zombie" and f"ray::{title}" in " ".join(one.cmdline())
-    ]
+    found = []
+    for one in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):  # it has ended meanwhile
+            if f"ray::{title}" in " ".join(one.cmdline()):
+                found.append(one)
+    return found
 
 
 def step_of(run):
@@ -105,11 +106,7 @@ def test_sigterm_makes_all_workers_stop_at_one_checkpoint(nodes, graph, bucket):
 
 def test_an_elastic_run_outlives_a_node(nodes, graph, unbroken, bucket):
     (other,) = nodes.cluster.worker_nodes
-    metrics = disturbed(
-        graph,
-        bucket,
-        [lambda: nodes.cluster.remove_node(other, allow_graceful=False)],
-        workers="1:2",
-    )
+    lose = partial(nodes.cluster.remove_node, other, allow_graceful=False)
+    metrics = disturbed(graph, bucket, [lose], workers="1:2")
     assert metrics["workers"] == 1 and metrics["restarts"] >= 1
     assert metrics["final_loss"] == pytest.approx(unbroken, rel=1e-3)

@@ -68,9 +68,8 @@ def test_each_worker_gets_its_own_gpu_and_the_actors_none(chosen, sets):
         Supervision(),
         Watch(),
     )
-    assert sorted(str(own) for (own,), _ in found) == ["0", "1"] and [
-        none for _, none in found
-    ] == [[], []]
+    assert sorted(str(own) for (own,), _ in found) == ["0", "1"]
+    assert [none for _, none in found] == [[], []]
     assert chosen[-1] == "nccl"
 
 
@@ -97,6 +96,5 @@ def test_scale_gives_each_worker_one(chosen, sets, cli, tmp_path):
             "--repeats=1",
             "--max-steps=3",
         )
-    assert [run["gpus"] for run in json.loads((tmp_path / "runs.json").read_text())["runs"]] == [
-        [1, 1]
-    ]
+    (run,) = json.loads((tmp_path / "runs.json").read_text())["runs"]
+    assert run["gpus"] == [1, 1]

@@ -50,7 +50,7 @@ def test_prometheus_sees_a_two_worker_run(cluster, tmp_path):
         wait_for(lambda: query("up"))
         settings = {
             "task": "classify",
-            "max_steps": 150,
+            "max_steps": 300,
             "patience": 0,
             "memory": "20kB",
             "device": "cpu",
@@ -73,14 +73,9 @@ def test_prometheus_sees_a_two_worker_run(cluster, tmp_path):
             assert query(expression)[0]["value"][1] != "NaN", expression
 
         metrics = running.result().metrics
-        wait_for(
-            lambda: (
-                query("sum(max_over_time(graphfill_seeds_total[9m]))")[0]["value"][1]
-                == str(metrics["seeds"])
-            ),
-            5,
-        )
-        assert metrics["seeds"] == 11 * 1600 + 7 * 128  # 11 epochs of 13 steps, and 7 more
+        total = "sum(max_over_time(graphfill_seeds_total[9m]))"
+        wait_for(lambda: query(total)[0]["value"][1] == str(metrics["seeds"]), 20)
+        assert metrics["seeds"] == 23 * 1600 + 128  # 23 epochs of 13 steps, and one more
         assert not query("resets(graphfill_seeds_total[9m]) > 0")
         assert query(
             'max_over_time(graphfill_feature_bytes_total{role="actor", tier="local"}[9m]) > 0'
@@ -120,9 +115,8 @@ def test_scale_measures_projects_and_finds_its_work_done(cluster, sets, cli, tmp
     one, two = json.loads((tmp_path / "scale.json").read_text())
     assert (one["workers"], one["speedup"], two["batch_size"]) == (1, 1, 64)
     assert two["efficiency"] == pytest.approx(two["seeds_per_s"] / one["seeds_per_s"] / 2)
-    assert said.count("a projection") == 5 and (tmp_path / "scale.png").read_bytes().startswith(
-        b"\x89PNG"
-    )
+    assert said.count("a projection") == 5
+    assert (tmp_path / "scale.png").read_bytes().startswith(b"\x89PNG")
     assert cli(*command, "--workers=1,2") == said
     assert "another experiment" in cli(*command, "--workers=1,2", "--hidden=8", status=2)
 

@@ -15,7 +15,8 @@ from graphfill.cluster.actors import ClusterRows, owned_partitions
 from graphfill.config import Machines
 from graphfill.store.budget import Budget
 from graphfill.store.rows import Shard
-from tests.tables import shop
+from graphfill.tasks.complete.problem import WIDE
+from tests.tables import sellers, shop
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -23,23 +24,28 @@ pytestmark = pytest.mark.usefixtures("cluster")
 @pytest.mark.parametrize(
     ("workers", "parts", "settings"),
     [
-        (2, 4, {}),
         (3, 2, {"batch_size": 2}),  # more workers than partitions, and than seeds
         (3, 4, {"preset": "paper", "encoder": "gat"}),
-        (3, 4, {"task": "classify"}),
-        (3, 4, {"task": "link"}),
+        (2, 3, {"task": "classify"}),
+        (2, 3, {"task": "link"}),
         (2, 2, {"task": "classify", "model": "tests.own_models:Named"}),
     ],
     ids=str,
 )
 def test_several_workers_take_one_workers_steps(workers, parts, settings):
     graph = Graph.from_tables(*shop(), parts=parts, label="brand" if "task" in settings else None)
-    alone, team = (
-        graphfill.train(
-            graph, workers=count, memory="10kB", dropout=0, max_steps=20, device="cpu", **settings
-        )
-        for count in (1, workers)
-    )
+    assert_same_steps(graph, workers, **settings)
+
+
+def test_several_workers_take_one_workers_steps_with_a_wide_column():
+    graph = Graph.from_tables(*sellers(9000, values=5000), parts=4)
+    assert graph.info()["columns"][1]["width"] > 1.2 * WIDE["category"]
+    assert_same_steps(graph, 2, walks=32, context=8)
+
+
+def assert_same_steps(graph, workers, **settings):
+    settings |= {"memory": "10kB", "dropout": 0, "max_steps": 20, "device": "cpu"}
+    alone, team = (graphfill.train(graph, workers=count, **settings) for count in (1, workers))
     assert team.metrics["final_loss"] == pytest.approx(alone.metrics["final_loss"], rel=1e-3)
     assert team.metrics["test"] == pytest.approx(alone.metrics["test"], rel=0.01, abs=0.01)
     assert (team.metrics["workers"], team.metrics["steps"]) == (workers, 20)

@@ -26,7 +26,7 @@ AWKWARD = [
     "a: b #c",
 ]
 EVERYTHING = [
-    *("--namespace=team", "--gpus=1", "--cpu=8", "--memory=32Gi", "--service-account=reader"),
+    *("--namespace=team", "--gpus=1", "--cpu=8", "--memory=32GB", "--service-account=reader"),
     *(
         "--secret=bucket",
         "--node-selector=cloud.google.com/gke-spot=true",
@@ -151,9 +151,8 @@ def test_printed_manifests_are_accepted(kubectl, cli, flags, workers):
 def test_the_overlays_are_accepted(kubectl, overlay):
     text = kubectl("kustomize", K8S / "overlays" / overlay)
     accepted(kubectl, text)
-    assert text.count(f"image: graphfill:{overlay}") == 4 and ("nvidia.com/gpu" in text) == (
-        overlay == "gpu"
-    )
+    assert text.count(f"image: graphfill:{overlay}") == 4
+    assert ("nvidia.com/gpu" in text) == (overlay == "gpu")
 
 
 def test_the_base_is_what_the_source_gives():

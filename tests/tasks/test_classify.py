@@ -181,9 +181,8 @@ def test_a_hub_with_a_million_neighbours_needs_no_flags(task):
     leaves = np.arange(1, 1_000_001)
     nodes = pa.table({"id": np.arange(2000), "x": np.arange(2000) % 2, "y": np.arange(2000) % 2})
     graph = Graph.from_tables(pa.table({"a": 0 * leaves, "b": leaves}), nodes, label="y")
-    scores = graphfill.train(graph, task=task, max_steps=20, split="0.98,0.002,0.002").metrics[
-        "test"
-    ]
+    run = graphfill.train(graph, task=task, max_steps=20, split="0.98,0.002,0.002")
+    scores = run.metrics["test"]
     assert scores["accuracy" if task == "classify" else "auc"] > 0.9
 
 

@@ -212,18 +212,11 @@ def test_a_spreadsheet_holds_text_as_text(tmp_path):
 @pytest.fixture(scope="module")
 def filled(tmp_path_factory):
     (edges, truth), run = catalogue(4000), tmp_path_factory.mktemp("run")
-    truth = truth.drop_columns(["title", "look", "tags", "brand"]).rename_columns(
-        {"lottery": "<script>$x$"}
-    )
+    truth = truth.drop_columns(["title", "look", "tags", "brand"])
+    truth = truth.rename_columns({"lottery": "<script>$x$"})
     nodes = with_blanks(truth, 0.35)
-    return (
-        truth,
-        nodes,
-        graphfill.fill(
-            edges, nodes, run=run, min_score=0.9, max_steps=300, context=16, device="cpu"
-        ),
-        run,
-    )
+    settings = {"min_score": 0.9, "max_steps": 300, "context": 16, "device": "cpu"}
+    return truth, nodes, graphfill.fill(edges, nodes, run=run, **settings), run
 
 
 def test_own_columns_and_neighbours_both_help_and_noise_is_called_noise(filled):
@@ -262,13 +255,11 @@ def test_where_whole_rows_are_blank_scores_get_no_help_from_own_columns():
     twin = rng.choice([*"abcd"], 1500)
     edges = pa.table(dict(zip("ab", rng.integers(1500, size=(2, 3000)))))
     nodes = pa.table({"id": range(1500), "first": twin, "second": twin})
-    scores = [
-        graphfill.train(Graph.from_tables(edges, table), max_steps=60, context=8).metrics["test"][
-            "accuracy"
-        ]
+    rows, cells = (
+        graphfill.train(Graph.from_tables(edges, table), max_steps=60, context=8).metrics["test"]
         for table in (nodes[:1000], with_blanks(nodes, 0.2))
-    ]
-    assert scores[0] < 0.4 and scores[1] > 0.7
+    )
+    assert rows["accuracy"] < 0.4 and cells["accuracy"] > 0.7
 
 
 class Page(HTMLParser):

@@ -122,12 +122,8 @@ def test_other_inputs_do_not_resume(sets, tmp_path):
             **SETTINGS,
         )
     assert saved_steps(tmp_path) == [2, 3]
-    assert (
-        graphfill.train(sets, out=tmp_path, seed=1, overwrite=True, **SETTINGS).metrics[
-            "resumed_from_step"
-        ]
-        == 0
-    )
+    anew = graphfill.train(sets, out=tmp_path, seed=1, overwrite=True, **SETTINGS)
+    assert anew.metrics["resumed_from_step"] == 0
 
 
 def test_sigterm_leaves_a_checkpoint_and_the_series(sets, unbroken, tmp_path):
