@@ -65,7 +65,7 @@ def fill(
     Args:
         edges: The table of edges, as a file, a glob or a folder of parts.
         nodes: A table of the nodes' attributes. Several are joined by id.
-        out: A .csv, .parquet or .xlsx file.
+        out: A .csv, .parquet or .xlsx file. Several workers write Parquet as a folder of parts.
         run: A folder in which to keep the run and the graph. With it, an interrupted job resumes.
         min_score: Leave a category or a set blank unless its value is at least this likely.
     """

@@ -12,12 +12,16 @@ from graphfill.models.matrix import Matrix
 from graphfill.models.ops import softmax_loss
 from graphfill.sampler.codecs import Codec
 
+# A column's values are scarce if such a share of its entries have values seen so seldom.
+SCARCE_SHARE, FEW_SIGHTINGS = 0.2, 10
+
 
 class Likelihood(nn.Module, ABC):
     """Outputs and truths are [nodes, width]. Losses are [nodes]."""
 
     logarithmic = False  # whether an output is the logarithm of an expected value
     prior: Tensor  # [width]: what to expect of a node about which nothing is known
+    cell_share = 0.0  # of the prior, that one training cell makes up; 0 where that hardly matters
 
     def __init__(self, prior: Tensor) -> None:
         super().__init__()
@@ -82,7 +86,11 @@ class Multinomial(Likelihood):
 
     def __init__(self, codec: Codec) -> None:
         half_a_sighting = 0.5 / max(codec.cells * float(codec.mean.sum()), 1)
-        super().__init__(F.normalize(torch.tensor(codec.shares) + half_a_sighting, p=1, dim=0))
+        smoothed = torch.tensor(codec.shares) + half_a_sighting
+        super().__init__(F.normalize(smoothed, p=1, dim=0))
+        scarce = codec.mean[codec.mean * codec.cells < FEW_SIGHTINGS].sum()
+        if scarce > SCARCE_SHARE * codec.mean.sum():
+            self.cell_share = 1 / (codec.cells * float(smoothed.sum()))
 
     def expect(self, output: Tensor) -> Tensor:
         return output.softmax(1)

@@ -43,6 +43,10 @@ class DenseMatrix:
         """A [width] vector's entries, lined up with those of the first `count` pooled rows."""
         return vector
 
+    def lined_up(self, cells: Matrix) -> Tensor:
+        """The same for a row of each of the first nodes."""
+        return cells.dense()
+
     def squares(self) -> Tensor:
         """[rows]: each row's squared length."""
         return torch.linalg.vector_norm(self.values, dim=1).square()
@@ -99,6 +103,9 @@ class SparseMatrix:
 
     def at(self, vector: Tensor, count: int) -> Tensor:
         return vector
+
+    def lined_up(self, cells: Matrix) -> Tensor:
+        return cells.dense()
 
     def squares(self) -> Tensor:
         ones = self.values.new_ones(self.width, 1)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from graphfill.models.fused import call
-from graphfill.models.matrix import SparseMatrix
+from graphfill.models.matrix import Matrix, SparseMatrix
 from graphfill.store.jit import kernel
 
 Array = np.ndarray
@@ -34,6 +34,13 @@ class Shortlist:
 
     def at(self, vector: Tensor, count: int) -> Tensor:
         return vector[self.listed[:count]]
+
+    def lined_up(self, cells: Matrix) -> Tensor:
+        assert isinstance(cells, SparseMatrix)
+        each = torch.arange(len(cells.known), dtype=torch.int32, device=self.listed.device)[:, None]
+        return Shortlist(cells, self.listed).pool(each, cells.values.new_ones(len(each), 1, 1))[
+            :, 0
+        ]
 
     def squares(self) -> Tensor:
         return self.rows.squares()

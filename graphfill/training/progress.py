@@ -42,9 +42,8 @@ def progress_bar(title: str, shown: bool) -> Iterator[Callable[[Progress], None]
         )
         if bar.disable and time.monotonic() - logged > LOG_SECONDS:
             logged = time.monotonic()
-            console.print(
-                f"{title}: step {progress.step} of at most {progress.last_step}; {progress.note}"
-            )
+            steps = progress.last_step and f"step {progress.step} of at most {progress.last_step}"
+            console.print(f"{title}: {'; '.join(part for part in (steps, progress.note) if part)}")
 
     with bar:
         yield report

@@ -14,7 +14,7 @@ from graphfill import Graph
 from graphfill.models import sampled_softmax
 from graphfill.models.matrix import SparseMatrix
 from graphfill.models.sampled_softmax import RANK, SLOPE, SampledSoftmax
-from graphfill.models.sat.evidence import evidence_for
+from graphfill.models.sat.evidence import Evidence, Pools, evidence_for
 from graphfill.models.sat.walk import Summary
 from graphfill.models.sat.wide import WideEvidence
 from graphfill.models.shortlist import Shortlist, plain_heaviest
@@ -105,19 +105,17 @@ def test_a_few_draws_estimate_the_softmaxs_sum_without_bias(monkeypatch):
 
 
 def test_the_evidence_on_a_shortlist_is_that_of_full_rows():
-    likelihood, listed = softmax(), lists(5)
+    likelihood, listed, rows = softmax(), lists(5), random_sets(1, 0.1)
     (wide,) = evidence_for([likelihood], [WideEvidence])
-    wide.baseline = likelihood.prior.log()
-    pooled = torch.rand(5, 2, LISTED)
-    rest = (torch.rand(5, 2, 1), *torch.randn(3, 5, 2))
-    inputs = rest[0], torch.stack(rest[1:3], 1), rest[3]
-    full = torch.zeros(5, 2, WIDTH).scatter(2, listed[:, None].expand_as(pooled), pooled)
-    summary = Summary(Shortlist(None, listed), None, None, None)
+    rest = torch.rand(5, 2, 1), torch.randn(5, 2, 2), *torch.randn(2, 5, 1)
+    pooled, drop = torch.rand(5, 2, LISTED), -torch.rand(5, LISTED)
+    short = wide._output(Pools(pooled, *rest), drop, Summary(Shortlist(rows, listed), *[None] * 3))
+
+    pooled = torch.zeros(5, 2, WIDTH).scatter(2, listed[:, None].expand_as(pooled), pooled)
+    drop = torch.zeros(5, WIDTH).scatter(1, listed, drop)
+    full = Evidence._output(wide, Pools(pooled, *rest), drop, Summary(rows, *[None] * 3))
     listing = likelihood.given(listed, torch.randn(WIDTH, RANK), 0.5)
-    torch.testing.assert_close(
-        full_logits(listing, wide._output(pooled, *inputs, summary)).softmax(1),
-        super(WideEvidence, wide)._output(full, *inputs, summary).softmax(1),
-    )
+    torch.testing.assert_close(full_logits(listing, short).softmax(1), full.softmax(1))
 
 
 @pytest.mark.parametrize("rows", [0, 150])
@@ -161,6 +159,10 @@ def test_wide_columns_are_filled_from_neighbours_and_from_own_columns(monkeypatc
     monkeypatch.undo()  # a stored run keeps its own form
     run = graphfill.Run.open(tmp_path)
     assert run.predict(filled=True).equals(found.table)
+    rows = run.predict(top=1000).to_pandas()
+    assert rows.groupby(["column", "id"]).score.is_monotonic_decreasing.all()
+    totals = rows.groupby(["column", "id"]).score.sum()
+    assert totals["seller"].max() < 1.0001 and 1.5 < totals["tags"].mean() < 2.5
     np.testing.assert_allclose(run.restore()[1]["seller"].sum(1), 1, rtol=1e-4)
 
 

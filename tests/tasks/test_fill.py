@@ -22,6 +22,7 @@ from hypothesis import strategies as st
 
 import graphfill
 from graphfill import Graph
+from graphfill.tasks.complete.problem import WIDE
 from tests.tables import catalogue, shop, with_blanks
 
 QUICK = {"model": "neighbor-mean", "split": "1,0,0", "progress": False}
@@ -260,6 +261,24 @@ def test_where_whole_rows_are_blank_scores_get_no_help_from_own_columns():
         for table in (nodes[:1000], with_blanks(nodes, 0.2))
     )
     assert rows["accuracy"] < 0.4 and cells["accuracy"] > 0.7
+
+
+@pytest.mark.parametrize("widest", [10**6, 1], ids=["full rows", "shortlists"])
+def test_scarce_values_are_filled_as_well_as_their_test_score_says(monkeypatch, widest):
+    """Blanks have the held-out cells around them too, which training never had."""
+    monkeypatch.setitem(WIDE, "category", widest)
+    rng, group = np.random.default_rng(0), np.arange(4000) // 20
+    values = np.char.add(
+        "v", (4 * group + rng.choice(4, 4000, p=[0.55, 0.15, 0.15, 0.15])).astype(str)
+    )
+    sources = np.arange(4000).repeat(4)
+    edges = pa.table({"a": sources, "b": 20 * group[sources] + rng.integers(20, size=len(sources))})
+    nodes = with_blanks(pa.table({"id": range(4000), "value": values}), 0.25, seed=1)
+    graph = Graph.from_tables(edges, nodes)
+    run = graphfill.train(graph, split="0.7,0.1,0.2", max_steps=150, walks=128, context=24)
+    found = run.predict(top=1)
+    right = found["value"].to_numpy() == values[found["id"].cast("int64").to_numpy()]
+    assert right.mean() > max(0.48, run.metrics["test"]["accuracy"] - 0.02)
 
 
 class Page(HTMLParser):

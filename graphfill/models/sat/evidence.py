@@ -8,17 +8,30 @@ none of which belongs to a value or to a node.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from graphfill.models.likelihoods import Likelihood
+from graphfill.models.matrix import Matrix
 from graphfill.models.sat.walk import Context, Reach, Summary
 from graphfill.sampler.walks import BANDS
 
 HEADS = 2
 COMMONNESS = 0.2  # scales log p as an input
+
+
+@dataclass(frozen=True)
+class Pools:
+    """The parts of `Evidence`'s equation, in which e_h is `pooled + smoothing · p`."""
+
+    pooled: Tensor  # [n, HEADS, width]
+    smoothing: Tensor  # [n, HEADS, 1]
+    factors: Tensor  # [n, 2, HEADS]: b and c
+    gamma: Tensor  # [n, 1]
+    delta: Tensor  # [n, 1]
 
 
 class _Judge(nn.Module):
@@ -67,14 +80,13 @@ class Evidence(nn.Module):
     """
 
     prior: Tensor  # [width]
-    baseline: Tensor  # [width]: g(p)
     commonness: Tensor  # [width]: log p, centred
 
     def __init__(
         self, likelihood: Likelihood, attention: _Judge, gate: _Judge, column: int
     ) -> None:
         super().__init__()
-        self.logarithmic = likelihood.logarithmic
+        self.logarithmic, self.cell_share = likelihood.logarithmic, likelihood.cell_share
         self.attention, self.gate, self.column = attention, gate, column
         self.sharpness = nn.Parameter(torch.linspace(1, 0.5, HEADS))
 
@@ -82,11 +94,13 @@ class Evidence(nn.Module):
         mass = prior.abs() + 1e-6 * prior.abs().max() + 1e-12
         commonness = COMMONNESS * (mass.log() - mass.log() @ mass / mass.sum())
         self.register_buffer("prior", prior, persistent=False)
-        self.register_buffer("baseline", likelihood.baseline(), persistent=False)
         self.register_buffer("commonness", commonness, persistent=False)
 
-    def forward(self, context: Context, reach: Reach, summary: Summary, count: int) -> Tensor:
-        """[count, width]: the output for the first `count` nodes of the context."""
+    def forward(
+        self, context: Context, reach: Reach, summary: Summary, count: int, own: Matrix | None
+    ) -> Tensor:
+        """[count, width]: the output for the first `count` nodes of the context. In training,
+        `own` has their true cells."""
         index = context.index[:count]
         log_reach = (summary.weights[:count] + 1e-9).log()
         entries, nodes = self._describe(context, reach, summary, count)
@@ -100,19 +114,41 @@ class Evidence(nn.Module):
         total = weights.sum(2, keepdim=True) + alpha
         pooled = summary.rows.pool(index, weights / total * summary.row_scales[index][:, None])
         factors = torch.stack([slope + 1 / HEADS, tilt], 1)
-        return self._output(pooled, alpha / total, factors, rest, summary)
+        pools = Pools(pooled, alpha / total, factors, *rest.split(1, dim=1))
+        return self._output(pools, self._drop(own, summary), summary)
 
-    def _output(
-        self, pooled: Tensor, smoothing: Tensor, factors: Tensor, rest: Tensor, summary: Summary
-    ) -> Tensor:
-        """e_h is `pooled + smoothing · p`. The factors are b and c, and the rest γ and δ."""
+    def _drop(self, own: Matrix | None, summary: Summary) -> Tensor | None:
+        """What log p loses when a training node's own cell is taken out of it.
+
+        Left in, it would teach that a value cannot be the node's own if the context has all its
+        sightings. That is false of any other node, for which those are the likeliest values.
+        """
+        if own is None or not self.cell_share:
+            return None
+        shares = (
+            summary.rows.lined_up(own) * (self.cell_share / own.squares().clamp(min=1))[:, None]
+        )
+        prior = summary.rows.at(self.prior, len(shares))
+        return ((prior - shares).clamp(min=self.prior.min()) / prior).log()
+
+    def _output(self, pools: Pools, drop: Tensor | None, summary: Summary) -> Tensor:
+        prior, baseline, commonness = self._frequencies(drop, summary, len(pools.pooled))
         if self.logarithmic:
-            gain = torch.addcmul(smoothing, pooled, 1 / self.prior).log()
+            gain = torch.addcmul(pools.smoothing, pools.pooled, 1 / prior[..., None, :]).log()
         else:
-            gain = torch.addcmul(pooled, smoothing - 1, self.prior)
-        level, tilted = (factors @ gain).unbind(1)
-        shift = rest @ torch.stack([self.baseline, torch.ones_like(self.baseline)])
-        return torch.addcmul(self.baseline + shift + level, tilted, self.commonness)
+            gain = torch.addcmul(pools.pooled, pools.smoothing - 1, prior)
+        level, tilted = (pools.factors @ gain).unbind(1)
+        shifted = torch.addcmul(level + pools.delta, 1 + pools.gamma, baseline)
+        return torch.addcmul(shifted, tilted, commonness)
+
+    def _frequencies(
+        self, drop: Tensor | None, summary: Summary, count: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """p, g(p) and the commonness, as the pooled rows are laid out."""
+        prior, commonness = (summary.rows.at(v, count) for v in (self.prior, self.commonness))
+        if drop is not None:
+            prior, commonness = prior * drop.exp(), commonness + COMMONNESS * drop
+        return prior, prior.log() if self.logarithmic else prior, commonness
 
     @torch.no_grad()
     def _describe(

@@ -133,7 +133,7 @@ class SAT(nn.Module):
         seeds, settings = len(batch.prior_samples), self.settings
         attributes = self.embedded(batch.attributes)
         z_x = self.encode_attributes(attributes)
-        reading = self.read_structure(batch.structure, seeds)
+        reading = self.read_structure(batch.structure, seeds, batch.truths)
         z_a, bases, likelihoods = reading.codes, reading.bases, reading.likelihoods
         truths = [likelihood.truth(cells) for likelihood, cells in zip(likelihoods, batch.truths)]
 
@@ -173,14 +173,16 @@ class SAT(nn.Module):
         """Some nodes' own cells, with those of wide columns as vectors."""
         return [reader.embed(cells) for reader, cells in zip(self.readers, columns)] or columns
 
-    def read_structure(self, structure: Structure, count: int) -> Reading:
+    def read_structure(
+        self, structure: Structure, count: int, truths: Sequence[Matrix] = ()
+    ) -> Reading:
         """It has the codes of all the nodes, and the rest for the first `count`."""
         if isinstance(structure, Neighborhood):
             return Reading(self.encode_structure(structure), self._baselines(), self.likelihoods)
         codes, reach, summaries = self.encode_structure(structure)
         bases = [
-            evidence(structure, reach, summaries[target], count)
-            for evidence, target in zip(self.evidence, self.targets)
+            evidence(structure, reach, summaries[target], count, truths[place] if truths else None)
+            for place, (evidence, target) in enumerate(zip(self.evidence, self.targets))
         ]
         likelihoods: list[Any] = list(self.likelihoods)
         for place, target in enumerate(self.targets):

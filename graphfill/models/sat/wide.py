@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from graphfill.models.matrix import DenseMatrix, Matrix, SparseMatrix
 from graphfill.models.ops import weighted_sum
 from graphfill.models.sampled_softmax import RANK, SLOPE
-from graphfill.models.sat.evidence import COMMONNESS, Evidence
+from graphfill.models.sat.evidence import COMMONNESS, Evidence, Pools
 from graphfill.models.sat.walk import ColumnReader, Summary
 from graphfill.models.shortlist import Shortlist
 from graphfill.sampler.codecs import Codec
@@ -59,12 +59,12 @@ class WideReader(ColumnReader):
 
 
 class WideEvidence(Evidence):
-    def _output(
-        self, pooled: Tensor, smoothing: Tensor, factors: Tensor, rest: Tensor, summary: Summary
-    ) -> Tensor:
+    def _output(self, pools: Pools, drop: Tensor | None, summary: Summary) -> Tensor:
         """The same logits as `SampledSoftmax` takes them. An unlisted value's gain is the
         logarithm of the smoothing, so its logit is a multiple of log p, plus a constant."""
-        prior, commonness = (summary.rows.at(v, len(pooled)) for v in (self.prior, self.commonness))
-        level, tilted = (factors @ (pooled / (smoothing * prior[:, None])).log1p()).unbind(1)
-        slope = (rest[:, :1] + COMMONNESS * (factors[:, 1:] @ smoothing.log())[:, 0]) / SLOPE
-        return F.pad(torch.cat([level + tilted * commonness, slope], 1), (0, RANK))
+        prior, _, commonness = self._frequencies(drop, summary, len(pools.pooled))
+        gain = (pools.pooled / (pools.smoothing * prior[:, None])).log1p()
+        level, tilted = (pools.factors @ gain).unbind(1)
+        slope = pools.gamma + COMMONNESS * (pools.factors[:, 1:] @ pools.smoothing.log())[:, 0]
+        boosts = level + tilted * commonness + (0 if drop is None else (1 + slope) * drop)
+        return F.pad(torch.cat([boosts, slope / SLOPE], 1), (0, RANK))

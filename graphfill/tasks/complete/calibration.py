@@ -12,7 +12,7 @@ from graphfill.tasks.complete.problem import Completer, Problem
 from graphfill.tasks.complete.scores import Outcome, outcomes
 from graphfill.tasks.platt import PARAMETERS, apply_platt, fit_platt
 
-FITTED_RANKS = 10  # what `predict` gives by default; deeper ranks follow another curve
+FITTED_RANKS = 10  # what `predict` gives by default
 UNSEEN = 0.02  # a share of cells with unseen values that is small enough to ignore
 COVERAGE = 0.9
 NORMAL_QUANTILE = 1.645
@@ -43,9 +43,23 @@ def rank(estimate: Estimate, top: int, codec: Codec, fit: np.ndarray) -> tuple[T
     if category and isinstance(estimate, Tensor) and not has_unseen:  # exactly one is true
         every = estimate / estimate.sum(1, keepdim=True).clamp(min=1e-30)
         chances /= apply_platt(_log_odds(every), platt).sum(1, keepdims=True)
-    elif category:  # at most one is
-        chances /= chances[:, :FITTED_RANKS].sum(1, keepdims=True).clip(min=1)
+    else:
+        _bound(chances, shares.numpy(), at_most_one=category)
     return values[:, :top], torch.from_numpy(chances[:, :top])
+
+
+def _bound(chances: np.ndarray, shares: np.ndarray, at_most_one: bool) -> None:
+    """The fit knows only the first ranks. Past them, odds fall at least as fast as the shares."""
+    head, tail = np.split(chances, [FITTED_RANKS], axis=1)
+    if at_most_one:
+        head /= head.sum(1, keepdims=True).clip(min=1)
+    last, firsts = head[:, -1:].astype(np.float64), shares[:, :FITTED_RANKS].astype(np.float64)
+    rate = last / (1 - last).clip(min=1e-9) / firsts[:, -1:].clip(min=1e-30)
+    if at_most_one:
+        room, rest = (1 - own.sum(1, keepdims=True) for own in (head, firsts))
+        rate = np.minimum(rate, room.clip(min=0) / rest.clip(min=1e-6))
+    odds = rate * shares[:, FITTED_RANKS:]
+    np.minimum(tail, odds / (1 + odds), out=tail)
 
 
 def numbers(estimate: np.ndarray, codec: Codec, fit: np.ndarray) -> np.ndarray:

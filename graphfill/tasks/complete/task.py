@@ -68,7 +68,7 @@ class Completion(Task):
 
         self.problem = Problem(View(graph, rows, codecs, shown), split, targets, team)
         own = config.encoder == "walk" and (len(codecs) > 1 or codecs[0].column.kind == "number")
-        wide = [place for place, c in enumerate(codecs) if is_wide(c.column, config) and is_thin(c)]
+        wide = _wide(codecs, config)
         self.completer = COMPLETERS[config.model](
             config, codecs, targets, graph.manifest.nodes, team, own=own, wide=wide
         )
@@ -86,13 +86,9 @@ class Completion(Task):
         fits = calibrate(completer, problem)
         scored, baselines = self._score(completer, fits), {}
         for name in COMPARED:
+            config = TrainConfig(model=name)
             plain = COMPLETERS[name](
-                completer.config,
-                codecs,
-                targets,
-                completer.nodes,
-                problem.team,
-                wide=completer.wide,
+                config, codecs, targets, completer.nodes, problem.team, wide=_wide(codecs, config)
             )
             baselines[name] = self._score(plain, calibrate(plain, problem))
 
@@ -210,6 +206,10 @@ def _count(board: Scoreboard, codec: Codec, fit: np.ndarray, outcome: Outcome) -
 
 def _scores(boards: dict[str, list[Scoreboard]]) -> dict[str, Any]:
     return {stage: Scoreboard.scores(shares) for stage, shares in boards.items()}
+
+
+def _wide(codecs: Sequence[Codec], config: TrainConfig) -> list[int]:
+    return [place for place, c in enumerate(codecs) if is_wide(c.column, config) and is_thin(c)]
 
 
 def _divide(graph: StoredGraph, config: TrainConfig) -> tuple[list[int], Split]:
