@@ -3,9 +3,10 @@
 An output is [boosts, slope, query]: one number for each of a node's M listed values, one more, and
 RANK more. With p the prior and u_v the embedding of value v,
 
-    logit_v = (1 + SLOPE · slope) log p_v + query · u_v + boost_v        (0 if v is not listed)
+    logit_v = (1 + SLOPE · slope) log p_v + query · u_v + boost_v
 
-That is linear in the output, so outputs add and blend as full rows of logits would.
+An unlisted value has no boost. The logits are linear in the output, so outputs add and blend as
+full rows of logits would.
 """
 
 from __future__ import annotations

@@ -125,9 +125,8 @@ class Evidence(nn.Module):
         """
         if own is None or not self.cell_share:
             return None
-        shares = (
-            summary.rows.lined_up(own) * (self.cell_share / own.squares().clamp(min=1))[:, None]
-        )
+        each = self.cell_share / own.squares().clamp(min=1)
+        shares = summary.rows.lined_up(own) * each[:, None]
         prior = summary.rows.at(self.prior, len(shares))
         return ((prior - shares).clamp(min=self.prior.min()) / prior).log()
 
