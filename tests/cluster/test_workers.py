@@ -15,7 +15,6 @@ from graphfill.cluster.actors import ClusterRows, owned_partitions
 from graphfill.config import Machines
 from graphfill.store.budget import Budget
 from graphfill.store.rows import Shard
-from graphfill.tasks.complete.problem import WIDE
 from tests.tables import sellers, shop
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -39,8 +38,8 @@ def test_several_workers_take_one_workers_steps(workers, parts, settings):
 
 def test_several_workers_take_one_workers_steps_with_a_wide_column():
     graph = Graph.from_tables(*sellers(9000, values=5000), parts=4)
-    assert graph.info()["columns"][1]["width"] > 1.2 * WIDE["category"]
-    assert_same_steps(graph, 2, walks=32, context=8)
+    run = assert_same_steps(graph, 2, walks=32, context=8)
+    assert run.record.result.learned.facts["wide"] == [1]
 
 
 def assert_same_steps(graph, workers, **settings):
@@ -50,6 +49,7 @@ def assert_same_steps(graph, workers, **settings):
     assert team.metrics["test"] == pytest.approx(alone.metrics["test"], rel=0.01, abs=0.01)
     assert (team.metrics["workers"], team.metrics["steps"]) == (workers, 20)
     assert team.metrics["remote_rows"] > 0
+    return team
 
 
 @pytest.mark.parametrize(("workers", "parts"), [(1, 4), (3, 4), (5, 2), (4, 4)])
