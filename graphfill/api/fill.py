@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, fields
 from importlib import import_module
+from os import PathLike
+from pathlib import PurePosixPath
 from typing import Any
 
 from graphfill.api.graph import Graph
@@ -65,6 +67,7 @@ def fill(
     options = asdict(PredictOptions(filled=True, min_score=min_score)) | asdict(resources)
     if out is not None:
         check_target(target := Location.of(out))
+        _check_apart(target, [edges, *(nodes if isinstance(nodes, list | tuple) else [nodes])])
         if target.exists() and not overwrite:
             log.warning(
                 f"{target} exists. Without --overwrite, a different result will not replace it."
@@ -99,6 +102,14 @@ def fill(
             return Filled(None, rows, trained, graph.info())
         table = trained.predict(graph=graph, **options)
         return Filled(_like(nodes, table), len(table), trained, graph.info())
+
+
+def _check_apart(target: Location, tables: list[Any]) -> None:
+    """The output must not replace an input, nor be read as a part of one the next time."""
+    for source in (Location.of(table) for table in tables if isinstance(table, str | PathLike)):
+        path = PurePosixPath(target.path)
+        if source.fs == target.fs and (path.is_relative_to(source.path) or path.match(source.path)):
+            raise InputError(f"--out {target} lies among the inputs, in {source}. Name another.")
 
 
 def _check_targets(graph: StoredGraph, config: TrainConfig) -> None:

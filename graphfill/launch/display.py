@@ -37,7 +37,7 @@ def describe_run(model: str, metrics: Mapping[str, Any]) -> str:
     for name, column in metrics["columns"].items():
         scores[name, model] = column["test"]
         scores[name, column["baseline"]["model"]] = column["baseline"]["test"]
-    summary = f"{metrics['seconds']:.1f} s in all"
+    summary = f"Trained and scored in {metrics['seconds']:.1f} s"
     if metrics["steps"]:
         summary += "; {steps:,} steps at {throughput[seeds_per_s]:,.0f} seeds/s".format(**metrics)
     return f"{describe_scores(['column', 'model'], scores)}\n\n{summary}"

@@ -38,7 +38,10 @@ def store(url: Url, contents: Contents, layout: Layout, pool: Pool, overwrite: b
         graph = StoredGraph.open(url).within(budget)
         same = graph.manifest.digest == contents.digest(budget)
         if not (same and _has_table(graph, contents.table)):
-            raise InputError(f"{root} holds another graph. Use a new folder, or --overwrite.")
+            raise InputError(
+                f"{root} holds another graph, with {_difference(graph.manifest, contents)}. "
+                "Use a new folder, or --overwrite."
+            )
         if parts not in (graph.manifest.imported_parts, graph.manifest.parts):
             raise InputError(
                 f"{root} holds this graph in {graph.manifest.parts} partitions. "
@@ -77,6 +80,17 @@ def repartition(graph: StoredGraph, parts: int, pool: Pool) -> StoredGraph:
         manifest.imported_parts,
         pool,
     )
+
+
+def _difference(stored: Manifest, new: Contents) -> str:
+    if (stored.nodes, stored.edges) != (new.topology.nodes, new.edges):
+        return (
+            f"{stored.nodes:,} nodes and {stored.edges:,} edges, "
+            f"not {new.topology.nodes:,} and {new.edges:,}"
+        )
+    if stored.columns != [attribute.column for attribute in new.attributes]:
+        return "columns of other names, kinds or widths"
+    return "other cells, ids or edges"
 
 
 def _has_table(graph: StoredGraph, table: pa.Table | None) -> bool:

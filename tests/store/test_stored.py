@@ -57,9 +57,14 @@ def test_a_graph_works_where_it_is_copied_and_through_fsspec(tmp_path):
 def test_the_same_import_finds_its_work_and_another_is_refused(tmp_path):
     first = Graph.generate(100, 200, 4, out=tmp_path).stored.manifest
     assert Graph.generate(100, 200, 4, out=tmp_path).stored.manifest == first
-    for other in ({"seed": 1}, {"parts": 2}):
-        with pytest.raises(InputError, match="--overwrite"):
-            Graph.generate(100, 200, 4, out=tmp_path, **other)
+    for other, difference in (
+        ({"edges": 300}, "200 edges, not 100 and 300"),
+        ({"attributes": 5}, "columns of other"),
+        ({"seed": 1}, "other cells"),
+        ({"parts": 2}, "in 1 partitions"),
+    ):
+        with pytest.raises(InputError, match=f"{difference}.*--overwrite"):
+            Graph.generate(**{"nodes": 100, "edges": 200, "attributes": 4} | other, out=tmp_path)
     assert Graph.open(tmp_path).stored.manifest == first
 
     (tmp_path / "notes.txt").write_text("mine")

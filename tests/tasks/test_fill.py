@@ -142,7 +142,21 @@ def test_cells_from_text_are_filled_in_the_manner_of_the_others(tmp_path, cli):
     ]
     assert set(last["tags"].split("|")) <= {"a", "b"} and last["more"].startswith('["')
     assert pq.read_table(tmp_path / "out.parquet")["age"].to_pylist() == [30, 31, 32, 33, 34, 31]
-    assert "--overwrite" in cli(*command, tmp_path / "nodes.csv", status=2)
+    (tmp_path / "mine.csv").write_text("mine")
+    assert "--overwrite" in cli(*command, tmp_path / "mine.csv", status=2)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "out"),
+    [("in/0.parquet", "in/0.parquet"), ("in", "in/filled.csv"), ("in/*.parquet", "in/1.parquet")],
+)
+def test_the_output_never_lands_among_the_inputs(tmp_path, nodes, out):
+    edges, table = shop(50)
+    (tmp_path / "in").mkdir()
+    pq.write_table(table, tmp_path / "in/0.parquet")
+    with pytest.raises(graphfill.InputError, match="among the inputs"):
+        graphfill.fill(edges, tmp_path / nodes, out=tmp_path / out, overwrite=True, **QUICK)
+    assert pq.read_table(tmp_path / "in").to_pylist() == table.to_pylist()
 
 
 def test_pandas_and_polars_come_back_as_they_went():
