@@ -1,7 +1,8 @@
 """Graphs beyond memory: budgets, buckets, remote reads and the streaming partitioner.
 
-`bucket` needs `minio` on the path, and `budget` about 25 GB of disk. The tables go into
-docs/."""
+`partitions` needs `install-peers`, `bucket` needs `minio` on the path, and `budget` about 25 GB of
+disk. The tables go into docs/.
+"""
 
 import argparse
 import json
@@ -24,16 +25,8 @@ from tests.network import enter_namespace
 
 STEPS = 100
 LONG_WALKS = "--walks=1024", "--context=128"  # four times the default for such graphs
-METIS = """
-import sys, numpy as np, pymetis, graphfill
-topology = graphfill.Graph.open(sys.argv[1]).stored.topology
-degrees, parts = np.diff(topology.indptr), int(sys.argv[2])
-adjacency = pymetis.CSRAdjacency(topology.indptr, topology.neighbors.astype(np.int64))
-weights = degrees + round(degrees.mean()) if sys.argv[3] == "both" else None
-owners = np.asarray(pymetis.part_graph(parts, adjacency, vweights=weights).vertex_part, np.int16)
-loads = np.bincount(owners) / len(owners), np.bincount(owners, degrees) / degrees.sum()
-print(np.mean(owners.repeat(degrees) != owners[topology.neighbors]), parts * np.max(loads))
-"""
+ROOT = Path(__file__).parents[1]
+METIS = ROOT / "benchmarks/peers/with_metis.py", ROOT / ".peers/metis/lib/libmetis.so"
 
 
 def metrics(run: Path) -> dict:
@@ -216,8 +209,8 @@ def partitions(data: Path, folder: Path) -> str:
     rows = []
     for name, parts in (("actors", 8), ("twitter", 8), ("cnr2000", 4), ("cnr2000", 8)):
         graph = actors(data) if name == "actors" else graphfill.Graph.from_npz(data / f"{name}.npz")
-        for title, weights in (("METIS, nodes", "nodes"), ("METIS, nodes plus edges", "both")):
-            cost = measure.measure([sys.executable, "-c", METIS, graph.url, parts, weights])
+        for title, constraints in (("METIS, nodes", 1), ("METIS, nodes and edges", 2)):
+            cost = measure.measure([sys.executable, *METIS, graph.url, parts, constraints])
             rows.append([name, parts, title, *map(float, cost.said.split()), cost])
         cost = measure.graphfill("partition", graph.url, "--parts", parts, "--memory=200MB")
         info = graphfill.Graph.open(graph.url).info()
@@ -241,10 +234,5 @@ if __name__ == "__main__":
     for part in arguments.only:
         with tempfile.TemporaryDirectory() as scratch:
             print(table := PARTS[part](arguments.data, Path(scratch)), flush=True)
-        replace_section(
-            Path(__file__).parents[1]
-            / "docs"
-            / ("sizing.md" if part == "sizing" else "storage.md"),
-            part,
-            table,
-        )
+        page = "sizing.md" if part == "sizing" else "storage.md"
+        replace_section(ROOT / "docs" / page, part, table)
