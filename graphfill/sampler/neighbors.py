@@ -10,15 +10,15 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from graphfill.errors import InputError
-from graphfill.sampler.random import Key, below, draw, key
+from graphfill.sampler import floyd
+from graphfill.sampler.random import Key, key
 from graphfill.sampler.relabel import relabel
-from graphfill.store.jit import kernel, warm
+from graphfill.store.buffers import reused
+from graphfill.store.jit import row_kernel, warm
 from graphfill.store.topology import MAX_NODES, Topology
 
 Array = TypeVar("Array")  # numpy's as sampled, torch's once on the device
-ONE = np.uint64(1)
-AHEAD = 32  # nodes
-DELAY = np.uint64(128)  # entries
+AHEAD = 64  # each load is announced so far ahead, so that many cache misses are under way
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,13 @@ def sample_hop(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Up to `fanout` of each node's neighbours, as CSR. A fan-out of -1 takes all."""
     fanout = MAX_NODES if fanout < 0 else fanout
-    near = np.empty(0, np.int64) if topology.near is None else topology.near
-    indptr, picked = _sample_hop(
-        topology.indptr, topology.starts, near, topology.stable_ids, nodes, fanout, stream
-    )
-    return indptr, topology.lists.take(picked) if topology.near is None else picked
+    indptr, lists = reused((len(nodes) + 1,), np.int64), reused((3, len(nodes)), np.int64)
+    _look_up(topology.indptr, topology.starts, topology.stable_ids, nodes, fanout, indptr, lists)
+    entries = floyd.choose(lists, indptr, fanout, stream)
+    if topology.near is None:
+        return indptr, topology.lists.take(entries)
+    _take(topology.near, entries, picked := reused(entries.shape, np.int32))
+    return indptr, picked
 
 
 HopSampler = Callable[[Topology, np.ndarray, int, Key], tuple[np.ndarray, np.ndarray]]
@@ -90,57 +92,31 @@ def grow(
     return Sample(nodes, blocks[::-1])
 
 
-@kernel
-def _sample_hop(
+@row_kernel
+def _look_up(
     indptr: np.ndarray,
     addresses: np.ndarray,
-    neighbors: np.ndarray,
     stable_ids: np.ndarray,
     nodes: np.ndarray,
     fanout: int,
-    stream: Key,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each load is announced a fixed distance ahead, so that many cache misses are under way.
-
-    Without `neighbors`, it gives the addresses of the picked entries.
-    """
-    out_indptr = np.empty(len(nodes) + 1, np.int64)
-    starts = np.empty(len(nodes), np.uint64)
-    degrees = np.empty(len(nodes), np.uint32)
-    streams = np.empty(len(nodes), np.uint64)
-    out_indptr[0] = edges = widest = 0
+    bounds: np.ndarray,
+    lists: np.ndarray,
+) -> None:
+    """Fill `lists` as `floyd.choose` takes it, and `bounds` with the offsets of its choices."""
+    bounds[0] = edges = 0
     for i in range(len(nodes)):
         coming = np.uint32(nodes[min(i + AHEAD, len(nodes) - 1)])
-        node = np.uint64(nodes[i])
         warm(indptr, coming)
         warm(stable_ids, coming)
-        degree = indptr[node + ONE] - indptr[node]
-        starts[i] = addresses[node]
-        degrees[i] = degree
-        streams[i] = draw(stream, stable_ids[node])
-        widest = max(widest, degree)
+        node = np.uint64(nodes[i])
+        degree = indptr[node + np.uint64(1)] - indptr[node]
+        lists[0, i], lists[1, i], lists[2, i] = addresses[node], degree, stable_ids[node]
         edges += min(degree, fanout)
-        out_indptr[i + 1] = edges
+        bounds[i + 1] = edges
 
-    picked = np.empty(edges, neighbors.dtype)
-    taken_by = np.zeros(widest, np.int32)
-    ring, done = np.zeros(DELAY, np.uint64), np.uint64(0)
-    for i in range(len(nodes)):
-        start, degree, own = starts[i], np.uint64(degrees[i]), streams[i]
-        first = degree - min(degree, np.uint64(fanout))
-        everyone = degree <= np.uint64(fanout)
-        for last in range(first, degree):
-            # Floyd's method: every subset is equally likely.
-            pick = below(draw(own, last), last + ONE)
-            pick = np.uint64(last) if everyone | (taken_by[pick] == i + 1) else pick
-            taken_by[pick] = i + 1
-            warm(neighbors, start + pick)
-            # Until the ring is full, this writes entry 0 to a place that is written again.
-            due = ring[done % DELAY]
-            picked[max(done, DELAY) - DELAY] = neighbors[due] if len(neighbors) else np.int64(due)
-            ring[done % DELAY] = start + pick
-            done += ONE
-    for place in range(max(done, DELAY) - DELAY, done):
-        due = ring[np.uint64(place) % DELAY]
-        picked[place] = neighbors[due] if len(neighbors) else np.int64(due)
-    return out_indptr, picked
+
+@row_kernel
+def _take(neighbors: np.ndarray, entries: np.ndarray, picked: np.ndarray) -> None:
+    for i in range(len(entries)):
+        warm(neighbors, np.uint64(entries[min(i + AHEAD, len(entries) - 1)]))
+        picked[i] = neighbors[np.uint64(entries[i])]

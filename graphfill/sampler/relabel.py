@@ -6,6 +6,7 @@ import threading
 
 import numpy as np
 
+from graphfill.store.buffers import reused
 from graphfill.store.jit import kernel, warm
 
 AHEAD = 64
@@ -18,7 +19,8 @@ def relabel(first: np.ndarray, more: np.ndarray, nodes: int) -> tuple[np.ndarray
     The places overwrite `more`. The graph's node count sizes a table that each thread keeps,
     which is several times faster than hashing.
     """
-    return _relabel(first, more, scratch_table(nodes)[:nodes]), more
+    room = reused((min(len(more), nodes) + len(first) + 1,), np.int32)
+    return room[: _relabel(first, more, scratch_table(nodes)[:nodes], room)], more
 
 
 def scratch_table(nodes: int) -> np.ndarray:
@@ -29,9 +31,8 @@ def scratch_table(nodes: int) -> np.ndarray:
 
 
 @kernel
-def _relabel(first: np.ndarray, more: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """`table` holds each node's place plus one. It is all zero before and after."""
-    nodes = np.empty(len(first) + len(more) + 1, np.int32)
+def _relabel(first: np.ndarray, more: np.ndarray, table: np.ndarray, nodes: np.ndarray) -> int:
+    """How many `nodes` it wrote. `table` holds each one's place plus one, and ends all zero."""
     for place, node in enumerate(first):
         warm(table, np.uint32(first[min(place + AHEAD, len(first) - 1)]))
         nodes[place] = node
@@ -54,4 +55,4 @@ def _relabel(first: np.ndarray, more: np.ndarray, table: np.ndarray) -> np.ndarr
     else:
         for node in distinct:
             table[np.uint32(node)] = 0
-    return distinct
+    return len(distinct)

@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import DTypeLike
 
-SMALL = 1 << 20  # bytes; the allocator serves these well enough
+SMALL = 1 << 17  # bytes; the allocator serves these well enough
 GROWTH = 1.25  # between one size of buffer and the next
 IDLE_BYTES = 1 << 30
 LINE = 64

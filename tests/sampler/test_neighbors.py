@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from graphfill import InputError
+from graphfill.sampler.floyd import NARROW, choose
 from graphfill.sampler.labor import sample_labor
 from graphfill.sampler.neighbors import sample_neighbors
-from graphfill.sampler.random import draw_each, key
+from graphfill.sampler.random import below, draw, draw_each, key
 from graphfill.store.prefetch import prefetch
+from graphfill.store.sparse import offsets
 from tests.graphs import neighbors_of, random_topology, reordered, topologies, topology_of
 
 
@@ -46,9 +48,24 @@ def test_blocks_hold_real_edges_up_to_the_fanout_without_repeats(topology, fanou
         destinations = max(destinations, block.sources.max(initial=-1) + 1)
 
 
+@given(st.lists(st.integers(0, 150), max_size=200), st.sampled_from([0, 1, 7, NARROW, NARROW + 1]))
+def test_both_forms_of_floyds_method_equal_the_plain_one(lengths, fanout):
+    def plainly(row):
+        length, own, chosen = lengths[row], np.uint64(draw(key(), row)), []
+        for last in range(max(length - fanout, 0), length):
+            place = below(np.uint64(draw(own, last)), last + 1)
+            chosen.append(last if place in chosen else place)
+        return [2**40 * row + place for place in chosen]
+
+    rows = np.arange(len(lengths))
+    lists = np.array([2**40 * rows, lengths, rows], np.int64)
+    entries = choose(lists, offsets(np.minimum(lists[1], fanout)), fanout, key())
+    assert entries.tolist() == [entry for row in range(len(lengths)) for entry in plainly(row)]
+
+
 def test_every_subset_of_neighbours_is_equally_likely():
     star = topology_of([(0, leaf) for leaf in range(1, 8)], 8)
-    samples = (sample_neighbors(star, np.array([0]), [3], key(draw)) for draw in range(7000))
+    samples = (sample_neighbors(star, np.array([0]), [3], key(turn)) for turn in range(7000))
     counts = Counter(frozenset(sample.nodes[1:]) for sample in samples)
     assert len(counts) == comb(7, 3)
     assert chisquare(list(counts.values())).pvalue > 0.001
