@@ -14,11 +14,10 @@ from graphfill.sampler import floyd
 from graphfill.sampler.random import Key, key
 from graphfill.sampler.relabel import relabel
 from graphfill.store.buffers import reused
-from graphfill.store.jit import row_kernel, warm
+from graphfill.store.jit import AHEAD, row_kernel, warm
 from graphfill.store.topology import MAX_NODES, Topology
 
 Array = TypeVar("Array")  # numpy's as sampled, torch's once on the device
-AHEAD = 64  # each load is announced so far ahead, so that many cache misses are under way
 
 
 @dataclass(frozen=True)
@@ -50,10 +49,7 @@ def sample_hop(
     indptr, lists = reused((len(nodes) + 1,), np.int64), reused((3, len(nodes)), np.int64)
     _look_up(topology.indptr, topology.starts, topology.stable_ids, nodes, fanout, indptr, lists)
     entries = floyd.choose(lists, indptr, fanout, stream)
-    if topology.near is None:
-        return indptr, topology.lists.take(entries)
-    _take(topology.near, entries, picked := reused(entries.shape, np.int32))
-    return indptr, picked
+    return indptr, topology.take(entries, reused(entries.shape, np.int32))
 
 
 HopSampler = Callable[[Topology, np.ndarray, int, Key], tuple[np.ndarray, np.ndarray]]
@@ -113,10 +109,3 @@ def _look_up(
         lists[0, i], lists[1, i], lists[2, i] = addresses[node], degree, stable_ids[node]
         edges += min(degree, fanout)
         bounds[i + 1] = edges
-
-
-@row_kernel
-def _take(neighbors: np.ndarray, entries: np.ndarray, picked: np.ndarray) -> None:
-    for i in range(len(entries)):
-        warm(neighbors, np.uint64(entries[min(i + AHEAD, len(entries) - 1)]))
-        picked[i] = neighbors[np.uint64(entries[i])]

@@ -7,9 +7,8 @@ import threading
 import numpy as np
 
 from graphfill.store.buffers import reused
-from graphfill.store.jit import kernel, warm
+from graphfill.store.jit import AHEAD, kernel, warm
 
-AHEAD = 64
 _scratch = threading.local()
 
 

@@ -5,22 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from graphfill.sampler.pairs import holds
-from graphfill.sampler.random import HALF, LOW_HALF, Key, below, draw, draw_each
+from graphfill.sampler.random import Key, draw_each
+from graphfill.sampler.trails import walk
 from graphfill.store.budget import Budget
 from graphfill.store.jit import kernel, warm
 from graphfill.store.topology import Topology
 
-# Visits are counted in bands of steps: 1, 2, 3, 4, 5-8 and 9-16. Far steps say less about the
-# start, so only one walk in two goes past step 4, and one in four past step 8.
+# Visits are counted in bands of steps: 1, 2, 3, 4, 5-8 and 9-16.
 BAND_OF_STEP = np.array([0, 1, 2, 3] + [4] * 4 + [5] * 8)
-STRIDE_OF_STEP = np.array([1] * 4 + [2] * 4 + [4] * 8)
 BANDS = 6
-STEPS = len(BAND_OF_STEP)
 WORTH = 60  # of a visit in the first band; in band b it is worth this over b + 1
 LEVEL_SHIFT = 20  # the bits of a float32 that ranking by strength leaves out
-AHEAD = 32
 CACHE_BYTES = 1 << 30
-ROUND_WALKS = 1 << 19  # that take their steps together, when the lists are far
+ROUND_WALKS = 1 << 19  # that take their steps together
 
 
 class Walker:
@@ -63,18 +60,16 @@ class Walker:
         visited = np.repeat(nodes, self.size).reshape(len(nodes), self.size)
         visits = np.zeros((len(nodes), self.size, BANDS), np.int16)
         rows = np.flatnonzero(topology.degrees(nodes))
-        step = max(1, ROUND_WALKS // self.walks if topology.near is None else len(rows))
-        for own in np.split(rows, range(step, len(rows), step)):
-            starts = nodes[own]
+        step = max(1, ROUND_WALKS // self.walks)
+        for first in range(0, len(rows), step):
+            starts = nodes[own := rows[first : first + step]]
             streams = draw_each(self.stream, topology.stable_ids[starts])
             _contexts(
                 topology.indptr,
-                topology.near,
                 topology.stable_ids,
-                self.visible,
+                self.visible.view(np.uint8),  # on booleans, the compiler would branch
                 starts,
-                streams,
-                self._far_trails(starts, streams) if topology.near is None else self._trails(1),
+                *walk(topology, starts, streams, self.walks),
                 topology.around(starts) if self.strangers else None,
                 own,
                 visited,
@@ -82,179 +77,146 @@ class Walker:
             )
         return visited, visits
 
-    def _trails(self, count: int) -> np.ndarray:
-        return np.empty((count, STEPS, self.walks), np.int32)
-
-    def _far_trails(self, starts: np.ndarray, streams: np.ndarray) -> np.ndarray:
-        """All the walks take each step together, which costs one call to each owner."""
-        topology, trails = self.topology, self._trails(len(starts))
-        points = np.empty((len(starts), self.walks), np.uint64)
-        for step, stride in enumerate(STRIDE_OF_STEP):
-            entries = _aim_all(
-                topology.indptr, topology.starts, starts, streams, step, trails, points
-            )
-            trails[:, step, ::stride] = topology.lists.take(entries.ravel()).reshape(entries.shape)
-        return trails
-
-
-@kernel
-def _aim(
-    indptr: np.ndarray,
-    addresses: np.ndarray,
-    start: int,
-    stream: Key,
-    step: int,
-    trail: np.ndarray,
-    points: np.ndarray,
-    entries: np.ndarray,
-) -> None:
-    """Set `entries` to where in the lists each of one node's walks finds its next node.
-
-    Each walk is a fair random walk, but together they are stratified. A walk holds a point in
-    [0, 1), which picks a neighbour and is then stretched over that neighbour's share. The points
-    start evenly spread, so the walks divide almost exactly among the first few hops.
-    """
-    walks = trail.shape[1]
-    if step == 0:  # fixed point, 32 bits
-        shift = draw(stream, 0) >> HALF  # so that every thinned subset of walks is fair too
-        for walk in range(walks):
-            point = (np.uint64(walk) << HALF | draw(stream, walk + 1) >> HALF) // np.uint64(walks)
-            points[walk] = (point + shift) & LOW_HALF
-    for place, walk in enumerate(range(0, walks, STRIDE_OF_STEP[step])):
-        node = np.uint64(trail[step - 1, walk] if step else start)
-        degree = np.uint64(indptr[node + np.uint64(1)] - indptr[node])
-        stretched = points[walk] * degree + below(draw(stream, (step + 1) * walks + walk), degree)
-        points[walk] = stretched & LOW_HALF
-        entries[place] = np.uint64(addresses[node]) + (stretched >> HALF)
-
-
-@kernel
-def _aim_all(
-    indptr: np.ndarray,
-    addresses: np.ndarray,
-    starts: np.ndarray,
-    streams: np.ndarray,
-    step: int,
-    trails: np.ndarray,
-    points: np.ndarray,
-) -> np.ndarray:
-    entries = np.empty((len(starts), -(-trails.shape[2] // STRIDE_OF_STEP[step])), np.int64)
-    for i, start in enumerate(starts):
-        _aim(indptr, addresses, start, streams[i], step, trails[i], points[i], entries[i])
-    return entries
-
-
-@kernel
-def walk_from(
-    indptr: np.ndarray, neighbors: np.ndarray, start: int, stream: Key, trail: np.ndarray
-) -> None:
-    """Fill `trail[step, walk]` with the node that each walk has reached."""
-    points, entries = np.empty((2, trail.shape[1]), np.uint64)
-    for step, stride in enumerate(STRIDE_OF_STEP):
-        _aim(indptr, indptr, start, stream, step, trail, points, entries)
-        for place, walk in enumerate(range(0, trail.shape[1], stride)):
-            warm(neighbors, entries[min(place + AHEAD, (len(entries) - 1) // stride)])
-            trail[step, walk] = neighbors[entries[place]]
-            warm(indptr, np.uint32(trail[step, walk]))
-
 
 @kernel
 def _contexts(
     indptr: np.ndarray,
-    neighbors: np.ndarray | None,
     stable_ids: np.ndarray,
     visible: np.ndarray,
     starts: np.ndarray,
-    streams: np.ndarray,
     trails: np.ndarray,
+    widths: np.ndarray,
     erased: tuple[np.ndarray, np.ndarray, np.ndarray] | None,
     rows: np.ndarray,
     visited: np.ndarray,
     visits: np.ndarray,
 ) -> None:
-    """Fill these `rows` of `visited` and `visits`. Without `neighbors`, the trails are given."""
-    most = trails.shape[1] * trails.shape[2]
-    seen = np.empty(most, np.int32)
+    """Fill these `rows` of `visited` and `visits`, leaving out the nodes of the lists `erased`."""
+    most = widths.sum() + 1
+    met, seen, totals = np.empty((3, most), np.int32)
     counts = np.empty((most, BANDS), np.int16)
-    slots = np.empty(1 << int(np.ceil(np.log2(2 * most))), np.int32)
-    for i, start in enumerate(starts):
-        trail = trails[i % len(trails)]
-        if neighbors is not None:
-            walk_from(indptr, neighbors, start, streams[i], trail)
+    slots = np.empty((_table_size(most), 2), np.int32)
+    for i in range(len(starts)):
+        ends = _meet(trails, widths, starts, i, visible, met)
+        found = _count_visits(indptr, met, ends, slots, seen, counts, totals)
         if erased is not None:
-            _erase(trail, erased[0][erased[1][i] : erased[2][i]], stable_ids, start)
-        found = _count_visits(trail, visible, start, slots, seen, counts)
-        for place, entry in enumerate(_strongest(indptr, seen[:found], counts, visited.shape[1])):
+            around = erased[0][erased[1][i] : erased[2][i]]
+            found = _erase(around, stable_ids, seen[:found], counts, totals)
+        for place, entry in enumerate(_strongest(indptr, seen[:found], totals, visited.shape[1])):
             visited[rows[i], place] = seen[entry]
             for band in range(BANDS):
                 visits[rows[i], place, band] = counts[entry, band]
 
 
 @kernel
-def _erase(trail: np.ndarray, around: np.ndarray, stable_ids: np.ndarray, start: int) -> None:
-    """Turn visits to the start's neighbours into visits to the start, which never count."""
-    for step, stride in enumerate(STRIDE_OF_STEP):
-        for walk in range(0, trail.shape[1], stride):
-            if holds(around, trail[step, walk], stable_ids):
-                trail[step, walk] = start
+def _meet(
+    trails: np.ndarray,
+    widths: np.ndarray,
+    starts: np.ndarray,
+    row: int,
+    visible: np.ndarray,
+    met: np.ndarray,
+) -> np.ndarray:
+    """List one start's visits to other visible nodes. Returns where each band of them ends."""
+    ends, count, start = np.empty(BANDS, np.int64), np.uint64(0), starts[row]
+    first, following = 0, min(row + 1, len(starts) - 1)
+    for step, width in enumerate(widths):
+        own, coming = trails[first + row * width :], trails[first + following * width :]
+        for place in range(width):
+            warm(visible, np.uint32(coming[place]))
+            met[count] = node = own[place]
+            count += np.uint64(visible[np.uint32(node)]) & np.uint64(node != start)
+        ends[BAND_OF_STEP[step]] = count
+        first += len(starts) * width
+    return ends
 
 
 @kernel
 def _count_visits(
-    trail: np.ndarray,
-    visible: np.ndarray,
-    start: int,
+    indptr: np.ndarray,
+    met: np.ndarray,
+    ends: np.ndarray,
     slots: np.ndarray,
     seen: np.ndarray,
     counts: np.ndarray,
+    totals: np.ndarray,
 ) -> int:
-    """List the visible nodes in the order first met, through the hash table `slots`."""
+    """List the nodes in the order first met, with their visits by band and the worth of those.
+
+    `slots` is a hash table of a node and its entry. Only a collision takes a branch.
+    """
+    most = min(ends[-1], len(indptr))
+    slots = slots[: _table_size(most)]
     slots[:] = -1
-    mask, found = np.uint64(len(slots) - 1), 0
-    met = np.empty(trail.shape[1] + 1, np.int32)
-    for step, stride in enumerate(STRIDE_OF_STEP):
-        count = 0
-        for node in trail[step, ::stride]:
-            met[count] = node
-            count += visible[np.uint32(node)] & (node != start)
-        for node in met[:count]:
+    counts[:most] = totals[:most] = 0
+    mask, found, first = np.uint64(len(slots) - 1), np.uint64(0), 0
+    for band, end in enumerate(ends):
+        worth = np.int32(WORTH // (band + 1))
+        for node in met[first:end]:
+            warm(indptr, np.uint32(node))  # for `_strongest`
             slot = (np.uint64(node) * np.uint64(0x9E3779B1) >> np.uint64(12)) & mask
-            while slots[slot] >= 0 and seen[slots[slot]] != node:
+            while (slots[slot, 0] != node) & (slots[slot, 0] >= 0):
                 slot = (slot + np.uint64(1)) & mask
-            if slots[slot] < 0:
-                slots[slot], seen[found] = found, node
-                for band in range(BANDS):
-                    counts[found, band] = 0
-                found += 1
-            counts[slots[slot], BAND_OF_STEP[step]] += 1
-    return found
+            entry = min(np.uint64(np.uint32(slots[slot, 1])), found)
+            found += np.uint64(entry == found)
+            slots[slot, 0], slots[slot, 1], seen[entry] = node, entry, node
+            counts[entry, band] += 1
+            totals[entry] += worth
+        first = end
+    return int(found)
 
 
 @kernel
-def _strongest(indptr: np.ndarray, seen: np.ndarray, counts: np.ndarray, size: int) -> np.ndarray:
+def _table_size(entries: int) -> int:
+    return 1 << int(np.ceil(np.log2(3 * entries + 1)))
+
+
+@kernel
+def _erase(
+    around: np.ndarray,
+    stable_ids: np.ndarray,
+    seen: np.ndarray,
+    counts: np.ndarray,
+    totals: np.ndarray,
+) -> int:
+    """Drop the entries whose nodes are `around`. Returns how many are left."""
+    kept = 0
+    for entry, node in enumerate(seen):
+        seen[kept], totals[kept] = node, totals[entry]
+        for band in range(BANDS):
+            counts[kept, band] = counts[entry, band]
+        kept += not holds(around, node, stable_ids)
+    return kept
+
+
+@kernel
+def _strongest(indptr: np.ndarray, seen: np.ndarray, totals: np.ndarray, size: int) -> np.ndarray:
     """The `size` entries with most visits. Near visits count for more, and hubs' for less."""
     if len(seen) <= size:
         return np.arange(len(seen))
-    # Strengths are ranked by a counting sort on their leading bits; ties go to the first met.
     strength = np.empty(len(seen), np.float32)
     for entry, node in enumerate(seen):
-        total = 0
-        for band in range(BANDS):
-            total += counts[entry, band] * (WORTH // (band + 1))
-        strength[entry] = np.float32(total * total) / np.float32(indptr[node + 1] - indptr[node])
-    levels = strength.view(np.uint32) >> np.uint32(LEVEL_SHIFT)
-    tally = np.zeros(1 << (31 - LEVEL_SHIFT), np.int32)
-    for level in levels:
-        tally[level] += 1
-    cutoff, room = len(tally) - 1, size
-    while tally[cutoff] < room:
-        room -= tally[cutoff]
-        cutoff -= 1
+        strength[entry] = indptr[np.uint64(node) + np.uint64(1)] - indptr[np.uint64(node)]
+    for entry in range(len(seen)):
+        strength[entry] = np.float32(np.int64(totals[entry]) ** 2) / strength[entry]
+    # Strengths are ranked by their leading bits; ties go to the first met.
+    bits, cutoff = strength.view(np.int32), 0
+    for bit in range(30, LEVEL_SHIFT - 1, -1):
+        if _count_from(bits, cutoff | 1 << bit) >= size:
+            cutoff |= 1 << bit
+    above = cutoff + (1 << LEVEL_SHIFT)
+    chosen, count, room = np.empty(size, np.int64), 0, size - _count_from(bits, above)
+    for entry in range(len(bits)):
+        if bits[entry] >= (cutoff if room else above):
+            chosen[count] = entry
+            count += 1
+            room -= bits[entry] < above
+    return chosen
 
-    chosen, count = np.empty(size + 1, np.int64), 0
-    for entry, level in enumerate(levels):
-        tied = (level == cutoff) & (room > 0)
-        chosen[count] = entry
-        count += (level > cutoff) | tied
-        room -= tied
-    return chosen[:size]
+
+@kernel
+def _count_from(bits: np.ndarray, least: int) -> int:
+    count = np.int32(0)
+    for entry in range(len(bits)):
+        count = np.int32(count + (bits[entry] >= np.int32(least)))
+    return int(count)

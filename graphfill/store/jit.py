@@ -9,6 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+AHEAD = 128  # items, for `warm`: a light loop gets that far while one cache miss is served
 REORDERED = {"reassoc", "contract", "nsz"}
 
 

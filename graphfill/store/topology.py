@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from graphfill.store.jit import AHEAD, row_kernel, warm
 from graphfill.store.sparse import offsets
 
 MAX_NODES = 2**31 - 1
@@ -67,6 +68,14 @@ class Topology:
     def degrees(self, nodes: np.ndarray) -> np.ndarray:
         return self.indptr[1:].take(nodes) - self.indptr.take(nodes)
 
+    def take(self, entries: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """The nodes at these addresses in the lists, in `out`."""
+        if self.near is None:
+            out[:] = self.lists.take(entries)
+        else:
+            _take(self.near, entries, out)
+        return out
+
     def around(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """An array that holds these nodes' lists, and where each starts and stops in it."""
         if self.near is not None:
@@ -76,6 +85,13 @@ class Topology:
         bounds = offsets(degrees)
         entries = np.repeat(self.starts[distinct] - bounds[:-1], degrees) + np.arange(bounds[-1])
         return self.lists.take(entries), bounds[places], bounds[places + 1]
+
+
+@row_kernel
+def _take(lists: np.ndarray, entries: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(entries)):
+        warm(lists, np.uint64(entries[min(i + AHEAD, len(entries) - 1)]))
+        out[i] = lists[np.uint64(entries[i])]
 
 
 def inverse(permutation: np.ndarray) -> np.ndarray:

@@ -5,7 +5,8 @@ from hypothesis import given
 
 from graphfill.sampler import walks
 from graphfill.sampler.random import key
-from graphfill.sampler.walks import BAND_OF_STEP, BANDS, STRIDE_OF_STEP, Walker
+from graphfill.sampler.trails import STRIDE_OF_STEP
+from graphfill.sampler.walks import BAND_OF_STEP, BANDS, Walker
 from graphfill.store.budget import Budget
 from tests.graphs import adjacency_of, random_topology, reordered, topologies
 

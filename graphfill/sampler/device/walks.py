@@ -9,7 +9,8 @@ from torch import Tensor
 from graphfill.sampler.device.neighbors import DeviceTopology
 from graphfill.sampler.device.random import below, draw, shifted, signed
 from graphfill.sampler.random import Key
-from graphfill.sampler.walks import BAND_OF_STEP, BANDS, LEVEL_SHIFT, STRIDE_OF_STEP, WORTH
+from graphfill.sampler.trails import STRIDE_OF_STEP
+from graphfill.sampler.walks import BAND_OF_STEP, BANDS, LEVEL_SHIFT, WORTH
 
 CHUNK_WALKS = 1 << 21
 LOW_HALF = 0xFFFFFFFF
