@@ -7,14 +7,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from graphfill.store.budget import Spill
-from graphfill.store.jit import kernel, warm
+from graphfill.store.jit import AHEAD, kernel, warm
 from graphfill.store.partition.level import Level, Stretch
 from graphfill.store.pool import Pool
 from graphfill.store.sparse import offsets, spans
 
 SWEEPS = 8
 SETTLED = 0.02  # the share of nodes that may still move in the last sweep
-AHEAD = 32
 SLOT_BITS = 6
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # clusters, sizes, neighbours, weights
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphfill.store.jit import kernel, warm
+from graphfill.store.jit import AHEAD, kernel, warm
 from graphfill.store.partition.level import Level, Stretch
 from graphfill.store.pool import Pool
 
 TOLERANCE = 1.05  # the largest partition over the mean, in nodes and in edges
 SWEEPS = 40
 SETTLED = 0.002  # the share of nodes that may still move in the last sweep
-AHEAD = 32
 SWAPS = 2000  # that annealing tries for each node
 
 

@@ -9,13 +9,12 @@ import pyarrow as pa
 
 from graphfill.errors import InputError
 from graphfill.store.budget import Budget
-from graphfill.store.jit import kernel, warm
+from graphfill.store.jit import AHEAD, kernel, warm
 from graphfill.store.topology import MAX_NODES
 
 HASHED = np.uint64(1 << 63)  # a key without this bit is a whole number, and stands for one id alone
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 FULL = 0.7  # the share of slots past which the table grows
-AHEAD = 16
 
 
 @dataclass(frozen=True)
