@@ -210,7 +210,11 @@ def partitions(data: Path, folder: Path) -> str:
     for name, parts in (("actors", 8), ("twitter", 8), ("cnr2000", 4), ("cnr2000", 8)):
         graph = actors(data) if name == "actors" else graphfill.Graph.from_npz(data / f"{name}.npz")
         for title, constraints in (("METIS, nodes", 1), ("METIS, nodes and edges", 2)):
-            cost = measure.measure([sys.executable, *METIS, graph.url, parts, constraints])
+            costs = (
+                measure.measure([sys.executable, *METIS, graph.url, method, parts, constraints])
+                for method in ("Kway", "Recursive")
+            )
+            cost = min(costs, key=lambda cost: float(cost.said.split()[0]))
             rows.append([name, parts, title, *map(float, cost.said.split()), cost])
         cost = measure.graphfill("partition", graph.url, "--parts", parts, "--memory=200MB")
         info = graphfill.Graph.open(graph.url).info()

@@ -1,4 +1,4 @@
-"""METIS's cut and balance. usage: with_metis.py LIBMETIS GRAPH PARTS CONSTRAINTS
+"""METIS's cut and balance. usage: with_metis.py LIBMETIS GRAPH METHOD PARTS CONSTRAINTS
 
 It calls the library itself, since pymetis cannot balance nodes and edges at once.
 """
@@ -12,7 +12,7 @@ import graphfill
 from graphfill.store.partition.refine import TOLERANCE
 
 
-def main(library, url, parts, constraints):
+def main(library, url, method, parts, constraints):
     topology = graphfill.Graph.open(url).stored.topology
     degrees = np.diff(topology.indptr).astype(np.int32)
     weights = np.stack([np.ones_like(degrees), degrees][:constraints], 1)
@@ -33,10 +33,10 @@ def main(library, url, parts, constraints):
         "part": owners,
     }
     pointers = [None if array is None else array.ctypes for array in arguments.values()]
-    assert ctypes.CDLL(library).METIS_PartGraphKway(*pointers) == 1
+    assert ctypes.CDLL(library)[f"METIS_PartGraph{method}"](*pointers) == 1
     loads = np.bincount(owners) / len(owners), np.bincount(owners, degrees) / degrees.sum()
     print(arguments["edgecut"][0] / topology.edges, parts * np.max(loads))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:3], *map(int, sys.argv[3:]))
+    main(*sys.argv[1:4], *map(int, sys.argv[4:]))
