@@ -100,7 +100,8 @@ class TrainConfig:
     batch_size: int | None = None
     """Seeds per step, over all workers."""
     fanout: str | None = None
-    """Neighbours sampled per layer from the seeds outward, as in 15,10,5. -1 takes all."""
+    """Neighbours sampled per layer from the seeds outward, as in 15,10,5. -1 takes all, and a
+    list that starts with it needs an equals sign: --fanout=-1,10."""
     sampler: Literal["native", "labor", "pyg"] = "native"
     """Who samples neighbours in training: graphfill; graphfill with LABOR-0, which touches fewer
     nodes; or pyg-lib or torch-sparse."""

@@ -8,7 +8,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, fields
 from importlib import import_module
 from os import PathLike
-from pathlib import PurePosixPath
 from typing import Any
 
 from graphfill.api.graph import Graph
@@ -67,7 +66,9 @@ def fill(
     options = asdict(PredictOptions(filled=True, min_score=min_score)) | asdict(resources)
     if out is not None:
         check_target(target := Location.of(out))
-        _check_apart(target, [edges, *(nodes if isinstance(nodes, list | tuple) else [nodes])])
+        listed = nodes if isinstance(nodes, list | tuple) else [nodes]
+        values = [pair.partition("=")[2] for pair in tables.node_values]
+        _check_apart(target, [edges, *listed, *values])
         if target.exists() and not overwrite:
             log.warning(
                 f"{target} exists. Without --overwrite, a different result will not replace it."
@@ -106,10 +107,9 @@ def fill(
 
 def _check_apart(target: Location, tables: list[Any]) -> None:
     """The output must not replace an input, nor be read as a part of one the next time."""
-    for source in (Location.of(table) for table in tables if isinstance(table, str | PathLike)):
-        path = PurePosixPath(target.path)
-        if source.fs == target.fs and (path.is_relative_to(source.path) or path.match(source.path)):
-            raise InputError(f"--out {target} lies among the inputs, in {source}. Name another.")
+    for table in tables:
+        if isinstance(table, str | PathLike) and Location.of(table).holds(target):
+            raise InputError(f"--out would replace or add to the input {table}. Name another.")
 
 
 def _check_targets(graph: StoredGraph, config: TrainConfig) -> None:

@@ -54,7 +54,8 @@ class NeighborLoader:
         `num_workers` counts threads: by default one for each core, up to four."""
         if not isinstance(graph, Graph):
             raise InputError("NeighborLoader takes a Graph. Make one with Graph.from_pyg(data).")
-        self.fanouts = list(fanout or num_neighbors or ())
+        counts = np.asarray(fanout or num_neighbors or ())
+        self.fanouts = counts.tolist() if counts.ndim == 1 and counts.dtype.kind in "iu" else []
         self.batch_size = batch_size
         if not self.fanouts or min(self.fanouts) < -1 or batch_size < 1:
             raise InputError(

@@ -66,7 +66,10 @@ def k8s(*command: Arguments, pods: Annotated[Pods, flat("Pods")]) -> None:
             raise InputError("--device cuda needs --gpus 1, before the --.")
         if (machines.cpus or 0) > pods.cpu:
             raise InputError(f"--cpus {machines.cpus} is more than a pod's --cpu {pods.cpu}.")
-    if local := [flags[k] for k in ("graph", "run", "out") if "://" not in (flags.get(k) or "://")]:
+    if not pods.schedule and any("{date}" in argument for argument in arguments):
+        log.warning("{date} stays as it is written. Only --schedule fills it in.")
+    paths = [*map(flags.get, ("graph", "run", "edges", "out")), *(flags.get("nodes") or ())]
+    if local := [path for path in paths if path and "://" not in path]:
         log.warning(f"{local[0]} is a path inside the pods, and goes with them. Use a bucket.")
     print(to_yaml(manifests(pods, arguments, workers)), end="")
 

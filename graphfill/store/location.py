@@ -13,7 +13,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -72,6 +72,12 @@ class Location:
     @property
     def parent(self) -> Location:
         return Location(self.fs, self.path.rpartition("/")[0] or "/")
+
+    def holds(self, file: Location) -> bool:
+        """Whether this file, folder or glob takes that file in, however either is spelled."""
+        real = os.path.realpath if self.is_local else str
+        own, path = real(self.path), PurePosixPath(real(file.path))
+        return self.fs == file.fs and (path.is_relative_to(own) or path.match(own))
 
     def retrying(self, action: Callable[[], Result]) -> Result:
         """Do something here. On a server, try again with back-off while it fails."""

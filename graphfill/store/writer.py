@@ -44,7 +44,7 @@ def store(url: Url, contents: Contents, layout: Layout, pool: Pool, overwrite: b
             )
         if parts not in (graph.manifest.imported_parts, graph.manifest.parts):
             raise InputError(
-                f"{root} holds this graph in {graph.manifest.parts} partitions. "
+                f"{root} holds this graph with --parts {graph.manifest.parts}. "
                 f"Run `graphfill partition --parts {parts}` on it, or add --overwrite."
             )
         graph.verify()

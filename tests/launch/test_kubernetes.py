@@ -213,3 +213,9 @@ def test_the_nightly_account_starts_a_job_whose_arguments_arrive_intact(kubectl,
 def test_what_the_server_would_let_through_is_refused(cli, arguments, named):
     said = cli("k8s", "--image=graphfill", *arguments.split(), status=2)
     assert named in said and "hunter2" not in said
+
+
+def test_local_inputs_and_an_unscheduled_date_are_pointed_out(cli, caplog):
+    command = "fill --edges s3://b/e.csv --nodes n.csv --out s3://b/{date}.csv"
+    cli("k8s", "--image=graphfill", "--", *command.split())
+    assert "n.csv is a path inside the pods" in caplog.text and "Only --schedule" in caplog.text

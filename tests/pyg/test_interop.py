@@ -61,6 +61,12 @@ def test_labels_keep_their_numbers_and_masks_may_list_nodes():
         Graph.from_pyg(data.update({"val_mask": torch.tensor([1])}))
 
 
+@pytest.mark.parametrize("fanout", [5, "5,5", [], [-2], [2.5]])
+def test_a_fanout_that_is_no_list_of_counts_is_refused(fanout):
+    with pytest.raises(InputError, match="fanout such as"):
+        NeighborLoader(Graph.from_pyg(KarateClub()[0]), fanout)
+
+
 @pytest.mark.parametrize("nodes", [["a"], [True, False], [34]])
 def test_input_nodes_that_are_none_of_the_graphs_are_refused(nodes):
     with pytest.raises(InputError, match="input_nodes"):

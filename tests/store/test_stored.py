@@ -61,7 +61,7 @@ def test_the_same_import_finds_its_work_and_another_is_refused(tmp_path):
         ({"edges": 300}, "200 edges, not 100 and 300"),
         ({"attributes": 5}, "columns of other"),
         ({"seed": 1}, "other cells"),
-        ({"parts": 2}, "in 1 partitions"),
+        ({"parts": 2}, "with --parts 1"),
     ):
         with pytest.raises(InputError, match=f"{difference}.*--overwrite"):
             Graph.generate(**{"nodes": 100, "edges": 200, "attributes": 4} | other, out=tmp_path)

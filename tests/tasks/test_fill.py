@@ -148,14 +148,22 @@ def test_cells_from_text_are_filled_in_the_manner_of_the_others(tmp_path, cli):
 
 @pytest.mark.parametrize(
     ("nodes", "out"),
-    [("in/0.parquet", "in/0.parquet"), ("in", "in/filled.csv"), ("in/*.parquet", "in/1.parquet")],
+    [
+        ("in/0.parquet", "in/../in/0.parquet"),
+        ("in", "link/filled.csv"),
+        ("link/*.parquet", "in/1.parquet"),
+        ("in", "tags.csv"),
+    ],
 )
 def test_the_output_never_lands_among_the_inputs(tmp_path, nodes, out):
     edges, table = shop(50)
     (tmp_path / "in").mkdir()
     pq.write_table(table, tmp_path / "in/0.parquet")
-    with pytest.raises(graphfill.InputError, match="among the inputs"):
-        graphfill.fill(edges, tmp_path / nodes, out=tmp_path / out, overwrite=True, **QUICK)
+    (tmp_path / "link").symlink_to("in")
+    (tags := tmp_path / "tags.csv").write_text("id,tag\np0001,a\n")
+    given = {"out": tmp_path / out, "node_values": [f"tag={tags}"], "overwrite": True}
+    with pytest.raises(graphfill.InputError, match="replace or add to the input"):
+        graphfill.fill(edges, tmp_path / nodes, **given, **QUICK)
     assert pq.read_table(tmp_path / "in").to_pylist() == table.to_pylist()
 
 
