@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby, islice
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +13,12 @@ import pyarrow.compute as pc
 
 from graphfill.config import TableOptions
 from graphfill.errors import InputError
-from graphfill.store.budget import Budget
-from graphfill.store.columns import Attribute
 from graphfill.store.contents import Contents, Tally
 from graphfill.store.linking import link
 from graphfill.store.location import Url
 from graphfill.store.pool import Pool
 from graphfill.store.sources import kinds
+from graphfill.store.sources.attributes import read_attributes
 from graphfill.store.sources.edges import Edges
 from graphfill.store.sources.headers import Table, find, ids_in, lookup
 from graphfill.store.sources.ids import Keyed, Numbering, in_order_met
@@ -29,8 +27,6 @@ from graphfill.store.tickets import deal
 from graphfill.store.topology import inverse
 
 TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
-MAX_ATTRIBUTES = 2000
-FLAG_RUN = 8  # this many 0/1 columns side by side are one set
 
 
 def read_tables(
@@ -62,9 +58,9 @@ def read_tables(
         raise InputError(f"{edge_sheet.name} has no edges between different nodes.")
 
     name = " and ".join(table.name for table in tables) or "the node table"
-    attributes, label = _attributes(name, rows, len(ids), options, pool.budget)
-    tally = Tally(linked.self_loops, linked.repeats, len(ids) - len(listed))
     table = _described(rows, tables, options) if tables else None
+    attributes, label = read_attributes(name, table, len(ids), options, pool.budget)
+    tally = Tally(linked.self_loops, linked.repeats, len(ids) - len(listed))
     contents = Contents(linked.topology, attributes, label, ids.take(order), table, tally)
     if options.weight or options.directed:
         tickets = deal(linked.topology, linked.weights, bool(options.weight), pool)
@@ -182,43 +178,3 @@ def _matches(values: pa.ChunkedArray, linked: pa.Array) -> int:
         return pc.sum(pc.is_in(linked, texts), min_count=0).as_py()
     except pa.ArrowException:  # a list, say
         return 0
-
-
-def _attributes(
-    table: str, rows: pa.Table, nodes: int, options: TableOptions, budget: Budget
-) -> tuple[list[Attribute], Attribute | None]:
-    names = rows.column_names
-    declared = {find(table, names, name, "--kind"): kind for name, kind in options.kinds.items()}
-    label = find(table, names, options.label, "--label") if options.label else None
-    skipped = {find(table, names, name, "--ignore") for name in options.ignore}
-    skipped |= {label or "", (rows.schema.metadata or {}).get(b"id", b"").decode()}
-
-    def read(name: str) -> Attribute:
-        try:
-            values = kinds.padded(kinds.clean(name, rows[name], declared.get(name), options), nodes)
-            if name == label and name not in declared:
-                return kinds.to_label(name, values, budget)
-            kind = declared.get(name) or kinds.infer_kind(name, values)
-            return kinds.to_attribute(name, values, kind, budget)
-        except InputError as error:
-            raise InputError(f"{table}: {error}") from None
-
-    merged = _merge_flags((read(name) for name in names if name not in skipped), set(declared))
-    if len(attributes := list(islice(merged, MAX_ATTRIBUTES + 1))) > MAX_ATTRIBUTES:
-        raise InputError(
-            f"{table} has more than {MAX_ATTRIBUTES:,} columns of attributes, which is the limit. "
-            "Put numbers that belong together in one column of lists, or use --ignore."
-        )
-    return attributes, read(label) if label else None
-
-
-def _merge_flags(attributes: Iterator[Attribute], declared: set[str]) -> Iterator[Attribute]:
-    def pattern(attribute: Attribute) -> bytes | None:
-        """Flags merge only if they are blank together, so that no blank turns into a 0."""
-        if attribute.column.name not in declared and kinds.is_flag(attribute):
-            return attribute.cells.known.tobytes()
-        return None
-
-    for blanks, group in groupby(attributes, pattern):
-        run = list(group)
-        yield from [kinds.merge_flags(run)] if blanks and len(run) >= FLAG_RUN else run
