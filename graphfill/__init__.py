@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from graphfill.errors import GraphfillError, InputError
+from graphfill.terminal import escape_notice
 
 if TYPE_CHECKING:
     from graphfill.api.fill import fill
@@ -24,6 +26,8 @@ __all__ = [
     "scale",
     "train",
 ]
+
+logging.getLogger("graphfill").addFilter(escape_notice)
 
 # Imported on first use, so that `graphfill --help` does not wait for numba or torch.
 _HOMES = {

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import io
+import re
 import sys
 from contextlib import redirect_stdout
 
+from graphfill.terminal import show
+
 MARK = "result| "
+COLOURS = re.compile(r"\x1b\[[\d;]*m")  # Ray colours its own lines, which read better plain
 
 
 def print_line(line: str) -> None:
     """A line of such a log, on the stream that it came from."""
-    print(
-        line.removeprefix(MARK),
-        file=sys.stdout if line.startswith(MARK) else sys.stderr,
-        flush=True,
-    )
+    stream = sys.stdout if line.startswith(MARK) else sys.stderr
+    show(COLOURS.sub("", line.removeprefix(MARK)), file=stream)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import threading
+import traceback
 from typing import Annotated
 
 from cyclopts import CycloptsError, Parameter
@@ -29,6 +30,7 @@ from graphfill.launch.flags import (
     app,
     settings,
 )
+from graphfill.terminal import show
 
 
 @app.command(sort_key=0)
@@ -41,8 +43,8 @@ def demo(*, out: str = "graphfill-demo", overwrite: Overwrite = False) -> None:
     from graphfill.api.demo import demo
 
     runs, predictions = demo(out, overwrite)
-    print(describe_scores(["model"], {(name,): run.metrics["test"] for name, run in runs.items()}))
-    print(f"\nSAT's values for the nodes without attributes are in {predictions}")
+    show(describe_scores(["model"], {(name,): run.metrics["test"] for name, run in runs.items()}))
+    show(f"\nSAT's values for the nodes without attributes are in {predictions}")
 
 
 @app.command(sort_key=0.5)
@@ -76,11 +78,11 @@ def fill(
         run=run,
         min_score=min_score,
         overwrite=overwrite,
-        understood=lambda info: print(describe_graph(info), end="\n\n", file=sys.stderr),
+        understood=lambda info: show(describe_graph(info), end="\n\n", file=sys.stderr),
         **settings(tables, layout, training, resources, supervision),
     )
-    print(describe_run(filled.run.config.model, filled.run.metrics))
-    print(f"{filled.rows:,} rows in {out}")
+    show(describe_run(filled.run.config.model, filled.run.metrics))
+    show(f"{filled.rows:,} rows in {out}")
 
 
 @app.command(name="import", sort_key=1)
@@ -112,7 +114,7 @@ def import_(
         built = graphfill.Graph.from_dataset(from_, **given)
     else:
         built = graphfill.Graph.from_npz(from_, **given)
-    print(describe_graph(built.info()))
+    show(describe_graph(built.info()))
 
 
 @app.command(sort_key=2)
@@ -151,7 +153,7 @@ def generate(
         overwrite=overwrite,
         **settings(layout, machines),
     )
-    print(describe_graph(built.info()))
+    show(describe_graph(built.info()))
 
 
 @app.command(sort_key=3)
@@ -161,7 +163,7 @@ def partition(graph: GraphUrl, /, *, parts: int, machines: MachineFlags = None) 
     Args:
         parts: How many partitions: at least one for each worker that will train on it.
     """
-    print(describe_graph(graphfill.Graph.open(graph).partition(parts, **settings(machines)).info()))
+    show(describe_graph(graphfill.Graph.open(graph).partition(parts, **settings(machines)).info()))
 
 
 @app.command(sort_key=4)
@@ -175,7 +177,7 @@ def info(graph: GraphUrl, /, *, json: Switch = False, verify: bool = True) -> No
     opened = graphfill.Graph.open(graph)
     if verify:
         opened.verify()
-    print(json_text.dumps(opened.info(), indent=2) if json else describe_graph(opened.info()))
+    show(json_text.dumps(opened.info(), indent=2) if json else describe_graph(opened.info()))
 
 
 @app.command(sort_key=5)
@@ -198,7 +200,7 @@ def train(
     run = graphfill.train(
         opened, out=out, overwrite=overwrite, **settings(training, resources, supervision)
     )
-    print(describe_run(run.config.model, run.metrics))
+    show(describe_run(run.config.model, run.metrics))
 
 
 @app.command(sort_key=6)
@@ -222,7 +224,7 @@ def predict(
     given = settings(options, resources)
     rows = graphfill.Run.open(run).write_predictions(out, graph=graph, overwrite=overwrite, **given)
     why = "" if rows else ": nothing is blank, or nothing is likely enough"
-    print(f"{rows:,} rows in {out}{why}")
+    show(f"{rows:,} rows in {out}{why}")
 
 
 @app.command(sort_key=7)
@@ -235,7 +237,7 @@ def report(run: str, /, *, graph: str | None = None, resources: ResourceFlags = 
     """
     out = f"{run.rstrip('/')}/report.html"
     graphfill.Run.open(run).report(out, graph=graph, **settings(resources))
-    print(out)
+    show(out)
 
 
 def run_command(arguments: list[str]) -> int:
@@ -243,7 +245,7 @@ def run_command(arguments: list[str]) -> int:
     try:
         return app(expand(arguments), exit_on_error=False, print_error=False) or 0
     except (CycloptsError, GraphfillError, OSError, MemoryError) as error:
-        print(f"graphfill: {str(error) or 'Out of memory.'}", file=sys.stderr, flush=True)
+        show(f"graphfill: {str(error) or 'Out of memory.'}", file=sys.stderr)
         if isinstance(error, Stalled):  # Python would wait for the thread that hangs
             (timer := threading.Timer(5, os._exit, [1])).daemon = True
             timer.start()
@@ -254,4 +256,8 @@ def main() -> None:
     notices = logging.getLogger("graphfill")
     notices.addHandler(logging.StreamHandler())
     notices.setLevel(logging.INFO)
-    sys.exit(run_command(sys.argv[1:]))
+    try:
+        sys.exit(run_command(sys.argv[1:]))
+    except Exception:  # a bug, or an error in a user's module: its message may quote data too
+        show(traceback.format_exc(), end="", file=sys.stderr)
+        sys.exit(1)

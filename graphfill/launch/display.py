@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from graphfill.terminal import escaped_line
+
 SHOWN_SCORES = (
     *("recall@10", "recall@20", "recall@50", "ndcg@10", "accuracy"),
     *("rmse", "mae", "coverage", "f1", "auc", "ap", "mrr", "hits@10"),
@@ -25,7 +27,8 @@ def describe_graph(info: Mapping[str, Any]) -> str:
         "Partitions: {parts}, edge cut {edge_cut:.1%}, balance {balance:.2f}".format(**info)
     )
     if label := info["label"]:
-        lines.append(f"Label: {label['name']}, a {label['kind']} of {label['width']:,} values")
+        name = escaped_line(label["name"])
+        lines.append(f"Label: {name}, a {label['kind']} of {label['width']:,} values")
     if columns := info["columns"]:
         rows = [[c["name"], c["kind"], f"{c['width']:,}", f"{c['missing']:,}"] for c in columns]
         lines += ["", _table(["column", "kind", "width", "missing"], rows, words=2)]
@@ -56,6 +59,7 @@ def describe_scores(titles: list[str], scores: Mapping[Any, Mapping[str, float]]
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]], words: int) -> str:
     """The first `words` columns are set left, and the rest right."""
+    rows = [[escaped_line(cell) for cell in row] for row in rows]  # before they are measured
     widths = [max(map(len, column)) for column in zip(header, *rows)]
     aligns = [str.ljust if place < words else str.rjust for place in range(len(header))]
 

@@ -21,6 +21,7 @@ from graphfill.launch.flags import (
     settings,
 )
 from graphfill.launch.pods import Pods
+from graphfill.terminal import show
 
 log = logging.getLogger("graphfill")
 Arguments = Annotated[str, Parameter(help="After --, a graphfill command and its flags.")]
@@ -71,7 +72,7 @@ def k8s(*command: Arguments, pods: Annotated[Pods, flat("Pods")]) -> None:
     paths = [*map(flags.get, ("graph", "run", "edges", "out")), *(flags.get("nodes") or ())]
     if local := [path for path in paths if path and "://" not in path]:
         log.warning(f"{local[0]} is a path inside the pods, and goes with them. Use a bucket.")
-    print(to_yaml(manifests(pods, arguments, workers)), end="")
+    show(to_yaml(manifests(pods, arguments, workers)), end="")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +106,7 @@ def scale(
 
     given = settings(training, resources, supervision) | {"workers": _counts(workers)}
     graphfill.scale(graph, out=out, mode=mode, repeats=repeats, overwrite=overwrite, **given)
-    print((Location.of(out) / "scale.md").read_bytes().decode(), end="")
+    show((Location.of(out) / "scale.md").read_bytes().decode(), end="")
 
 
 def _counts(text: str) -> list[int]:
