@@ -40,3 +40,18 @@ class Cached(Named):
 class TakesData(Named):
     def forward(self, data):
         return super().forward(data.x, data.edge_index)
+
+
+class Counting(Named):
+    """Counts its training steps in two buffers: one changed in place, and one assigned anew."""
+
+    def __init__(self, in_channels, hidden_channels, out_channels):
+        super().__init__(in_channels, hidden_channels, out_channels)
+        self.register_buffer("in_place", torch.zeros((), dtype=torch.long))
+        self.first.register_buffer("assigned", torch.zeros(()))
+
+    def forward(self, x, edge_index):
+        if self.training:
+            self.in_place += 1
+            self.first.assigned = self.first.assigned + 1
+        return super().forward(x, edge_index)

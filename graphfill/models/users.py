@@ -95,3 +95,9 @@ class UsersEncoder(nn.Module):
     def forward(self, trees: Trees) -> tuple[Tensor, Terms]:
         x = torch.cat([column.dense() for column in trees.columns], 1)[trees.rows]
         return self.module(x, trees.edge_index)[: trees.seeds], {}
+
+
+def user_layers(model: nn.Module) -> list[nn.Module]:
+    """The user's module within a model, and all its submodules. Our own models have none."""
+    encoders = [module for module in model.modules() if isinstance(module, UsersEncoder)]
+    return [layer for encoder in encoders for layer in encoder.module.modules()]

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from graphfill.errors import InputError
+from graphfill.models.users import user_layers
 from graphfill.tasks.base import Objective
 from graphfill.tasks.team import Team
 from graphfill.training.checkpoints import Snapshot
@@ -40,12 +41,9 @@ class State:
         self.best: dict[str, Tensor] = {}
         self._live = [*self.model.parameters()]
         self._mean = [*self.averaged.parameters()]
-        # A user's batch normalisation keeps statistics, which the copy needs too.
-        self._statistics = [
-            (own, copied)
-            for (name, own), copied in zip(self.model.named_buffers(), self.averaged.buffers())
-            if ".running_" in name
-        ]
+        # A user's module may update its buffers as it trains, as batch normalisation does, so the
+        # copy needs them too. Ours are left alone: validation calibrates those on the copy itself.
+        self._user_layers = [*zip(user_layers(self.model), user_layers(self.averaged))]
 
     @torch.no_grad()
     def advance(self) -> None:
@@ -54,8 +52,10 @@ class State:
         steps = self.trace.steps = self.trace.steps + 1
         decay = min(self._decay, steps / (steps + 9))  # the first weights are soon forgotten
         torch._foreach_lerp_(self._mean, self._live, 1 - decay)  # type: ignore[arg-type]
-        for own, copied in self._statistics:
-            copied.copy_(own)
+        for layer, copied in self._user_layers:
+            # Looked up at each step, since a layer may assign a new tensor to a buffer's name.
+            for name, buffer in layer.named_buffers(recurse=False, remove_duplicate=False):
+                setattr(copied, name, buffer.clone())
 
     def consider(self, cost: float | None) -> None:
         """Keep the running mean if this is the least cost yet, or if there is none."""
