@@ -5,9 +5,9 @@ A new format adds an archive. None is ever rewritten.
 """
 
 import zipfile
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
@@ -30,8 +30,26 @@ def test_the_graph_opens_whole(stored):
 
 @pytest.mark.parametrize("name", ["complete", "paper", "classify", "link"])
 def test_runs_predict_what_they_did(stored, name):
-    found = Run.open(stored / name).predict(graph=stored / "graph", top=1, device="cpu")
-    expected = pq.read_table(stored / f"{name}.parquet")
-    assert found.schema == expected.schema and found.column(0) == expected.column(0)
-    for column in {"score", "low"} & set(found.column_names):
-        np.testing.assert_allclose(found[column].to_numpy(), expected[column].to_numpy(), rtol=1e-3)
+    predict = partial(Run.open(stored / name).predict, graph=stored / "graph", device="cpu")
+    found, expected = predict(top=1), pq.read_table(stored / f"{name}.parquet")
+    assert found.schema == expected.schema
+    ranked = predict(top=40).to_pylist() if "value" in found.column_names else []
+    for row, released in zip(found.to_pylist(), expected.to_pylist(), strict=True):
+        if row.get("column") == "title":
+            # Titles that occur once tie exactly, and rounding decides which of them comes first.
+            assert roughly(released) in ranked
+            row["value"] = released["value"]
+        assert parsed(row) == roughly(released)
+
+
+def parsed(row):
+    """A number column's `value` is text."""
+    return row if row["score"] is not None else row | {"value": float(row["value"])}
+
+
+def roughly(row):
+    """Machines round differently."""
+    return {
+        name: pytest.approx(cell, rel=1e-4) if isinstance(cell, float) else cell
+        for name, cell in parsed(row).items()
+    }
