@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,9 +17,16 @@ from graphfill.store.contents import Contents, Tally
 from graphfill.store.linking import Pairs, link
 from graphfill.store.location import Location, Url
 from graphfill.store.pool import Pool
-from graphfill.store.sparse import Sparse
+from graphfill.store.sparse import Sparse, pair_codes
+from graphfill.store.tickets import deal
 
+log = logging.getLogger("graphfill")
 Arrays = Mapping[str, np.ndarray]
+CSR_PARTS = ("data", "indices", "indptr", "shape")
+KNOWN_ARRAYS = {
+    *(f"{stem}_{part}" for stem in ("adj", "attr") for part in CSR_PARTS),
+    *("attr_matrix", "attr_names", "attr_groups", "attr_group_names", "labels"),
+}
 
 
 def read_npz(url: Url, pool: Pool) -> Contents:
@@ -25,32 +34,76 @@ def read_npz(url: Url, pool: Pool) -> Contents:
     with file.open() as stream:
         try:
             arrays = np.lib.npyio.NpzFile(stream, allow_pickle=False)
-            return contents_of(_csr(arrays, "adj").tocoo(), arrays, pool)
+            adjacency = _csr(arrays, "adj").tocoo()
+            # Repeated entries have been summed, and that alone makes no weights.
+            weighted = not np.isin(arrays["adj_data"], (0, 1)).all()
+            weights = usable_weights("adj_data", adjacency.data) if weighted else None
+            contents = contents_of(adjacency, weights, arrays, pool)
         except (KeyError, ValueError, TypeError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(
                 f"{file} is not a graph in gnn-benchmark's .npz layout: {error.args[0]}. "
                 "For tables, use --edges and --nodes."
             ) from None
+    name_left_out(str(file), set(arrays) - KNOWN_ARRAYS)
+    return contents
 
 
-def contents_of(adjacency: sp.coo_array, arrays: Arrays, pool: Pool) -> Contents:
-    """With the attributes and labels among `arrays`. Raises ValueError if they do not fit."""
+def name_left_out(source: str, names: Iterable[str]) -> None:
+    if listed := ", ".join(sorted(names)):
+        log.warning(f"{source} holds more than graphfill keeps. Left out: {listed}.")
+
+
+def usable_weights(name: str, values: np.ndarray) -> np.ndarray | None:
+    """The values as [edges] float64. None if they are all 1, or if sampling cannot follow them."""
+    weights = values.astype(np.float64).ravel()
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        log.warning(
+            f"The weights in {name} are left out, and all edges count alike: "
+            "a weight must be finite, and 0 or more."
+        )
+        return None
+    return None if (weights == 1).all() else weights
+
+
+def contents_of(
+    adjacency: sp.coo_array, weights: np.ndarray | None, arrays: Arrays, pool: Pool
+) -> Contents:
+    """An edge for each entry of `adjacency`, with the attributes and labels among `arrays`.
+    Raises ValueError if they do not fit."""
     nodes = adjacency.shape[0]
     if adjacency.shape != (nodes, nodes):
         raise ValueError(f"adj_shape is {adjacency.shape}, which is not square")
-    linked = link([Pairs(np.stack(adjacency.coords, dtype=np.int32))], nodes, pool)
+    ends = np.stack(adjacency.coords, dtype=np.int32)
+    pairs = Pairs(ends) if weights is None else _weighted_pairs(ends, weights, nodes)
+    linked = link([pairs], nodes, pool)
     if not linked.edges:
         raise ValueError("it has no edges")
     # A symmetric matrix states each edge twice, and neither is a repeat.
     tally = Tally(self_loops=linked.self_loops)
     label = _label(arrays["labels"], nodes) if "labels" in arrays else None
-    return Contents(linked.topology, list(_attributes(arrays, nodes)), label, tally=tally)
+    contents = Contents(linked.topology, list(_attributes(arrays, nodes)), label, tally=tally)
+    if weights is None:
+        return contents
+    tickets = deal(linked.topology, linked.weights, weighted=True, pool=pool)
+    return replace(contents, weights=linked.weights, tickets=tickets)
+
+
+def _weighted_pairs(ends: np.ndarray, weights: np.ndarray, nodes: int) -> Pairs:
+    """`link` sums a pair's weights. Those of a pair that is given in both directions are halved
+    first, so that it gets the mean of the two, and a symmetric matrix keeps its values."""
+    sources, targets = ends
+    both_ways = np.isin(pair_codes(targets, sources), pair_codes(sources, targets))
+    mutual = sp.csr_array((weights[both_ways], tuple(ends[:, both_ways])), (nodes, nodes))
+    if (abs(mutual - mutual.T) > 1e-5 * mutual).nnz:
+        log.warning(
+            "Some edges have another weight in each direction, and get the mean of the two."
+        )
+    no_times = np.zeros(len(weights))
+    return Pairs(ends, np.stack([np.where(both_ways, weights / 2, weights), no_times], axis=1))
 
 
 def _csr(arrays: Arrays, stem: str) -> sp.csr_array:
-    data, indices, indptr, shape = (
-        arrays[f"{stem}_{name}"] for name in ("data", "indices", "indptr", "shape")
-    )
+    data, indices, indptr, shape = (arrays[f"{stem}_{part}"] for part in CSR_PARTS)
     matrix = sp.csr_array((data.astype(np.float32), indices, indptr), shape=tuple(shape))
     matrix.check_format(full_check=True)
     matrix.sum_duplicates()
