@@ -101,3 +101,17 @@ def with_blanks(table, share, seed=0, columns=None):
         rows = pa.array(np.arange(len(table)), mask=rng.random(len(table)) < share)
         table = table.set_column(table.column_names.index(name), name, table[name].take(rows))
     return table
+
+
+def library(nodes=160):
+    """Edges, and books whose titles and dates are too many to be categories."""
+    edges, table = shop(nodes)
+    shelves = ["किताब", "電腦書", "Cookery", "Gardening", "Zürich"]
+    columns = {
+        "id": table["id"],
+        "brand": table["brand"],
+        "title": [f"{shelves[row % 5]} {row}" for row in range(nodes)],
+        "added": [str(np.datetime64("2020-01-01") + 400 * (row % 5) + row) for row in range(nodes)],
+        "store_id": [None if row % 7 == 0 else 100 + row % 5 for row in range(nodes)],
+    }
+    return edges, pa.table(columns)

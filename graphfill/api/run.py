@@ -21,6 +21,7 @@ from graphfill.sampler.backends import hop_sampler
 from graphfill.store.budget import Budget
 from graphfill.store.cache import TIERS
 from graphfill.store.location import Location, Url
+from graphfill.store.reread import read_as
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
 from graphfill.tasks.complete.task import restore
@@ -134,6 +135,7 @@ class Run:
             raise InputError("--filled needs a run with --task complete.")
         stored = self.record.graph.open() if graph is None else stored_graph(graph)
         self.record.result.learned.check_serves(stored, self.config)
+        stored = read_as(stored, [codec.column for codec in self.record.result.learned.codecs()])
         return Request.of(stored, self.record, options, resources)
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from graphfill.terminal import escaped_line
 
 SHOWN_SCORES = (
-    *("recall@10", "recall@20", "recall@50", "ndcg@10", "accuracy"),
+    *("recall@10", "recall@20", "recall@50", "ndcg@10", "precision", "recall", "accuracy"),
     *("rmse", "mae", "coverage", "f1", "auc", "ap", "mrr", "hits@10"),
 )
 

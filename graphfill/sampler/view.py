@@ -12,7 +12,7 @@ from graphfill.sampler.codecs import Codec
 from graphfill.sampler.gather import pool_scaled
 from graphfill.sampler.relabel import relabel
 from graphfill.store.buffers import reused
-from graphfill.store.columns import Cells, Column
+from graphfill.store.columns import NGRAM_MARK, Cells, Column
 from graphfill.store.rows import Rows
 from graphfill.store.sparse import Sparse
 from graphfill.store.stored import StoredGraph
@@ -36,11 +36,17 @@ class View:
             codec.mapping(graph.vocabulary(place)) for codec, place in zip(codecs, self.places)
         ]
         for codec, mapping in zip(codecs, self._mappings):
-            if len(mapping) and mapping.max() < 0:
+            if codec.column.kind != "text" and len(mapping) and mapping.max() < 0:
                 raise InputError(
                     f"Column {codec.column.name!r} of {graph.root} has none of the values that the "
                     f"run knows, such as {codec.vocabulary[0]!r}. Spell them alike, or train again."
                 )
+        # For each text, -1 at its n-grams. They are inputs, and do not count as values.
+        self._words = {
+            place: -np.array([t.startswith(NGRAM_MARK) for t in graph.vocabulary(place)], np.int32)
+            for codec, place in zip(codecs, self.places)
+            if codec.column.tokenizer == "ngrams"
+        }
         if shown is None:
             self.visible = any_known(graph, self.places)
         else:
@@ -69,7 +75,7 @@ class View:
         out = reused((len(nodes), 2 * firsts[-1]))
         for codec, place, first in zip(self.codecs, self.places, firsts):
             matrix = np.asarray(raw[place].matrix)
-            known = raw[place].known.take(rows) & shown
+            known = codec.usable(raw[place], rows) & shown
             shift, factor = codec.scaling(matrix.dtype)
             pool_scaled(matrix, indptr, rows, known, shift, factor, first, out)
         return out
@@ -77,13 +83,15 @@ class View:
     def answers(self, nodes: np.ndarray) -> list[tuple[Cells, np.ndarray]]:
         """The true cells, and how many values each holds, counting those outside the vocabulary."""
         raw, rows = self._locate(nodes)
-        sizes = [
-            m.indptr[rows + 1] - m.indptr[rows]
-            if isinstance(m, Sparse)
-            else np.ones(len(rows), int)
-            for m in (raw[place].matrix for place in self.places)
-        ]
+        sizes = [self._sizes(place, raw[place].matrix, rows) for place in self.places]
         return list(zip(self._encode(raw, rows, np.ones(len(nodes), bool)), sizes))
+
+    def _sizes(self, place: int, matrix: Sparse | np.ndarray, rows: np.ndarray) -> np.ndarray:
+        if not isinstance(matrix, Sparse):
+            return np.ones(len(rows), int)
+        if (words := self._words.get(place)) is not None:
+            return matrix.renumber(rows, words, np.ones(len(rows), bool)).sizes
+        return matrix.indptr[rows + 1] - matrix.indptr[rows]
 
     def _locate(self, nodes: np.ndarray) -> tuple[list[Cells], np.ndarray]:
         """Stored cells, and each node's row in them."""

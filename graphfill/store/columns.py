@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from graphfill.config import Kind
 from graphfill.store.sparse import Sparse
+
+# How text is cut into tokens: into words alone, as up to format 2, or also into character n-grams.
+Tokenizer = Literal["words", "ngrams"]
+NGRAM_MARK = "#"  # starts each n-gram, and no word
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,7 @@ class Column:
     kind: Kind
     width: int  # distinct values, or dimensions
     sparse: bool
+    tokenizer: Tokenizer = "words"  # of a text
 
     @property
     def discrete(self) -> bool:

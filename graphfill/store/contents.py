@@ -96,7 +96,9 @@ class Contents:
         """Equal for equal graphs, whatever their partitions and their files' format."""
         digest = hashlib.sha256()
         for attribute in self._stems().values():
-            digest.update(json.dumps([asdict(attribute.column), attribute.vocabulary]).encode())
+            column = asdict(attribute.column)
+            del column["tokenizer"]  # its work shows in the vocabulary
+            digest.update(json.dumps([column, attribute.vocabulary]).encode())
         if self.ids is not None:
             digest.update(pc.binary_length(self.ids).to_numpy().data)
             whole = pa.LargeListArray.from_arrays([0, len(self.ids)], self.ids)

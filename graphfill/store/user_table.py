@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import time
 from functools import cache
 
@@ -15,13 +16,36 @@ import pyarrow.compute as pc
 from graphfill.store.columns import Column
 from graphfill.store.export import lists_as_json
 from graphfill.store.narrow import widened
-from graphfill.store.sources.kinds import as_text, is_list, is_text
-from graphfill.store.sources.sheets import NUMBER
+from graphfill.store.sources.cells import (
+    Dialect,
+    has_decimal_commas,
+    with_decimal_points,
+    without_blanks,
+)
+from graphfill.store.sources.kinds import NUMBER, as_text, is_list, is_number, is_text
+from graphfill.store.sources.lists import (
+    BRACES,
+    BRACKETS,
+    TUPLES,
+    are_postgres_arrays,
+    as_postgres_arrays,
+)
 from graphfill.store.sparse import Sparse
 from graphfill.store.stored import StoredGraph
 
 BATCH_ROWS = 1 << 14
-WHOLE = r"^\s*-?\d{1,15}\s*$"
+
+
+@dataclass(frozen=True)
+class _Style:
+    """How a column's known cells are written."""
+
+    blank: bool = False  # there are none
+    whole: bool = False  # they are whole numbers
+    integers: bool = False  # and are written without a fraction
+    decimal_commas: bool = False
+    extremes: tuple[float, float] = (-math.inf, math.inf)
+    spell_lists: Callable[[pa.Array], pa.Array] | None = None  # if they are bracketed
 
 
 class UserTable:
@@ -35,17 +59,13 @@ class UserTable:
         self._textual = textual
         self._columns = graph.manifest.columns
         self._vocabulary = cache(graph.vocabulary)
-        self._is_whole = cache(self._holds_whole_numbers)
-        self._is_bracketed = cache(self._holds_brackets)
+        self._style = cache(self._find_style)
         self._attribute = cache(graph.attribute)
         empty = self._file.schema_arrow.empty_table() if self._file else self._made(range(0))
-        manner = empty.schema.metadata or {}
+        self._id = (empty.schema.metadata or {}).get(b"id", b"").decode()
+        self._dialect = Dialect.of(empty.schema)
         self._empty = empty.replace_schema_metadata()
         self.names = empty.column_names
-        self._id, self._separator = (
-            manner.get(key, b"").decode() for key in (b"id", b"list_separator")
-        )
-        self._texts = set(json.loads(manner.get(b"text_columns", "[]")))
         self._listed = self._file.metadata.num_rows if self._file else graph.manifest.nodes
         self._more = self._more_ids()
 
@@ -86,10 +106,16 @@ class UserTable:
                 for name in self._vocabulary(place)
             }
         filled = np.zeros(len(table), bool)
-        order = np.arange(len(table))
-        filled[rows], order[rows] = True, len(table) + np.arange(len(rows))
+        filled[rows] = True
         for name, own in parts.items():
             at, old = table.column_names.index(name), table[name].combine_chunks()
+            order = np.arange(len(table))
+            order[rows] = len(table) + np.arange(len(rows))
+            if name != column.name:  # in a newer table, a row may lack only some of the flags
+                known = np.flatnonzero(without_blanks(name, table[name], self._dialect).is_valid())
+                order[known] = known
+            if self._style(name).blank and not is_text(old.type):  # its type says nothing
+                old = pa.nulls(len(old), own.type)
             dtype = old.type.value_type if pa.types.is_dictionary(old.type) else old.type
             new = self._spelled(own, column, name, dtype)
             table = table.set_column(at, name, _replaced(old, new, order))
@@ -99,51 +125,56 @@ class UserTable:
         """The last touch, for columns that came as text: an empty cell is null."""
         numbers = {column.name for column in self._columns if column.kind == "number"}
         for at, name in enumerate(table.column_names):
-            if name in self._texts and is_text((cells := table[name]).type):
+            if name in self._dialect.text_columns and is_text((cells := table[name]).type):
                 cells = pc.if_else(pc.equal(cells, ""), None, cells)
                 if name in numbers and not self._textual:
-                    plain = pc.utf8_trim_whitespace(cells)
+                    style, plain = self._style(name), pc.utf8_trim_whitespace(cells)
+                    plain = with_decimal_points(plain) if style.decimal_commas else plain
                     cells = pc.if_else(pc.match_substring_regex(plain, NUMBER), plain, None)
-                    cells = cells.cast(pa.int64() if self._is_whole(name) else pa.float64())
+                    cells = cells.cast(pa.int64() if style.integers else pa.float64())
                 table = table.set_column(at, name, cells)
         return table
 
     def _spelled(self, values: pa.Array, column: Column, name: str, dtype: pa.DataType) -> pa.Array:
-        if pa.types.is_null(dtype) or not len(values):
-            return pa.nulls(len(values), dtype)
+        if not len(values):
+            return pa.nulls(0, dtype)
+        style = self._style(name)
         if column.kind == "number":
-            whole = pa.types.is_integer(dtype) or (is_text(dtype) and self._is_whole(name))
-            rounded = pc.round(values, getattr(dtype, "scale", 0))
-            if is_text(dtype):
-                # The figures that a float32 holds, unless they are too few for the number's size.
-                short = as_text(values.cast(pa.float32(), safe=False))
-                text = pc.if_else(pc.less(pc.abs(values), 1e5), short, as_text(values))
-                return (rounded.cast(pa.int64()) if whole else text).cast(dtype)
-            values = rounded if whole or pa.types.is_decimal(dtype) else values
-            return values.cast(dtype, safe=False)
+            return _spelled_numbers(values, style, dtype)
         if is_list(values.type) and not is_list(dtype):
             items = values.cast(pa.large_list(pa.large_string()))
-            if column.kind != "text" and self._is_bracketed(name):
-                values = lists_as_json(values)
-            elif joint := " " if column.kind == "text" else self._separator:
+            if column.kind != "text" and style.spell_lists:
+                values = style.spell_lists(values)
+            elif joint := " " if column.kind == "text" else self._dialect.list_separator:
                 values = pc.binary_join(items, pa.scalar(joint, pa.large_string()))
             else:
                 values = pc.list_element(items, 0)
         if pa.types.is_time(dtype):
             return pa.array(map(time.fromisoformat, values.to_pylist()), dtype)
+        if is_text(values.type) and is_number(dtype):  # a run may know the code 7 as 7.0
+            values = pc.replace_substring_regex(values, r"\.0$", "")
         return values.cast(dtype)
 
-    def _holds_whole_numbers(self, name: str) -> bool:
-        cells = self._cells(name)
-        numbers = cells.filter(pc.match_substring_regex(cells, NUMBER))
-        return bool(pc.all(pc.match_substring_regex(numbers, WHOLE)).as_py())
-
-    def _holds_brackets(self, name: str) -> bool:
-        return bool(pc.any(pc.starts_with(self._cells(name), "[")).as_py())
-
-    def _cells(self, name: str) -> pa.ChunkedArray:
-        assert self._file
-        return as_text(self._file.read([name])[name])
+    def _find_style(self, name: str) -> _Style:
+        if self._file is None or pa.types.is_nested(self._empty[name].type):
+            return _Style()
+        cells = without_blanks(name, self._file.read([name])[name], self._dialect).drop_null()
+        if not len(cells):
+            return _Style(blank=True)
+        commas = integers = False
+        if is_text(cells.type):
+            if pc.any(pc.match_substring_regex(cells, f"{BRACKETS}|{BRACES}|{TUPLES}")).as_py():
+                postgres = are_postgres_arrays(cells)
+                return _Style(spell_lists=as_postgres_arrays if postgres else lists_as_json)
+            commas = has_decimal_commas(name, cells, self._dialect)
+            cells = pc.utf8_trim_whitespace(with_decimal_points(cells) if commas else cells)
+            cells = cells.filter(pc.match_substring_regex(cells, NUMBER))
+            integers = bool(pc.all(pc.match_substring_regex(cells, r"^-?\d{1,15}$")).as_py())
+        if not len(cells) or not (is_text(cells.type) or is_number(cells.type)):
+            return _Style()
+        numbers = cells.cast(pa.float64(), safe=False).to_numpy()
+        whole = bool((numbers == np.rint(numbers)).all())
+        return _Style(False, whole, integers, commas, (numbers.min(), numbers.max()))
 
     def _more_ids(self) -> pa.Array:
         """Those seen only in the edges, in the type of the table's ids if that keeps them whole."""
@@ -177,6 +208,23 @@ class UserTable:
                 bounds, items = np.arange(len(nodes) + 1) * column.width, dense.ravel()
             columns[column.name] = pa.LargeListArray.from_arrays(bounds, items, mask=blank)
         return pa.table(columns)
+
+
+def _spelled_numbers(values: pa.Array, style: _Style, dtype: pa.DataType) -> pa.Array:
+    if style.whole or pa.types.is_decimal(dtype):
+        values = pc.add(pc.round(values, 0 if style.whole else dtype.scale), 0.0)  # -0 becomes 0
+    if not is_text(dtype):
+        return values.cast(dtype, safe=False)
+    if style.whole:
+        fraction = "" if style.integers else ".0"
+        text = pa.array([f"{value:.0f}{fraction}" for value in values.to_pylist()])
+    else:
+        # The figures that a float32 holds, unless they are too few, or round past the known range.
+        short = as_text(values.cast(pa.float32(), safe=False))
+        rounded, (least, greatest) = short.cast(pa.float64()).to_numpy(), style.extremes
+        enough = (np.abs(rounded) < 1e5) & (least <= rounded) & (rounded <= greatest)
+        text = pc.if_else(enough, short, as_text(values))
+    return (pc.replace_substring(text, ".", ",") if style.decimal_commas else text).cast(dtype)
 
 
 def _replaced(old: pa.Array, new: pa.Array, order: np.ndarray) -> pa.Array:

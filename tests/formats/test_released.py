@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from graphfill import Graph, Run
+from tests.tables import library
 
 
 @pytest.fixture(scope="module", params=["format-1.zip", "format-2.zip"])
@@ -40,6 +41,16 @@ def test_runs_predict_what_they_did(stored, name):
             assert roughly(released) in ranked
             row["value"] = released["value"]
         assert parsed(row) == roughly(released)
+
+
+def test_a_run_reads_a_new_import_with_its_own_kinds_and_tokens(tmp_path):
+    """This archive has a graph of `tests.tables.library()`, and a completion run."""
+    with zipfile.ZipFile(Path(__file__).with_name("format-2-text.zip")) as archive:
+        archive.extractall(tmp_path)
+    expected = pq.read_table(tmp_path / "complete.parquet").to_pylist()
+    for graph in (tmp_path / "graph", Graph.from_tables(*library(), parts=2)):
+        found = Run.open(tmp_path / "complete").predict(graph=graph, top=1, device="cpu")
+        assert list(map(parsed, found.to_pylist())) == list(map(roughly, expected))
 
 
 def parsed(row):

@@ -78,8 +78,9 @@ def test_a_newer_graph_is_read_with_the_runs_vocabulary(run):
 def test_graphs_that_a_run_cannot_serve_are_refused(run, sets):
     with pytest.raises(InputError, match="no column 'brand'"):
         run.predict(graph=sets)
-    with pytest.raises(InputError, match=r"'price' .* is a category"):
-        run.predict(graph=Graph.from_tables(*shop(), kind="price=category"))
+    with pytest.raises(InputError, match="trained with 'price' as a number"):
+        edges, nodes = shop()
+        run.predict(graph=Graph.from_tables(edges, nodes.set_column(2, "price", nodes["brand"])))
     with pytest.raises(InputError, match="--encoder walk"):
         graphfill.train(sets, encoder="gcn", max_steps=1).predict(graph=Graph.from_tables(*shop()))
 

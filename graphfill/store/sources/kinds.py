@@ -2,92 +2,46 @@
 
 from __future__ import annotations
 
-import ast
-import json
 import re
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphfill.config import Kind, TableOptions
+from graphfill.config import Kind
 from graphfill.errors import InputError
 from graphfill.store.budget import Budget
-from graphfill.store.columns import Attribute, Cells, Column
-from graphfill.store.sources.sheets import NUMBER
+from graphfill.store.columns import Attribute, Cells, Column, Tokenizer
+from graphfill.store.sources.tokens import composed, tokenize
 from graphfill.store.sparse import Sparse
 
 FEW_VALUES = 100  # text with no more distinct values than this is always a category
 FEW_CLASSES = 20  # so that half stars are classes
 MAX_DISTINCT = 20_000_000  # values, or words
 MOSTLY = 0.9
+NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
 AMOUNT = r"^\s*-?([$€£] ?[\d.,]+|[\d.,]+ ?[$€£%]|\d[\d.\pZ]*,[\d.,]+)\s*$"
 CODE = r"^\s*(0\d+|\d{16,})\s*$"  # digits that a float would change: 007, or a card number
+CODE_NAME = re.compile(
+    r"(?i:(\b|_)(zip|plz|post(al)?)[ _]?(code)?\d?|(?<!of)(\b|_)(id|code))$|[a-z](Id|ID|Code)$"
+)
 
 
 def as_text(values: pa.Array) -> pa.Array:
     return pc.cast(values, pa.large_string())
 
 
-def clean(name: str, values: pa.ChunkedArray, kind: Kind | None, options: TableOptions) -> pa.Array:
-    """Blank cells become null, and text that spells lists becomes lists."""
-    if _is_embedding(values.type):  # it may be larger than memory, so it stays in its chunks
-        return values
-    values = values.combine_chunks()
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    dtype = values.type
-    if isinstance(dtype, pa.BaseExtensionType | pa.StructType | pa.MapType | pa.DurationType):
-        raise InputError(f"Column {name!r} has the type {dtype}. Convert it, or use --ignore.")
-    if pa.types.is_temporal(dtype):  # as it would come from CSV
-        values = pc.replace_substring_regex(as_text(values), r"( 00:00:00)?\.0+$| 00:00:00$", "")
-    if pa.types.is_floating(values.type):
-        return pc.if_else(pc.is_nan(values), None, values)
-    if not is_text(values.type):
-        return values
-    values = as_text(values)
-    blank = pc.is_in(pc.utf8_trim_whitespace(values), as_text(pa.array(["", *options.na])))
-    values = pc.if_else(blank, None, values)
-    if kind not in (None, "set", "vector"):
-        return values
-    if pc.all(pc.match_substring_regex(values, r"(?s)^\[.*\]$")).as_py():
-        return _literal_lists(name, values)
-    separator = options.list_separator
-    if separator and pc.any(pc.match_substring(values, separator)).as_py():
-        return pc.split_pattern(values, separator)
-    return values
-
-
-def _literal_lists(name: str, values: pa.Array) -> pa.Array:
-    """Lists as pandas and JSON write them."""
-
-    def parse(cell: str) -> Any:
-        try:
-            return json.loads(cell)  # which is ten times as fast
-        except ValueError:
-            return ast.literal_eval(cell)
-
-    try:
-        return pa.array([cell and parse(cell) for cell in values.to_pylist()])
-    except (ValueError, SyntaxError, OverflowError, RecursionError, pa.ArrowException):
-        raise InputError(
-            f"Column {name!r} has brackets, but not lists such as ['a', 'b'] or [0.5, 1]. "
-            f"Save it as Parquet, or add --kind '{name}=category'."
-        ) from None
-
-
 def infer_kind(name: str, values: pa.Array) -> Kind:
     if values.null_count == len(values):
         return "category"
-    if _is_embedding(values.type):
+    if is_embedding(values.type):
         return "vector"
     known = values.drop_null()
     if is_list(values.type):
         even = len(pc.unique(pc.list_value_length(known))) == 1
         return "vector" if pa.types.is_integer(values.type.value_type) and even else "set"
-    if _is_real(values.type) or pa.types.is_integer(values.type):
-        return "number"
+    if is_number(values.type):
+        return _kind_of_names(known) if _are_codes(name, known) else "number"
     if not is_text(values.type):
         return "category"
 
@@ -95,7 +49,7 @@ def infer_kind(name: str, values: pa.Array) -> Kind:
     odd = known.filter(pc.invert(numeric))
     if not pc.any(pc.match_substring_regex(known, CODE)).as_py():
         if not len(odd):
-            return "number"
+            return _kind_of_names(known) if _are_codes(name, known) else "number"
         others = pc.unique(odd)
         numbers = pc.count_distinct(known.filter(numeric)).as_py()
         if numbers > 2 * len(others) and (len(others) <= 2 or pc.mean(numeric).as_py() > MOSTLY):
@@ -108,8 +62,32 @@ def infer_kind(name: str, values: pa.Array) -> Kind:
             f"Column {name!r} has numbers spelled like {odd[0].as_py()!r}. "
             f"Write them as 1234.5, or add --kind '{name}=category'."
         )
+    return _kind_of_names(known)
+
+
+def _kind_of_names(known: pa.Array) -> Kind:
     distinct = pc.count_distinct(known).as_py()
     return "text" if distinct > max(FEW_VALUES, len(known) / 2) else "category"
+
+
+def _are_codes(name: str, known: pa.Array) -> bool:
+    """Whether numbers name things, as postcodes do, so that one between two means nothing.
+
+    Either the column's name says so, or they are a few long numbers of one length, which recur,
+    and are scattered over their range.
+    """
+    known = pc.utf8_trim_whitespace(known) if is_text(known.type) else known
+    distinct = np.sort(pc.unique(known.cast(pa.float64(), safe=False)).to_numpy())
+    if not np.isfinite(distinct).all() or (distinct != np.rint(distinct)).any():
+        return False
+    if CODE_NAME.search(name):
+        return True
+    if not (3 <= len(distinct) <= len(known) / 5 and 1000 <= distinct[0] < distinct[-1] < 2**53):
+        return False
+    steps = np.diff(distinct).astype(np.int64)
+    one_length = len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}")
+    unit = np.gcd.reduce(steps)  # a multiple of five for round amounts
+    return bool(one_length and unit % 5 and steps.mean() > 20 * unit)
 
 
 def padded(values: pa.Array | pa.ChunkedArray, size: int) -> pa.Array | pa.ChunkedArray:
@@ -120,15 +98,19 @@ def padded(values: pa.Array | pa.ChunkedArray, size: int) -> pa.Array | pa.Chunk
     return pa.concat_arrays([values, blanks])
 
 
-def to_attribute(name: str, values: pa.Array, kind: Kind, budget: Budget) -> Attribute:
+def to_attribute(
+    name: str, values: pa.Array, kind: Kind, budget: Budget, tokenizer: Tokenizer = "ngrams"
+) -> Attribute:
     known = values.is_valid().to_numpy(zero_copy_only=False)
     try:
         if kind in ("number", "vector"):
             matrix = _quantities(values, kind, known, budget)
             return Attribute(Column(name, kind, matrix.shape[1], False), Cells(known, matrix))
         if kind == "text":
-            values = pc.split_pattern_regex(pc.utf8_lower(as_text(values)), r"[^\pL\pN]+")
-        sparse, vocabulary = _names(values, several=kind != "category")
+            sparse, vocabulary = _indexed(*tokenize(as_text(values), tokenizer), len(values))
+            column = Column(name, kind, len(vocabulary), True, tokenizer)
+            return Attribute(column, Cells(known, sparse), vocabulary)
+        sparse, vocabulary = _indexed(*_names(values, several=kind == "set"), len(values))
         return Attribute.of(name, kind, Cells(known, sparse), vocabulary)
     except (pa.ArrowException, ValueError) as error:
         raise InputError(
@@ -168,11 +150,11 @@ def is_flag(attribute: Attribute) -> bool:
 
 
 def merge_flags(flags: list[Attribute]) -> Attribute:
-    """The set of the columns' names at which each node has a 1."""
+    """The set of the columns' names at which each node has a 1. It is blank where any is."""
     names = [flag.column.name for flag in flags]
-    rows = [np.flatnonzero(np.asarray(flag.cells.matrix)) for flag in flags]
+    known = np.logical_and.reduce([flag.cells.known for flag in flags])
+    rows = [np.flatnonzero(np.asarray(flag.cells.matrix)[:, 0] * known) for flag in flags]
     indices = np.repeat(np.arange(len(flags)), [len(ones) for ones in rows])
-    known = flags[0].cells.known
     cells = Cells(known, Sparse.from_entries(np.concatenate(rows), indices, len(known)))
     return Attribute.of(f"{names[0]}..{names[-1]}", "set", cells, names)
 
@@ -195,11 +177,13 @@ def _quantities(values: pa.Array, kind: Kind, known: np.ndarray, budget: Budget)
         flat = pc.cast(items, pa.from_numpy_dtype(matrix.dtype), safe=False)
         rows[present] = flat.to_numpy(zero_copy_only=False).reshape(present.sum(), width)
         if len(bad := np.flatnonzero(~np.isfinite(rows).all(axis=1))):
-            raise ValueError(f"row {start + bad[0] + 1} holds a value that is not finite")
+            value = rows[bad[0]][~np.isfinite(rows[bad[0]])][0]
+            raise ValueError(f"row {start + bad[0] + 1} holds {value}, which is not finite")
     return matrix
 
 
-def _names(values: pa.Array, several: bool) -> tuple[Sparse, list[str]]:
+def _names(values: pa.Array, several: bool) -> tuple[np.ndarray, pa.Array]:
+    """Each value's row, and the values."""
     if several and is_list(values.type):
         rows = pc.list_parent_indices(values).to_numpy()
         items = pc.utf8_trim_whitespace(as_text(pc.list_flatten(values)))
@@ -207,23 +191,29 @@ def _names(values: pa.Array, several: bool) -> tuple[Sparse, list[str]]:
         rows = np.arange(len(values))
         items = pc.utf8_trim_whitespace(as_text(values))
     present = pc.fill_null(pc.not_equal(items, ""), False)
-    rows = rows[present.to_numpy(zero_copy_only=False)]
-    items = items.filter(present)
+    return rows[present.to_numpy(zero_copy_only=False)], composed(items.filter(present))
+
+
+def _indexed(rows: np.ndarray, items: pa.Array, count: int) -> tuple[Sparse, list[str]]:
     if len(vocabulary := pc.unique(items)) > MAX_DISTINCT:
         raise ValueError(
             f"it has {len(vocabulary):,} distinct values, and the limit is {MAX_DISTINCT:,}"
         )
     vocabulary = vocabulary.sort()
     codes = pc.index_in(items, vocabulary).to_numpy()
-    return Sparse.from_entries(rows, codes, len(values)), vocabulary.to_pylist()
+    return Sparse.from_entries(rows, codes, count), vocabulary.to_pylist()
 
 
 def is_text(dtype: pa.DataType) -> bool:
     return dtype in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def _is_embedding(dtype: pa.DataType) -> bool:
+def is_embedding(dtype: pa.DataType) -> bool:
     return is_list(dtype) and _is_real(dtype.value_type)
+
+
+def is_number(dtype: pa.DataType) -> bool:
+    return _is_real(dtype) or pa.types.is_integer(dtype)
 
 
 def _is_real(dtype: pa.DataType) -> bool:

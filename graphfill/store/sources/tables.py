@@ -104,6 +104,7 @@ def _described(rows: pa.Table, tables: list[Table], options: TableOptions) -> pa
     """With what it takes to write filled cells in the manner of the others."""
     texts = [name for table in tables if not table.sheet.typed for name in table.names]
     manner = {"text_columns": json.dumps(texts), "list_separator": options.list_separator or ""}
+    manner["na"] = json.dumps(options.na)
     return rows.replace_schema_metadata(rows.schema.metadata | manner)
 
 

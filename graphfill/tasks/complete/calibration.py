@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,6 +20,8 @@ COVERAGE = 0.9
 NORMAL_QUANTILE = 1.645
 ERRORS = 29  # quantiles that stand for a skewed number's errors
 WIDTH = 3 + ERRORS
+LIKELY = 0.5
+LONGEST_SET = 100
 
 
 def calibrate(completer: Completer, problem: Problem) -> np.ndarray:
@@ -38,7 +42,7 @@ def rank(estimate: Estimate, top: int, codec: Codec, fit: np.ndarray) -> tuple[T
     """The `top` values of each row of a discrete column, and the chance that each is true."""
     platt, has_unseen = fit[:PARAMETERS], fit[PARAMETERS:].any()
     category = codec.column.kind == "category"
-    shares, values = strongest(estimate, min(max(top, FITTED_RANKS), codec.column.width))
+    shares, values, _ = _ranked(estimate, max(top, FITTED_RANKS), codec)
     chances = apply_platt(_log_odds(shares), platt)
     if category and isinstance(estimate, Tensor) and not has_unseen:  # exactly one is true
         every = estimate / estimate.sum(1, keepdim=True).clamp(min=1e-30)
@@ -46,6 +50,33 @@ def rank(estimate: Estimate, top: int, codec: Codec, fit: np.ndarray) -> tuple[T
     else:
         _bound(chances, shares.numpy(), at_most_one=category)
     return values[:, :top], torch.from_numpy(chances[:, :top])
+
+
+def chosen(
+    estimate: Estimate, chances: Tensor, codec: Codec, min_score: float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the ranked values are written, and which cells are written at all.
+
+    A cell gets each value that is likelier than not. If none is, it gets the likeliest, or the
+    empty set if that is likelier still.
+    """
+    scores = chances.numpy()
+    kept = scores > LIKELY
+    empty = _ranked(estimate, FITTED_RANKS, codec)[2].numpy() if codec.has_empty else -1
+    is_empty = ~kept[:, 0] & (empty > scores[:, 0])
+    kept[:, 0] = ~is_empty
+    kept &= scores >= min_score
+    return kept, kept[:, 0] | (is_empty & (empty >= min_score))
+
+
+def _ranked(estimate: Estimate, top: int, codec: Codec) -> tuple[Tensor, Tensor, Tensor]:
+    """The greatest shares and their values, and apart from them the share of the empty set."""
+    shares, values = strongest(estimate, min(top + codec.has_empty, codec.column.width))
+    if not codec.has_empty:
+        return shares, values, torch.zeros(len(shares))
+    is_empty = values == codec.column.width - 1
+    others = is_empty.int().argsort(dim=1, stable=True)[:, :-1]
+    return shares.gather(1, others), values.gather(1, others), (shares * is_empty).sum(1)
 
 
 def _bound(chances: np.ndarray, shares: np.ndarray, at_most_one: bool) -> None:
@@ -74,7 +105,12 @@ def numbers(estimate: np.ndarray, codec: Codec, fit: np.ndarray) -> np.ndarray:
     ends = codec.decode(ends.clip(*codec.bounds) if estimate.shape[1] > 1 else ends)
     outcomes = (centre + spread * fit[3:]).clip(*codec.bounds) if codec.knee else centre
     value = (1 - fit[2]) * codec.decode(outcomes).mean(1) + fit[2] * codec.average
-    return np.stack([value, np.minimum(ends[:, 0], value), np.maximum(ends[:, 1], value)])
+    value, (low, high) = codec.nearest_valid(value), ends.T
+    if len(codec.extremes):
+        low, high = ends.clip(*codec.extremes).T
+    if codec.whole:  # inward, so that the interval holds the same whole numbers
+        low, high = np.ceil(low - 1e-6) + 0.0, np.floor(high + 1e-6)
+    return np.stack([value, np.minimum(low, value), np.maximum(high, value)])
 
 
 def _log_odds(shares: Tensor) -> np.ndarray:
@@ -85,7 +121,7 @@ def _sample(codec: Codec, outcome: Outcome) -> np.ndarray:
     """[n, 3]: what was estimated, the expected size of its error, and what was true. For a
     discrete column, the second is whether the cell holds only unseen values."""
     if codec.column.discrete:
-        shares, values = strongest(outcome.estimate, min(FITTED_RANKS, codec.column.width))
+        shares, values, _ = _ranked(outcome.estimate, FITTED_RANKS, codec)
         unseen = np.repeat(outcome.sparse.sizes == 0, values.shape[1])
         return np.stack([_log_odds(shares).ravel(), unseen, outcome.hits(values).flatten()], 1)
     estimate, truth = outcome.estimate, outcome.truth
@@ -109,7 +145,7 @@ def _fit(codec: Codec, sample: np.ndarray) -> np.ndarray:
         [min(low, 0), max(high, 0), 0, *np.quantile(errors, (np.arange(ERRORS) + 0.5) / ERRORS)]
     )
 
-    found = numbers(sample[:, :2], codec, fit)[0]
+    found = numbers(sample[:, :2], replace(codec, whole=False, levels=np.empty(0)), fit)[0]
     true = codec.decode(truths)
     costs = [
         np.square(found + share * (codec.average - found) - true).sum() for share in (0, 0.5, 1)

@@ -12,16 +12,14 @@ from torch import Tensor
 from graphfill.errors import InputError
 from graphfill.sampler.codecs import Codec
 from graphfill.sampler.view import View
+from graphfill.store.columns import NGRAM_MARK
 from graphfill.store.sparse import offsets
 from graphfill.store.stored import StoredGraph
 from graphfill.store.user_table import BATCH_ROWS, UserTable
-from graphfill.tasks.complete.calibration import numbers, rank
+from graphfill.tasks.complete.calibration import LONGEST_SET, chosen, numbers, rank
 from graphfill.tasks.complete.estimates import taken
 from graphfill.tasks.complete.problem import Completer
 from graphfill.tasks.requests import Query
-
-LIKELY = 0.5  # a set gets its best value, and every other that is likelier than this
-LONGEST_SET = 100
 
 
 def check_fillable(graph: StoredGraph, places: Sequence[int]) -> None:
@@ -34,7 +32,9 @@ def check_fillable(graph: StoredGraph, places: Sequence[int]) -> None:
         )
     for place in places:
         name, kind = columns[place].name, columns[place].kind
-        if kind == "text" and all(word[0].isdigit() for word in graph.vocabulary(place)):
+        if kind == "text" and all(
+            word[0].isdigit() or word[0] == NGRAM_MARK for word in graph.vocabulary(place)
+        ):
             raise InputError(
                 f"Column {name!r} holds dates or codes, and a text is filled with loose words. "
                 f"To fill it with whole values, import it with --kind '{name}=category'."
@@ -86,11 +86,9 @@ def _cells(
         flat = codec.decode(estimate.numpy()).astype(np.float32).ravel()
         return rows, pa.FixedSizeListArray.from_arrays(flat, codec.column.width)
 
-    values, chances = (
-        t.numpy() for t in rank(estimate, 1 if kind == "category" else LONGEST_SET, codec, fit)
-    )
-    kept = (chances >= query.min_score) & ((chances > LIKELY) | (np.arange(values.shape[1]) == 0))
-    names, any_kept = codec.names.take(values[kept]), kept.any(1)
+    values, chances = rank(estimate, 1 if kind == "category" else LONGEST_SET, codec, fit)
+    kept, written = chosen(estimate, chances, codec, query.min_score)
+    names = codec.names.take(values.numpy()[kept])
     if kind == "category":
-        return rows[any_kept], names
-    return rows[any_kept], pa.LargeListArray.from_arrays(offsets(kept.sum(1)[any_kept]), names)
+        return rows[written], names
+    return rows[written], pa.LargeListArray.from_arrays(offsets(kept.sum(1)[written]), names)

@@ -36,7 +36,16 @@ class ColumnWriter:
             filled = {"value": codec.names.take(values[kept]), "score": chances[kept]}
         elif codec.column.kind == "number":
             values, low, high = numbers(estimate.numpy(), codec, self.fit)
-            filled = {"value": pc.cast(values, pa.string()), "low": low, "high": high}
+            filled = {
+                "value": pc.cast(
+                    values.astype(np.int64)
+                    if codec.whole and (np.abs(values) < 2**63).all()
+                    else values,
+                    pa.string(),
+                ),
+                "low": low,
+                "high": high,
+            }
         else:
             flat = codec.decode(estimate.numpy()).astype(np.float32).ravel()
             vectors = pa.FixedSizeListArray.from_arrays(flat, codec.column.width)

@@ -53,8 +53,7 @@ def outcomes(problem: Problem, estimates: Estimates) -> Iterator[list[Outcome]]:
         answers, found = problem.view.answers(nodes), []
         for target, estimate in zip(problem.targets, columns):
             (cells, sizes), codec = answers[target], problem.view.codecs[target]
-            # Recall means nothing for an empty set.
-            scored = np.flatnonzero(cells.known & ((sizes > 0) | (not codec.column.discrete)))
+            scored = np.flatnonzero(cells.known & ((sizes > 0) | (codec.column.kind != "text")))
             counts = torch.from_numpy(sizes[scored])
             found.append(Outcome(taken(estimate, scored), cells[scored], counts, codec))
         yield found
@@ -80,17 +79,24 @@ class Scoreboard:
     def __init__(self, codec: Codec) -> None:
         self.kind, self.discrete = codec.column.kind, codec.column.discrete
         self.cells = 0
+        self.ranked = 0  # the cells that are not empty sets, for which a ranking means nothing
+        self.written = np.zeros(3)  # values of sets: right, written, and true
         self.totals: Counter[str] = Counter()
         self.bins = np.zeros((3, BINS))  # see `binned`
 
-    def add_ranking(self, outcome: Outcome, values: Tensor, chances: Tensor) -> None:
-        """`values` [cells, ranks] are the best first, with their `chances`."""
-        hits = outcome.hits(values)
+    def add_ranking(
+        self, outcome: Outcome, values: Tensor, chances: Tensor, kept: np.ndarray
+    ) -> None:
+        """`values` [cells, ranks] are the best first, with their `chances`. Those that `kept`
+        marks are written."""
+        hits, filled = outcome.hits(values), outcome.sizes > 0
         self.cells += len(hits)
+        self.ranked += int(filled.sum())
+        self.written += hits.numpy()[kept].sum(), kept.sum(), int(outcome.sizes.sum())
         if self.kind == "category":
             self.totals.update({"accuracy": float(hits[:, 0].sum())})
-        else:
-            self.totals.update(ranking_totals(hits, outcome.sizes))
+        elif filled.any():
+            self.totals.update(ranking_totals(hits[filled], outcome.sizes[filled]))
         self.bins += binned(chances[:, :10].numpy(), hits[:, :10].numpy())
 
     def add_vectors(self, outcome: Outcome, scale: np.ndarray) -> None:
@@ -112,7 +118,11 @@ class Scoreboard:
         cells, totals = sum(board.cells for board in boards), Counter[str]()
         for board in boards:
             totals.update(board.totals)
-        scores = {name: total / cells for name, total in totals.items()}
+        counted = sum(board.ranked for board in boards) or cells
+        scores = {name: total / counted for name, total in totals.items()}
+        if cells and boards[0].kind in ("set", "text"):
+            right, written, true = np.sum([board.written for board in boards], axis=0).tolist()
+            scores |= {"precision": right / max(written, 1), "recall": right / max(true, 1)}
         if cells and boards[0].discrete:
             counts, stated, hits = np.sum([board.bins for board in boards], axis=0)
             scores["ece"] = float(np.abs(hits - stated).sum() / counts.sum())

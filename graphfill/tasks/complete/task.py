@@ -21,7 +21,14 @@ from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Task
 from graphfill.tasks.complete import output
 from graphfill.tasks.complete.baselines import NeighborMean, Popular
-from graphfill.tasks.complete.calibration import calibrate, numbers, rank
+from graphfill.tasks.complete.calibration import (
+    FITTED_RANKS,
+    LONGEST_SET,
+    calibrate,
+    chosen,
+    numbers,
+    rank,
+)
 from graphfill.tasks.complete.estimates import Estimate, as_rows, taken
 from graphfill.tasks.complete.filled import filled_table
 from graphfill.tasks.complete.problem import (
@@ -34,7 +41,6 @@ from graphfill.tasks.complete.problem import (
 from graphfill.tasks.complete.propagation import Propagation
 from graphfill.tasks.complete.sat import SAT_CHUNK, SatCompleter
 from graphfill.tasks.complete.scores import (
-    CUTOFFS,
     Outcome,
     Scoreboard,
     beats,
@@ -60,7 +66,7 @@ class Completion(Task):
     def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None:
         wanted, split = _divide(graph, config)
         shown = shown_nodes(graph, config, split, wanted)
-        codecs = fit_codecs(graph, rows, shown, input_columns(graph, config))
+        codecs = fit_codecs(graph, rows, shown, input_columns(graph, config), wanted)
         names = {graph.manifest.columns[place].name for place in wanted}
         targets = [place for place, codec in enumerate(codecs) if codec.column.name in names]
         if not targets:
@@ -194,12 +200,13 @@ def _decoded(codec: Codec, fit: np.ndarray, pieces: Sequence[Estimate]) -> np.nd
 
 def _count(board: Scoreboard, codec: Codec, fit: np.ndarray, outcome: Outcome) -> None:
     if codec.column.discrete:
-        board.add_ranking(outcome, *rank(outcome.estimate, CUTOFFS[-1], codec, fit))
+        top = FITTED_RANKS if codec.column.kind == "category" else LONGEST_SET
+        values, chances = rank(outcome.estimate, top, codec, fit)
+        board.add_ranking(outcome, values, chances, chosen(outcome.estimate, chances, codec)[0])
     elif codec.column.kind == "number":
-        board.add_numbers(
-            codec.decode(outcome.truth.numpy())[:, 0],
-            *numbers(outcome.estimate.numpy(), codec, fit),
-        )
+        truths = codec.decode(outcome.truth.numpy())[:, 0]
+        truths = np.rint(truths) if codec.whole else truths  # encoding leaves a rounding error
+        board.add_numbers(truths, *numbers(outcome.estimate.numpy(), codec, fit))
     else:
         board.add_vectors(outcome, codec.scale)
 
