@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import logging
+
 from graphfill.api.graph import Graph
-from graphfill.api.run import Run, log, train
-from graphfill.config import BASELINES
+from graphfill.api.run import Run, train
+from graphfill.api.training import Training
+from graphfill.config import BASELINES, Resources, Supervision, TrainConfig
 from graphfill.store.location import Location, Url
+
+log = logging.getLogger("graphfill")
 
 
 def demo(out: Url, overwrite: bool = False) -> tuple[dict[str, Run], Location]:
@@ -24,7 +29,18 @@ def demo(out: Url, overwrite: bool = False) -> tuple[dict[str, Run], Location]:
     )
     log.info("Training SAT on two workers. Starting Ray, and compiling on first use, take a while.")
     runs = {"sat": train(graph, out=f"{folder}/run", overwrite=overwrite, workers=2, device="cpu")}
-    runs |= {model: train(graph, model=model, device="cpu") for model in BASELINES}
+    runs |= baseline_runs(graph)
     predictions = folder / "predictions.csv"
     runs["sat"].write_predictions(str(predictions), device="cpu", overwrite=overwrite)
     return runs, predictions
+
+
+def baseline_runs(graph: Graph) -> dict[str, Run]:
+    """They are there to be beaten, so a weak one gets no notice, which would be taken for SAT's."""
+    settings = Resources(device="cpu"), Supervision()
+    return {
+        model: Run(
+            Training.of(graph.stored, TrainConfig(model=model), *settings, progress=False).run()
+        )
+        for model in BASELINES
+    }

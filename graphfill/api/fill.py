@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, fields
 from importlib import import_module
-from os import PathLike
 from typing import Any
 
-from graphfill.api.graph import Graph
-from graphfill.api.run import Run, log, train
+from graphfill.api.graph import Graph, input_tables
+from graphfill.api.predict import Request
+from graphfill.api.run import Run
+from graphfill.api.training import Training, run_output
 from graphfill.checks import divide
 from graphfill.config import (
     Layout,
@@ -24,12 +25,17 @@ from graphfill.config import (
 )
 from graphfill.errors import InputError
 from graphfill.store.budget import Budget
-from graphfill.store.export import check_target
+from graphfill.store.export import TableOutput, table_output
+from graphfill.store.inputs import check_unmatched, files_in
 from graphfill.store.location import Location, Url
+from graphfill.store.publish import scratch_folder
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.complete.filled import check_fillable
 from graphfill.tasks.complete.problem import choose_targets
 from graphfill.training.machine import choose_device
+from graphfill.training.record import FILES
+
+log = logging.getLogger("graphfill")
 
 
 @dataclass(frozen=True)
@@ -63,24 +69,22 @@ def fill(
         raise InputError(
             f"fill completes columns. For --task {config.task}, use import, train and predict."
         )
-    options = asdict(PredictOptions(filled=True, min_score=min_score)) | asdict(resources)
-    if out is not None:
-        check_target(target := Location.of(out))
-        listed = nodes if isinstance(nodes, list | tuple) else [nodes]
-        values = [pair.partition("=")[2] for pair in tables.node_values]
-        _check_apart(target, [edges, *listed, *values])
-        if target.exists() and not overwrite:
-            log.warning(
-                f"{target} exists. Without --overwrite, a different result will not replace it."
-            )
+    options = PredictOptions(filled=True, min_score=min_score)
     if resources.most_workers == 1 and not resources.address:
         choose_device(resources.device)
     machines = {item.name: getattr(resources, item.name) for item in fields(Machines)}
 
     with ExitStack() as stack:
+        # Both results are locked from the start, so that of two fills one wins whole.
+        output = None
+        if out is not None:
+            given = input_tables(edges, nodes, tables.node_values)
+            output = stack.enter_context(_output(Location.of(out), given, run, overwrite))
         if run is None:
-            (folder := Budget.of(resources).folder).mkdir(parents=True, exist_ok=True)
-            run = stack.enter_context(tempfile.TemporaryDirectory(prefix="fill-", dir=folder))
+            folder = stack.enter_context(scratch_folder(Budget.of(resources).folder))
+        else:
+            folder = Location.of(run)
+        publication = stack.enter_context(run_output(folder))
         if resources.most_workers > 1:
             from graphfill.cluster.session import ray_session
 
@@ -88,7 +92,7 @@ def fill(
         graph = Graph.from_tables(
             edges,
             nodes,
-            out=f"{run}/graph",
+            out=str(folder / "graph"),
             overwrite=overwrite,
             **asdict(tables),
             **asdict(layout),
@@ -96,20 +100,31 @@ def fill(
         )
         understood(graph.info())
         _check_targets(graph.stored, config)
-        training = asdict(config) | asdict(resources) | asdict(supervision)
-        trained = train(graph, out=run, overwrite=overwrite, progress=progress, **training)
-        if out is not None:
-            rows = trained.write_predictions(out, graph=graph, overwrite=overwrite, **options)
-            return Filled(None, rows, trained, graph.info())
-        table = trained.predict(graph=graph, **options)
+        training = Training.of(graph.stored, config, resources, supervision, progress)
+        record = training.publish(publication, overwrite, lasting=run is not None)
+        trained = Run(record, None if run is None else folder)
+        request = Request.of(graph.stored, record, options, resources)
+        if output:
+            return Filled(None, request.write(output), trained, graph.info())
+        table = request.table()
         return Filled(_like(nodes, table), len(table), trained, graph.info())
 
 
-def _check_apart(target: Location, tables: list[Any]) -> None:
-    """The output must not replace an input, nor be read as a part of one the next time."""
-    for table in tables:
-        if isinstance(table, str | PathLike) and Location.of(table).holds(target):
-            raise InputError(f"--out would replace or add to the input {table}. Name another.")
+@contextmanager
+def _output(
+    target: Location, tables: list[Location], run: Url | None, overwrite: bool
+) -> Iterator[TableOutput]:
+    """It must not replace an input, nor be read as a part of one the next time."""
+    check_unmatched(target, tables)
+    inputs = files_in(tables)
+    if run is not None:
+        inputs += [Location.of(run) / name for name in ("graph", *FILES)]
+    with table_output(target, overwrite, inputs) as output:
+        if target.exists() and not overwrite:
+            log.warning(
+                f"{target} exists. Without --overwrite, a different result will not replace it."
+            )
+        yield output
 
 
 def _check_targets(graph: StoredGraph, config: TrainConfig) -> None:

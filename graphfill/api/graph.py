@@ -5,8 +5,8 @@ from __future__ import annotations
 import atexit
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from os import PathLike
@@ -20,8 +20,8 @@ from graphfill.errors import InputError
 from graphfill.store import writer
 from graphfill.store.budget import Budget
 from graphfill.store.contents import Contents
+from graphfill.store.inputs import files_in, named
 from graphfill.store.location import Location, Url
-from graphfill.store.manifest import FILE_NAME
 from graphfill.store.pool import Pool, Threads
 from graphfill.store.stored import StoredGraph
 
@@ -50,16 +50,16 @@ class Graph:
         """
         from graphfill.store.sources.tables import read_tables
 
-        nodes = nodes if isinstance(nodes, list | tuple) else [] if nodes is None else [nodes]
-        read = partial(read_tables, as_source(edges), [as_source(table) for table in nodes])
-        return cls._store(read, TableOptions, **settings)
+        read = partial(read_tables, as_source(edges), list(map(as_source, _listed(nodes))))
+        tables = input_tables(edges, nodes, settings.get("node_values"))
+        return cls._store(read, TableOptions, sources=files_in(tables), **settings)
 
     @classmethod
     def from_npz(cls, file: Url, **settings: Any) -> Graph:
         """From an `.npz` in the layout of gnn-benchmark."""
         from graphfill.store.sources.npz import read_npz
 
-        return cls._store(partial(read_npz, file), **settings)
+        return cls._store(partial(read_npz, file), sources=files_in(named([file])), **settings)
 
     @classmethod
     def from_pyg(cls, data: Any, **settings: Any) -> Graph:
@@ -107,8 +107,7 @@ class Graph:
         """Partition it anew, in its own folder. Runs on the old partitions go on working."""
         layout = Layout(parts=parts)
         (machines,) = divide(settings, Machines)
-        with _pool(machines) as pool:
-            return Graph(writer.repartition(self.stored, layout.parts, pool))
+        return Graph(writer.repartition(self.stored, layout.parts, _pool(machines)))
 
     def verify(self) -> None:
         """Check every stored byte, and raise `InputError` if one is damaged."""
@@ -150,28 +149,39 @@ class Graph:
         cls,
         read: Callable[..., Contents],
         *groups: type,
+        sources: Sequence[Location] = (),
         out: Url | None = None,
         overwrite: bool = False,
         **settings: Any,
     ) -> Graph:
-        """`read` takes the settings of each of `groups`, and `pool`."""
+        """`read` takes the settings of each of `groups`, and `pool`. It reads `sources`."""
         layout, machines, *options = divide(settings, Layout, Machines, *groups)
         if out is None:
             out = tempfile.mkdtemp(prefix="graphfill-")
             atexit.register(shutil.rmtree, out, ignore_errors=True)
-        root = Location.of(out)
-        if overwrite or not (root / FILE_NAME).exists():
-            root.check_writable()
-        with _pool(machines) as pool:
-            return cls(writer.store(out, read(*options, pool=pool), layout, pool, overwrite))
+        root, reader = Location.of(out), partial(read, *options)
+        return cls(writer.store(root, reader, sources, layout, _pool(machines), overwrite))
 
 
-def _pool(machines: Machines) -> AbstractContextManager[Pool]:
+@contextmanager
+def _pool(machines: Machines) -> Iterator[Pool]:
     if machines.most_workers == 1:
-        return nullcontext(Threads(Budget.of(machines)))
+        yield Threads(Budget.of(machines))
+        return
     from graphfill.cluster.pool import actor_pool
 
-    return actor_pool(machines)
+    with actor_pool(machines) as pool:
+        yield pool
+
+
+def _listed(items: Any) -> Sequence[Any]:
+    return items if isinstance(items, list | tuple) else [] if items is None else [items]
+
+
+def input_tables(edges: Any, nodes: Any, node_values: Any) -> list[Location]:
+    """The files, globs and folders that an import is given."""
+    values = [str(pair).partition("=")[2] for pair in _listed(node_values)]
+    return named([edges, *_listed(nodes), *filter(None, values)])
 
 
 def as_source(table: Any) -> Url | pa.Table:

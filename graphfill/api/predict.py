@@ -16,8 +16,9 @@ from graphfill.api.workers import alone, is_alone, run_job
 from graphfill.config import PredictOptions, Resources, Supervision, TrainConfig
 from graphfill.errors import InputError
 from graphfill.store.budget import Budget
-from graphfill.store.export import clear_parts, export, export_parts, part_of, write_table
+from graphfill.store.export import TableOutput, write_table
 from graphfill.store.location import Location
+from graphfill.store.parts import part_of
 from graphfill.store.sources.headers import read_node_ids
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
@@ -55,15 +56,14 @@ class Request:
             return pa.concat_tables(self._alone())
         return self._run(self._gather)
 
-    def write(self, target: Location, overwrite: bool) -> int:
-        textual = target.name.lower().endswith(".csv")
-        return replace(self, query=replace(self.query, textual=textual))._write(target, overwrite)
-
-    def _write(self, target: Location, overwrite: bool) -> int:
+    def write(self, output: TableOutput) -> int:
+        request = replace(self, query=replace(self.query, textual=output.form == "csv"))
         if is_alone(self.config, self.resources):
-            return export(self._alone(), target, overwrite)
-        with export_parts(target, overwrite) as folder:
-            return self._run(partial(self._write_part, folder), folder)
+            return output.write(request._alone())
+        job = partial(request._write_part, output.parts_folder)
+        rows = self._run(job, output.publication.staging)
+        output.commit_parts()
+        return rows
 
     def _run(self, job: Job[Outcome], shared: Location | None = None) -> Outcome:
         supervision = Supervision()
@@ -84,9 +84,14 @@ class Request:
         return pa.concat_tables(worker.team.gather(pa.concat_tables(self._pieces(worker))))
 
     def _write_part(self, folder: Location, worker: Worker) -> int:
-        worker.team.first(clear_parts, folder)  # more workers may have begun before a restart
-        rows = write_table(self._pieces(worker), part_of(folder, worker.team.rank))
+        worker.team.first(_empty, folder)  # more workers may have begun before a restart
+        rows = write_table(self._pieces(worker), part_of(folder, worker.team.rank), "parquet")
         return sum(worker.team.gather(rows))
+
+
+def _empty(folder: Location) -> None:
+    folder.remove()
+    folder.make_folder()
 
 
 def nodes_named(graph: StoredGraph, ids: Any, width: int) -> np.ndarray:

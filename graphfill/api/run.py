@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import logging
-import time
-from functools import partial
+from contextlib import suppress
 from os import PathLike
 from typing import Any, Literal
 
@@ -13,38 +11,35 @@ import pyarrow as pa
 
 from graphfill.api.graph import Graph
 from graphfill.api.predict import Request, nodes_named
-from graphfill.api.workers import alone, run_job
+from graphfill.api.training import Training, warn_of_weak_results
+from graphfill.api.workers import alone
 from graphfill.checks import divide
 from graphfill.config import PredictOptions, Resources, Supervision, TrainConfig
 from graphfill.errors import InputError
-from graphfill.sampler.backends import hop_sampler
-from graphfill.store.budget import Budget
-from graphfill.store.cache import TIERS
+from graphfill.store.export import table_output
+from graphfill.store.inputs import check_spared, files_in, files_of_graph, is_in_store_of, named
 from graphfill.store.location import Location, Url
+from graphfill.store.manifest import fingerprint
+from graphfill.store.publish import publishing_at, publishing_in
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
 from graphfill.tasks.complete.task import restore
 from graphfill.tasks.explain import attention_table
 from graphfill.tasks.supervised import Supervised
-from graphfill.training import job
-from graphfill.training.checkpoints import Checkpoints
-from graphfill.training.progress import progress_bar
-from graphfill.training.record import FILE_NAME, GraphPin, Record
-from graphfill.training.vitals import STAGES
-from graphfill.training.watch import Watch
-
-log = logging.getLogger("graphfill")
+from graphfill.training.ownership import is_report
+from graphfill.training.record import FILES, Record
 
 
 class Run:
     """A trained model, with its scores."""
 
-    def __init__(self, record: Record) -> None:
-        self.record = record
+    def __init__(self, record: Record, folder: Location | None = None) -> None:
+        self.record, self.folder = record, folder
 
     @classmethod
     def open(cls, url: Url) -> Run:
-        return cls(Record.read(Location.of(url)))
+        folder = Location.of(url)
+        return cls(Record.read(folder), folder)
 
     @property
     def config(self) -> TrainConfig:
@@ -79,14 +74,44 @@ class Run:
 
         Several workers write Parquet as a folder of parts.
         """
-        return self._request(graph, settings).write(Location.of(out), overwrite)
+        request, target = self._request(graph, settings), Location.of(out)
+        asked = files_in(named([settings.get("ids"), settings.get("pairs")]))
+        with table_output(target, overwrite, asked + self._inputs(request.graph, target)) as output:
+            return request.write(output)
 
-    def report(self, out: Url, *, graph: Graph | Url | None = None, **settings: Any) -> None:
-        """Write one page that needs no network. The settings are the fields of `Resources`."""
+    def report(
+        self,
+        out: Url,
+        *,
+        graph: Graph | Url | None = None,
+        overwrite: bool = False,
+        **settings: Any,
+    ) -> None:
+        """Write one page that needs no network. The settings are the fields of `Resources`.
+
+        It replaces an earlier report, and with `overwrite` any file that is not an input.
+        """
         from graphfill.api.report import page
 
         stored = self.record.graph.open() if graph is None else stored_graph(graph)
-        Location.of(out).write_bytes(page(self, Graph(stored), settings).encode())
+        target = Location.of(out).resolved()
+        inputs = self._inputs(stored, target)
+        check_spared([target], inputs)
+        # In the run's folder it takes the run's lock, so that it never describes a replaced run.
+        in_run = self.folder is not None and target.parent == self.folder.resolved()
+
+        def replaceable() -> list[Location]:
+            return [target] if overwrite or is_report(target) else []
+
+        with publishing_in(target.parent) if in_run else publishing_at(target) as publication:
+            publication.check([target.name], replaceable())
+            if in_run and fingerprint(Run.open(str(self.folder)).metrics) != fingerprint(
+                self.metrics
+            ):
+                raise InputError(f"{self.folder} was trained anew meanwhile. Open it again.")
+            html = page(self, Graph(stored), settings)
+            (publication.staging / target.name).write_bytes(html.encode())
+            publication.commit([target.name], replaceable())
 
     def vocabulary(self, column: str) -> list[str]:
         """The values that the run knows in a column, in the order of `restore`'s matrix."""
@@ -136,6 +161,16 @@ class Run:
         self.record.result.learned.check_serves(stored, self.config)
         return Request.of(stored, self.record, options, resources)
 
+    def _inputs(self, graph: StoredGraph, output: Location) -> list[Location]:
+        """The files of the run and of its graphs, and those that these were imported from."""
+        files = [self.folder / name for name in FILES] if self.folder else []
+        files += files_of_graph(graph, output)
+        pin = self.record.graph
+        if pin.url != str(graph.root) and is_in_store_of(pin.url, output):
+            with suppress(InputError):  # it may have moved
+                files += files_of_graph(pin.open().within(graph.budget), output)
+        return files
+
     def __repr__(self) -> str:
         return f"Run({self.config.model!r}, test={self.metrics['test']})"
 
@@ -154,69 +189,13 @@ def train(
     `graphfill.config`: the flags of `graphfill train`. If `out` already holds this very run, it is
     returned, and if this run was interrupted there, it resumes.
     """
-    started = time.perf_counter()
-    config, resources, supervision = divide(settings, TrainConfig, Resources, Supervision)
-    stored = stored_graph(graph).within(Budget.of(resources))
-    config = TASKS[config.task].resolve(stored, config)
-    hop_sampler(config.sampler)  # fails now if it is not installed
-    folder, checkpoints = None if out is None else Location.of(out), None
-    if folder and (folder / FILE_NAME).exists() and not overwrite:
-        return Run(_same_run(folder, stored, config))
-    if folder:
-        folder.check_writable()
-        checkpoints = Checkpoints(folder / "checkpoints", config, stored.manifest.digest)
-        checkpoints.claim(overwrite)
-
-    with progress_bar(config.model, progress) as report:
-        watch = Watch(report, folder and folder / "series")
-        work = partial(job.train, config, checkpoints, supervision.checkpoint_every)
-        result = run_job(work, stored, config, resources, supervision, watch, shared=folder)
-    result.metrics.update(_counted(watch), seconds=time.perf_counter() - started)
-    _warn_of_weak_results(result.metrics, config)
-    record = Record(config, GraphPin.of(stored), result)
-    if folder and checkpoints:
-        record.write(folder)
-        checkpoints.clear()
-    return Run(record)
-
-
-def _warn_of_weak_results(metrics: dict[str, Any], config: TrainConfig) -> None:
-    if not metrics["validation"]:
-        log.warning(
-            "Without validation data, training cannot stop early and scores are not calibrated."
-        )
-    weak = [repr(name) for name, c in metrics["columns"].items() if c.get("predictable") is False]
-    if weak and config.model != "popular":
-        log.warning(
-            f"Not predicted better than by the commonest value or the mean: {', '.join(weak)}."
-        )
-
-
-def _counted(watch: Watch) -> dict[str, Any]:
-    """The final counts of the Prometheus metrics, over all workers."""
-    return {
-        "seeds": int(watch.total("graphfill_seeds_total")),
-        "restarts": watch.news.restarts if watch.news else 0,
-        "bytes": {
-            tier: int(watch.total("graphfill_feature_bytes_total", tier=tier)) for tier in TIERS
-        },
-        "stage_seconds": {
-            name: watch.total("graphfill_stage_seconds_total", stage=name) for name in STAGES
-        },
-    }
-
-
-def _same_run(folder: Location, graph: StoredGraph, config: TrainConfig) -> Record:
-    record = Record.read(folder)
-    if record.graph.digest != graph.manifest.digest:
-        raise InputError(f"{folder} holds a run on another graph. Use a new --out, or --overwrite.")
-    if flags := record.config.differences(config):
-        raise InputError(
-            f"{folder} holds a run with another {', '.join(flags[:3])}. "
-            "Use a new --out, or --overwrite."
-        )
-    log.info(f"{folder} already holds this run.")
-    return record
+    groups = divide(settings, TrainConfig, Resources, Supervision)
+    training = Training.of(stored_graph(graph), *groups, progress=progress)
+    if out is None:
+        warn_of_weak_results(record := training.run())
+        return Run(record)
+    folder = Location.of(out)
+    return Run(training.run_in(folder, overwrite), folder)
 
 
 def stored_graph(graph: Graph | Url) -> StoredGraph:

@@ -15,8 +15,10 @@ from graphfill.config import BASELINES, Resources, Supervision, TrainConfig
 from graphfill.errors import InputError
 from graphfill.store.budget import Budget
 from graphfill.store.location import Location, Url
+from graphfill.store.publish import publishing_in
 from graphfill.tasks import TASKS
 from graphfill.training import job, scaling
+from graphfill.training.experiment import Experiment
 from graphfill.training.watch import Watch
 
 log = logging.getLogger("graphfill")
@@ -48,9 +50,7 @@ def scale(
             "scale takes --mode strong or weak, at least one repeat, and a model that trains."
         )
     stored = stored_graph(graph).within(Budget.of(resources))
-    folder = Location.of(out)
     config = TASKS[config.task].resolve(stored, config).with_defaults({"max_steps": STEPS})
-    folder.check_writable()
 
     inputs = {
         "graph": stored.manifest.digest,
@@ -59,32 +59,24 @@ def scale(
         "cpus": resources.cpus,
         "device": resources.device,
     }
-    journal, runs = folder / "runs.json", []
-    if journal.exists() and not overwrite:
-        earlier = journal.read_json()
-        if earlier["inputs"] != inputs:
-            raise InputError(f"{folder} holds another experiment. Use a new --out, or --overwrite.")
-        runs = earlier["runs"]
-    done = {(run["workers"], run["repeat"]) for run in runs}
     # The counts take turns, so that a slow spell of the machines falls on all of them.
     wanted = [(team, repeat) for repeat in range(repeats) for team in teams]
-    if todo := [(team, repeat) for team, repeat in wanted if (team.workers, repeat) not in done]:
-        with ray_session(resources.address, teams[-1].most_workers * (resources.cpus or 1)):
-            for team, repeat in todo:
-                batch = (config.batch_size or 0) * (team.most_workers if mode == "weak" else 1)
-                work = partial(job.time_steps, replace(config, batch_size=batch))
-                found = run_on_cluster(work, stored, config.seed, team, supervision, Watch())
-                runs.append(
-                    {"workers": team.workers, "repeat": repeat, "batch_size": batch, **found}
-                )
-                journal.write_json({"inputs": inputs, "runs": runs})
-                log.info(f"{team.workers} workers: {found['seeds_per_s']:,.0f} seeds/s")
+    with publishing_in(Location.of(out)) as publication:
+        experiment = Experiment(publication, inputs, overwrite)
+        done = {(run["workers"], run["repeat"]) for run in experiment.runs}
+        if todo := [(team, at) for team, at in wanted if (team.workers, at) not in done]:
+            with ray_session(resources.address, teams[-1].most_workers * (resources.cpus or 1)):
+                for team, repeat in todo:
+                    batch = (config.batch_size or 0) * (team.most_workers if mode == "weak" else 1)
+                    work = partial(job.time_steps, replace(config, batch_size=batch))
+                    found = run_on_cluster(work, stored, config.seed, team, supervision, Watch())
+                    experiment.add(
+                        {"workers": team.workers, "repeat": repeat, "batch_size": batch, **found}
+                    )
+                    log.info(f"{team.workers} workers: {found['seeds_per_s']:,.0f} seeds/s")
 
-    chosen = {(team.workers, repeat) for team, repeat in wanted}
-    measured = scaling.summarize([run for run in runs if (run["workers"], run["repeat"]) in chosen])
-    projected = scaling.project(measured, weak=mode == "weak")
-    (folder / "projection.json").write_json(projected)
-    (folder / "scale.md").write_bytes(scaling.table(measured, projected["rows"]).encode())
-    (folder / "scale.png").write_bytes(scaling.plot(measured, projected["rows"], mode))
-    (folder / "scale.json").write_json(measured)
+        chosen = {(team.workers, repeat) for team, repeat in wanted}
+        runs = [run for run in experiment.runs if (run["workers"], run["repeat"]) in chosen]
+        measured = scaling.summarize(runs)
+        experiment.conclude(measured)
     return measured

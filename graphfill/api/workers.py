@@ -35,7 +35,7 @@ def run_job(
     watch: Watch,
     shared: Location | None = None,
 ) -> Outcome:
-    """What the job gives on the first worker. All of them must see the folder `shared`."""
+    """What the job gives on the first worker. All of them must see the staging folder `shared`."""
     if is_alone(config, resources):
         with (
             _watched(supervision, watch) as vitals,

@@ -5,12 +5,14 @@ from __future__ import annotations
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import ray
@@ -31,7 +33,7 @@ def ray_session(address: str | None, cpus: int) -> Iterator[bool]:
         yield bool(_private)
     elif address := address or os.environ.get("RAY_ADDRESS"):
         try:
-            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            _init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
         try:
@@ -41,6 +43,14 @@ def ray_session(address: str | None, cpus: int) -> Iterator[bool]:
     else:
         with private_ray(cpus):
             yield True
+
+
+def _init(address: str, **options: Any) -> None:
+    """Ray installs a handler of SIGTERM that exits without a word. Ours is put back."""
+    handler = signal.getsignal(signal.SIGTERM)
+    ray.init(address, **options)
+    if handler is not None and signal.getsignal(signal.SIGTERM) != handler:
+        signal.signal(signal.SIGTERM, handler)
 
 
 def on_this_node() -> NodeAffinitySchedulingStrategy:
@@ -65,7 +75,7 @@ def private_ray(cpus: int) -> Iterator[None]:
     with loopback_only() as starting:
         try:
             with patch.dict(os.environ, starting):
-                ray.init(
+                _init(
                     "local",
                     num_cpus=cpus,
                     include_dashboard=False,

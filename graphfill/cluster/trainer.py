@@ -62,9 +62,8 @@ def run_on_cluster(
 
         # A folder of the same name on another machine is not the same folder.
         needed = [graph.root / graph.manifest.generation]
-        if shared is not None and shared.is_local and not private:
-            needed.append(stack.enter_context((shared / "shared").draft()))
-            needed[-1].write_bytes(b"")
+        if shared is not None:  # a staging folder, whose name is unique
+            needed.append(shared)
         even_share = max(1, torch.get_num_threads() // resources.most_workers)
         cores = resources.cpus or (even_share if private else None)
         assignment = Assignment(job, graph, seed, resources, supervision, needed, cores)

@@ -54,7 +54,7 @@ class Pieces:
 def write_array(file: Location, pieces: Pieces) -> ArraySpec:
     def write() -> list[int]:
         checksums, size = [], 0
-        with file.fs.open(file.path, "wb") as stream:
+        with file.create() as stream:
             for raw in pieces.raw():
                 while len(raw):
                     if size % BLOCK_BYTES == 0:

@@ -144,9 +144,7 @@ class StoredArray:
     def _get(self, span: slice) -> np.ndarray:
         file = self.file
         try:
-            data = file.retrying(
-                lambda: file.fs.cat_file(file.path, start=span.start, end=span.stop)
-            )
+            data = file.read_range(span.start, span.stop)
         except FileNotFoundError:
             raise self._damaged("it is missing") from None
         self._caches.traffic.count("bucket", len(data))
@@ -198,6 +196,11 @@ class StoredArray:
             raise self._damaged(f"it has {details['size']} bytes instead of {self.spec.size}")
 
     def _damaged(self, why: str) -> InputError:
+        if not (generation := self.file.parent).exists():
+            return InputError(
+                f"{generation} is gone: the graph was replaced or removed while it was read. "
+                "Repeat the command, or import again with --overwrite."
+            )
         return InputError(
             f"{self.file} is damaged: {why}. Restore it, or import again with --overwrite."
         )

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
@@ -15,59 +15,100 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from graphfill.errors import InputError
+from graphfill.store import parts
+from graphfill.store.inputs import check_spared
 from graphfill.store.location import Location
+from graphfill.store.publish import Publication, publishing_at
 from graphfill.store.spreadsheet import SheetWriter
 
 WRITERS = {"csv": pyarrow.csv.CSVWriter, "parquet": pq.ParquetWriter, "xlsx": SheetWriter}
 GROUP_BYTES = 32 << 20
-DONE = "_SUCCESS"
-PART = re.compile(r"part-\d{5}\.parquet")
+FILE_STARTS = {"csv": b'"', "xlsx": b"PK"}  # of those that we write: Arrow quotes a CSV's header
 
 
-def export(pieces: Iterator[pa.Table], file: Location, overwrite: bool) -> int:
-    """Write the pieces as one file, whole or not at all. Returns the number of rows."""
-    check_target(file)
-    with file.draft() as draft:
-        rows = write_table(pieces, draft)
-        if _make_way(file, [draft], overwrite):
-            draft.move_to(file)
-    return rows
+@dataclass(frozen=True)
+class TableOutput:
+    """A table that is being published. Without `overwrite`, the one there must be the same."""
+
+    publication: Publication
+    target: Location
+    form: str  # one of WRITERS
+    overwrite: bool
+
+    @property
+    def parts_folder(self) -> Location:
+        """Where each worker writes its part."""
+        name = self.target.name if self.form == "parquet" else f"{self.target.name}.parts"
+        return self.publication.staging / name
+
+    def write(self, pieces: Iterator[pa.Table]) -> int:
+        """Publish the pieces as one file. Returns the number of rows."""
+        staged = self.publication.staging / self.target.name
+        rows = write_table(pieces, staged, self.form)
+        self._commit([staged])
+        return rows
+
+    def commit_parts(self) -> None:
+        """Publish what the workers wrote: Parquet as it is, and the other formats as one file."""
+        if self.form == "parquet":
+            self._commit(parts.seal(self.parts_folder))
+        else:
+            self.write(parts.row_groups(self.parts_folder.children()))
+
+    def existing(self) -> list[Location]:
+        """The files at the target. It refuses those that could be neither replaced nor kept."""
+        target, details = self.target, self.target.details()
+        if details is None:
+            return []
+        if details["type"] == "directory" and self.form == "parquet":
+            return parts.own_files(target)
+        if details["type"] != "file":
+            raise InputError(f"--out must be a file, and {target} is a folder or a device.")
+        if not self.overwrite and not self._could_be_same():
+            raise self._differs()
+        return [target]
+
+    def _commit(self, staged: list[Location]) -> None:
+        old, publication = self.existing(), self.publication
+        names = [file.path.removeprefix(f"{publication.staging.path}/") for file in staged]
+        if old and not self.overwrite:
+            if _digest(old, self.form) != _digest(staged, self.form):
+                raise self._differs()
+        elif len(staged) > 1 or self.target.is_folder():
+            publication.commit_whole(self.target.name, names, old)
+        else:
+            publication.commit(names, old)
+
+    def _could_be_same(self) -> bool:
+        if self.form == "parquet":
+            return parts.arrow_schema(self.target) is not None
+        return self.target.head().startswith(FILE_STARTS[self.form])
+
+    def _differs(self) -> InputError:
+        return InputError(f"{self.target} holds something else. Use a new --out, or --overwrite.")
 
 
 @contextmanager
-def export_parts(target: Location, overwrite: bool) -> Iterator[Location]:
-    """Yields a folder for workers to write their `part_of`. Those then become the target: a folder
-    of Parquet parts whose `_SUCCESS` comes last, or else one file."""
-    check_target(target)
-    with target.draft() as folder:
-        folder.make_folder()
-        yield folder
-        parts = _parts(folder)
-        if _suffix(target) != "parquet":
-            export(_batches(parts), target, overwrite)
-        elif _make_way(target, parts, overwrite):
-            target.remove()
-            target.make_folder()
-            for part in parts:
-                part.move_to(target / part.name)
-            (target / DONE).write_bytes(b"")
+def table_output(
+    out: Location, overwrite: bool, inputs: Sequence[Location]
+) -> Iterator[TableOutput]:
+    """Lock the target, and refuse now whatever can be refused before the work."""
+    if (form := out.name.rpartition(".")[2].lower()) not in WRITERS:
+        raise InputError(f"--out must end in .csv, .parquet or .xlsx, and {out.name} does not.")
+    target = out.resolved()
+    check_spared([target], inputs)
+    with publishing_at(target, inputs) as publication:
+        output = TableOutput(publication, target, form, overwrite)
+        output.existing()
+        yield output
 
 
-def clear_parts(folder: Location) -> None:
-    for part in _parts(folder) if folder.exists() else []:
-        part.remove()
-
-
-def part_of(folder: Location, rank: int) -> Location:
-    return folder / f"part-{rank:05}.parquet"
-
-
-def write_table(pieces: Iterator[pa.Table], file: Location) -> int:
+def write_table(pieces: Iterator[pa.Table], file: Location, form: str) -> int:
     """There must be at least one piece."""
-    if (suffix := _suffix(file)) != "parquet":
+    if form != "parquet":
         pieces = map(_without_lists, pieces)
     held, rows, size = [next(pieces)], 0, 0
-    with file.fs.open(file.path, "wb") as stream, WRITERS[suffix](stream, held[0].schema) as writer:
+    with file.create() as stream, WRITERS[form](stream, held[0].schema) as writer:
         for piece in pieces:
             held.append(piece)
             if (size := size + piece.nbytes) > GROUP_BYTES:
@@ -89,54 +130,16 @@ def lists_as_json(lists: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise("[", items, "]", "")
 
 
-def _suffix(file: Location) -> str:
-    return file.name.rpartition(".")[2].lower()
-
-
-def check_target(target: Location) -> None:
-    if _suffix(target) not in WRITERS:
-        raise InputError(f"--out must end in .csv, .parquet or .xlsx, and {target.name} does not.")
-    if target.is_folder():
-        names = [child.name for child in target.children() if child.name != DONE]
-        if _suffix(target) != "parquet" or not all(map(PART.fullmatch, names)):
-            raise InputError(f"--out must be a file, and {target} is a folder that holds others.")
-    target.parent.check_writable()
-
-
-def _make_way(target: Location, fresh: list[Location], overwrite: bool) -> bool:
-    """Whether the target is still to be written. If it is a folder, it is then gone."""
-    folder = target.is_folder()
-    finished = (target / DONE if folder else target).exists()
-    if finished and not overwrite:
-        if _digest(_parts(target) if folder else [target]) != _digest(fresh):
-            raise InputError(f"{target} holds something else. Use a new --out, or --overwrite.")
-        return False
-    if folder:
-        (target / DONE).remove()
-        target.remove()
-    return True
-
-
-def _parts(folder: Location) -> list[Location]:
-    return [child for child in folder.children() if PART.fullmatch(child.name)]
-
-
-def _batches(files: list[Location]) -> Iterator[pa.Table]:
-    for file in files:
-        with file.open() as stream:
-            parquet = pq.ParquetFile(stream)
-            yield parquet.schema_arrow.empty_table()
-            yield from map(parquet.read_row_group, range(parquet.num_row_groups))
-
-
-def _digest(files: list[Location]) -> bytes:
+def _digest(files: list[Location], form: str) -> bytes:
     """Of the rows, however they are cut into parts."""
     digest = hashlib.sha256()
-    if _suffix(files[0]) != "parquet":
+    if form != "parquet":
         with files[0].open() as stream:
             return hashlib.file_digest(stream, "sha256").digest()  # type: ignore[call-overload]
+    if len(files) > 1:
+        files = [file for file in files if file.name != parts.DONE]
     try:
-        for number, table in enumerate(_batches(files)):
+        for number, table in enumerate(parts.row_groups(files)):
             sink = pa.BufferOutputStream()
             options = pyarrow.csv.WriteOptions(include_header=not number)
             pyarrow.csv.write_csv(_without_lists(table), sink, options)

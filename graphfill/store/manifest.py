@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -50,7 +51,8 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Location) -> Manifest:
-        fields = read_sealed(folder / FILE_NAME, FORMAT, "Make a graph with `graphfill import`.")
+        file = folder / FILE_NAME
+        fields = unseal(file, file.read_if_there(), FORMAT, "Make a graph with `graphfill import`.")
         fields["tally"] = Tally(**fields["tally"])
         fields["columns"] = [Column(**column) for column in fields["columns"]]
         fields["label"] = fields["label"] and Column(**fields["label"])
@@ -67,11 +69,18 @@ def write_sealed(file: Location, version: int, fields: dict[str, Any]) -> None:
     file.write_json({"format": version, "checksum": fingerprint(fields), **fields})
 
 
-def read_sealed(file: Location, version: int, if_missing: str) -> dict[str, Any]:
-    if not file.exists():
+def is_sealed(file: Location, first_field: str) -> bool:
+    """Whether `write_sealed` wrote it, going by its start, so that a damaged one is known too."""
+    start = rf'\{{\s*"format": \d+,\s*"checksum": "[0-9a-f]{{64}}",\s*"{first_field}":'
+    return re.match(start.encode(), file.head()) is not None
+
+
+def unseal(file: Location, content: bytes | None, version: int, if_missing: str) -> dict[str, Any]:
+    """The fields in a file's content, which is None if it does not exist."""
+    if content is None:
         problem = f"has no {file.name}" if file.parent.exists() else "does not exist"
         raise InputError(f"{file.parent} {problem}. {if_missing}")
-    fields = file.read_json()
+    fields = file.parse_json(content)
     if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
         raise InputError(f"{file} is damaged, or is not graphfill's: it has no format version.")
     if (found := fields.pop("format")) > version:

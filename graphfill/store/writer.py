@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from itertools import chain, zip_longest
 
@@ -15,71 +14,132 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from graphfill.config import Layout
-from graphfill.errors import GraphfillError, InputError
+from graphfill.errors import InputError
 from graphfill.store.arrays import Pieces, open_parquet, table_to_bytes, write_array
 from graphfill.store.contents import Contents
-from graphfill.store.location import Location, Url
-from graphfill.store.manifest import FILE_NAME, Manifest
+from graphfill.store.inputs import sources_table
+from graphfill.store.location import Location
+from graphfill.store.manifest import FILE_NAME, Manifest, is_sealed
+from graphfill.store.moves import inherit_access
 from graphfill.store.narrow import narrowed
 from graphfill.store.partition import partition
 from graphfill.store.pool import Pool
+from graphfill.store.publish import Publication, publishing_in, recover
 from graphfill.store.stored import StoredGraph
 
-GENERATION = re.compile(r"generation-[0-9a-f]{12}")
 COMPARED_ROWS = 1 << 14
 
 
-def store(url: Url, contents: Contents, layout: Layout, pool: Pool, overwrite: bool) -> StoredGraph:
-    """Store a graph, or find it already stored."""
-    root, budget, parts = Location.of(url), pool.budget, layout.parts
-    attributes = [narrowed(attribute, layout.dtype, budget) for attribute in contents.attributes]
-    contents = replace(contents, attributes=attributes)
-    if (root / FILE_NAME).exists() and not overwrite:
-        graph = StoredGraph.open(url).within(budget)
-        same = graph.manifest.digest == contents.digest(budget)
-        if not (same and _has_table(graph, contents.table)):
-            raise InputError(
-                f"{root} holds another graph, with {_difference(graph.manifest, contents)}. "
-                "Use a new folder, or --overwrite."
-            )
-        if parts not in (graph.manifest.imported_parts, graph.manifest.parts):
-            raise InputError(
-                f"{root} holds this graph with --parts {graph.manifest.parts}. "
-                f"Run `graphfill partition --parts {parts}` on it, or add --overwrite."
-            )
-        graph.verify()
+def store(
+    root: Location,
+    read: Callable[..., Contents],
+    sources: Sequence[Location],
+    layout: Layout,
+    workers: AbstractContextManager[Pool],
+    overwrite: bool,
+) -> StoredGraph:
+    """Store what `read(pool=...)` makes of the files `sources`, or find it already stored."""
+
+    def contents_from(pool: Pool) -> Contents:
+        contents = read(pool=pool)
+        attributes = [narrowed(each, layout.dtype, pool.budget) for each in contents.attributes]
+        return replace(contents, attributes=attributes)
+
+    recover(root)
+    if overwrite or not _own_manifest(root):
+        with publishing_in(root, sources) as publication:
+            if overwrite or not _own_manifest(root):  # another command may just have finished
+                publication.check([FILE_NAME], _own_files(root))
+                with workers as pool:
+                    return _import(publication, contents_from(pool), sources, layout.parts, pool)
+    with workers as pool:
+        graph = StoredGraph(root, Manifest.read(root), pool.budget)
+        _check_same(graph, contents_from(pool), layout.parts)
         return graph
 
+
+def repartition(
+    graph: StoredGraph, parts: int, workers: AbstractContextManager[Pool]
+) -> StoredGraph:
+    """Write a new generation. The old ones stay, for the runs that use them."""
+    root, manifest = graph.root, graph.manifest
+    recover(root)
+    if parts == manifest.parts:
+        return graph
+    with publishing_in(root) as publication:
+        current = Manifest.read(root)
+        if current.digest != manifest.digest or not (root / manifest.generation).exists():
+            raise InputError(f"{root} was replaced by another graph meanwhile. Repeat the command.")
+        with workers as pool:
+            graph = graph.within(pool.budget)
+            tables = (
+                (name, Pieces.of(array.whole()))
+                for name, array in graph.arrays.items()
+                if name.endswith(".parquet")
+            )
+            written = _stage_generation(
+                publication,
+                graph.contents(),
+                tables,
+                lambda: manifest.digest,
+                parts,
+                manifest.imported_parts,
+                pool,
+            )
+        publication.commit([FILE_NAME], _own_manifest(root))
+        return written
+
+
+def _import(
+    publication: Publication,
+    contents: Contents,
+    sources: Sequence[Location],
+    parts: int,
+    pool: Pool,
+) -> StoredGraph:
+    root, budget = publication.folder, pool.budget
+    tables: Iterable[tuple[str, Pieces]] = contents.tables(budget)
+    if sources:
+        listed = table_to_bytes(sources_table(sources, root), budget)
+        tables = chain(tables, [("sources.parquet", Pieces.of(listed))])
     with ThreadPoolExecutor(1) as aside:
         digest = aside.submit(contents.digest, budget).result
-        graph = _write_generation(
-            root, contents, contents.tables(budget), digest, parts, parts, pool
-        )
-    for child in root.children():
-        if GENERATION.fullmatch(child.name) and child.name != graph.manifest.generation:
-            child.remove()
+        graph = _stage_generation(publication, contents, tables, digest, parts, parts, pool)
+    fresh = root / graph.manifest.generation
+    publication.commit([FILE_NAME], [file for file in _own_files(root) if file.parent != fresh])
     return graph
 
 
-def repartition(graph: StoredGraph, parts: int, pool: Pool) -> StoredGraph:
-    """Write a new generation. The old ones stay, for the runs that use them."""
-    manifest, graph = graph.manifest, graph.within(pool.budget)
-    if parts == manifest.parts:
-        return graph
-    tables = (
-        (name, Pieces.of(array.whole()))
-        for name, array in graph.arrays.items()
-        if name.endswith(".parquet")
-    )
-    return _write_generation(
-        graph.root,
-        graph.contents(),
-        tables,
-        lambda: manifest.digest,
-        parts,
-        manifest.imported_parts,
-        pool,
-    )
+def _own_manifest(folder: Location) -> list[Location]:
+    return [folder / FILE_NAME] if is_sealed(folder / FILE_NAME, "generation") else []
+
+
+def _own_files(root: Location) -> list[Location]:
+    """The manifests, and the files that they list."""
+    files = _own_manifest(root)
+    generations = [child for child in root.children() if child.name.startswith("generation-")]
+    for folder in (root, *generations):
+        with suppress(InputError):  # it is missing, damaged or another's
+            manifest = Manifest.read(folder)
+            generation = root / manifest.generation
+            if folder in (root, generation) and not generation.is_link:
+                files += [generation / name for name in manifest.arrays] + _own_manifest(generation)
+    return list(dict.fromkeys(files))
+
+
+def _check_same(graph: StoredGraph, contents: Contents, parts: int) -> None:
+    root, manifest = graph.root, graph.manifest
+    if not (manifest.digest == contents.digest(graph.budget) and _has_table(graph, contents.table)):
+        raise InputError(
+            f"{root} holds another graph, with {_difference(manifest, contents)}. "
+            "Use a new folder, or --overwrite."
+        )
+    if parts not in (manifest.imported_parts, manifest.parts):
+        raise InputError(
+            f"{root} holds this graph with --parts {manifest.parts}. "
+            f"Run `graphfill partition --parts {parts}` on it, or add --overwrite."
+        )
+    graph.verify()
 
 
 def _difference(stored: Manifest, new: Contents) -> str:
@@ -108,8 +168,8 @@ def _has_table(graph: StoredGraph, table: pa.Table | None) -> bool:
     return all(old == new for old, new in zip_longest(*map(pieces, files)))
 
 
-def _write_generation(
-    root: Location,
+def _stage_generation(
+    publication: Publication,
     contents: Contents,
     tables: Iterable[tuple[str, Pieces]],
     digest: Callable[[], str],
@@ -117,35 +177,31 @@ def _write_generation(
     imported_parts: int,
     pool: Pool,
 ) -> StoredGraph:
-    topology = contents.topology
+    root, topology = publication.folder, contents.topology
     cut = partition(topology, parts, pool)
-    folder = root / f"generation-{uuid.uuid4().hex[:12]}"
-    folder.make_folder()
-    try:
-        manifest = Manifest(
-            arrays={
-                name: write_array(folder / name, pieces)
-                for name, pieces in chain(contents.arrays(cut.order, pool.budget), tables)
-            },
-            generation=folder.name,
-            digest=digest(),
-            imported_parts=imported_parts,
-            nodes=topology.nodes,
-            edges=contents.edges,
-            directed=contents.directed_edges is not None,
-            isolated_nodes=int(np.count_nonzero(np.diff(topology.indptr) == 0)),
-            tally=contents.tally,
-            bounds=cut.bounds,
-            edge_cut=cut.edge_cut,
-            balance=cut.balance,
-            columns=[attribute.column for attribute in contents.attributes],
-            missing=[int((~attribute.cells.known).sum()) for attribute in contents.attributes],
-            label=contents.label.column if contents.label else None,
-        )
-        manifest.write(folder)
-    except BaseException:
-        with suppress(GraphfillError, OSError):  # the first failure is the one to tell of
-            folder.remove()
-        raise
-    manifest.write(root)
+    folder = publication.reserve(f"generation-{uuid.uuid4().hex[:12]}")
+    manifest = Manifest(
+        arrays={
+            name: write_array(folder / name, pieces)
+            for name, pieces in chain(contents.arrays(cut.order, pool.budget), tables)
+        },
+        generation=folder.name,
+        digest=digest(),
+        imported_parts=imported_parts,
+        nodes=topology.nodes,
+        edges=contents.edges,
+        directed=contents.directed_edges is not None,
+        isolated_nodes=int(np.count_nonzero(np.diff(topology.indptr) == 0)),
+        tally=contents.tally,
+        bounds=cut.bounds,
+        edge_cut=cut.edge_cut,
+        balance=cut.balance,
+        columns=[attribute.column for attribute in contents.attributes],
+        missing=[int((~attribute.cells.known).sum()) for attribute in contents.attributes],
+        label=contents.label.column if contents.label else None,
+    )
+    manifest.write(folder)
+    with suppress(InputError):  # there may be no graph yet
+        inherit_access(folder, root / Manifest.read(root).generation)
+    manifest.write(publication.staging)
     return StoredGraph(root, manifest, pool.budget)

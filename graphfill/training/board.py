@@ -128,6 +128,5 @@ class Board:
             f"Worker {pulse.rank} on {pulse.host} is hung: "
             f"no progress for {self.stall_timeout:g} s after step {pulse.progress.step}, "
             f"last seen in the stage '{pulse.stage}'. "
-            "The same command resumes from the last checkpoint. "
             "If a step really is so slow, raise --stall-timeout."
         )

@@ -47,12 +47,18 @@ class Checkpoints:
 
     def claim(self, overwrite: bool) -> None:
         """Refuse a folder in which another run was interrupted, or clear it."""
-        for file in (others := [file for file in self._files() if not self._is_own(file)]):
-            if overwrite:
-                file.remove()
-        if others and not overwrite:
-            found = _read(others[-1])
-            flags = found and TrainConfig(**found.facts["config"]).differences(self.config)
+        if self.folder.exists() and not self.folder.is_folder():
+            raise InputError(f"{self.folder} is in the way. Move it away, or use a new --out.")
+        self.folder.remove_drafts()
+        # Another run's are known to be checkpoints by the checksum in their names.
+        files = [file for file in self._files() if not self._is_own(file)]
+        others = {file: snapshot for file in files if (snapshot := _read(file))}
+        if overwrite:
+            for file in others:
+                file.remove_file()
+        elif others:
+            *_, newest = others.values()
+            flags = TrainConfig(**newest.facts["config"]).differences(self.config)
             raise InputError(
                 f"{self.folder.parent} holds an unfinished run with another "
                 f"{', '.join(flags[:3]) if flags else 'graph'}. Use a new --out, or --overwrite."
@@ -69,22 +75,17 @@ class Checkpoints:
         content = safetensors.torch.save(tensors | {"facts": text})
         name = f"{self._inputs}-step{step:010}-{zlib.crc32(content):08x}.safetensors"
         (self.folder / name).write_bytes(content)
-        kept = [file for file in self._files() if self._is_own(file) and file.name <= name][-KEPT:]
-        for file in set(self.folder.children()) - set(kept):
-            if NAME.search(file.name):  # also a draft that a killed run left
-                file.remove()
+        saved = self.saved()
+        kept = [file for file in saved if file.name <= name][-KEPT:]
+        for file in set(saved) - set(kept):
+            file.remove_file()
+
+    def saved(self) -> list[Location]:
+        """This run's, oldest first."""
+        return [file for file in self._files() if self._is_own(file)]
 
     def latest(self) -> Snapshot | None:
-        for file in filter(self._is_own, reversed(self._files())):
-            if snapshot := _read(file):
-                return snapshot
-        return None
-
-    def clear(self) -> None:
-        children = self.folder.children() if self.folder.exists() else []
-        ours = [file for file in children if NAME.search(file.name)]
-        for location in [self.folder] if ours == children else ours:
-            location.remove()
+        return next(filter(None, map(_read, reversed(self.saved()))), None)
 
     @property
     def _inputs(self) -> str:
@@ -97,8 +98,7 @@ class Checkpoints:
         return file.name.startswith(self._inputs)
 
     def _files(self) -> list[Location]:
-        children = self.folder.children() if self.folder.exists() else []
-        return [file for file in children if NAME.fullmatch(file.name)]
+        return [file for file in self.folder.children() if NAME.fullmatch(file.name)]
 
 
 def _read(file: Location) -> Snapshot | None:

@@ -16,6 +16,7 @@ from graphfill.config import TrainConfig
 from graphfill.errors import GraphfillError
 from graphfill.models.tiles import in_bfloat16
 from graphfill.store.prefetch import prefetch
+from graphfill.store.termination import Stopped
 from graphfill.tasks.base import Objective, Step
 from graphfill.tasks.team import Team
 from graphfill.training.checkpoints import Checkpoints
@@ -155,5 +156,4 @@ class Loop:
             self.vitals.last_checkpoint.set_to_current_time()
         self._saved_at = time.monotonic()
         if stopping:
-            kept = " The same command resumes from there." if self.checkpoints else ""
-            raise GraphfillError(f"Stopped by SIGTERM after step {self.trace.steps}.{kept}")
+            raise Stopped(f"Stopped by SIGTERM after step {self.trace.steps}.")

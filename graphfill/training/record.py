@@ -10,14 +10,18 @@ import safetensors.numpy
 
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
+from graphfill.store.journal import read_committed
 from graphfill.store.location import Location
-from graphfill.store.manifest import read_sealed, write_sealed
+from graphfill.store.manifest import unseal, write_sealed
+from graphfill.store.publish import workspace_of
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.learned import Learned
 from graphfill.training.job import Result
 
 FORMAT = 2  # format 1 is a subset, and is read as it is
 FILE_NAME = "run.json"
+WEIGHTS, METRICS, HISTORY = "weights.safetensors", "metrics.json", "history.json"
+FILES = (WEIGHTS, METRICS, HISTORY, FILE_NAME)  # a folder is a finished run once it has the last
 
 
 @dataclass(frozen=True)
@@ -52,12 +56,10 @@ class Record:
     result: Result
 
     def write(self, folder: Location) -> None:
-        """`run.json` goes last: without it a folder is not a finished run."""
         weights = safetensors.numpy.save(self.result.learned.arrays)
-        (folder / FILE_NAME).remove()
-        (folder / "weights.safetensors").write_bytes(weights)
-        (folder / "metrics.json").write_json(self.result.metrics)
-        (folder / "history.json").write_json(self.result.history)
+        (folder / WEIGHTS).write_bytes(weights)
+        (folder / METRICS).write_json(self.result.metrics)
+        (folder / HISTORY).write_json(self.result.history)
         fields: dict[str, Any] = {
             "config": asdict(self.config),
             "graph": asdict(self.graph),
@@ -69,13 +71,16 @@ class Record:
     @classmethod
     def read(cls, folder: Location) -> Record:
         advice = "Make a run with `graphfill train`. If that was interrupted, repeat it to resume."
-        fields = read_sealed(folder / FILE_NAME, FORMAT, advice)
-        weights = (file := folder / "weights.safetensors").read_bytes()
-        if zlib.crc32(weights) != fields["weights_checksum"]:
-            raise InputError(f"{file} is damaged. Restore it, or train again with --overwrite.")
+        found = read_committed(workspace_of(folder), FILES)
+        fields = unseal(folder / FILE_NAME, found.get(FILE_NAME), FORMAT, advice)
+        remedy = "Restore it, or train again with --overwrite."
+        if missing := [name for name in FILES if name not in found]:
+            raise InputError(f"{folder / missing[0]} does not exist. {remedy}")
+        if zlib.crc32(found[WEIGHTS]) != fields["weights_checksum"]:
+            raise InputError(f"{folder / WEIGHTS} is damaged. {remedy}")
         result = Result(
-            (folder / "metrics.json").read_json(),
-            (folder / "history.json").read_json(),
-            Learned(fields["facts"], safetensors.numpy.load(weights)),
+            (folder / METRICS).parse_json(found[METRICS]),
+            (folder / HISTORY).parse_json(found[HISTORY]),
+            Learned(fields["facts"], safetensors.numpy.load(found[WEIGHTS])),
         )
         return cls(TrainConfig(**fields["config"]), GraphPin(**fields["graph"]), result)

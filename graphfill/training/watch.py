@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import logging
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from types import FrameType
 
 from graphfill.errors import GraphfillError
 from graphfill.store.location import Location
+from graphfill.store.termination import Stopped, on_sigterm
 from graphfill.training.board import News, Progress
 from graphfill.training.exporter import Series
 
@@ -41,6 +39,8 @@ class Watch:
             self._written_at = time.monotonic()
             try:
                 (self.folder / self._name).write_bytes(self._series.text())
+            except Stopped:
+                raise
             except (GraphfillError, OSError) as error:
                 log.warning(f"Cannot keep the metrics: {error}")
 
@@ -55,24 +55,16 @@ class Watch:
             s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
         )
 
-    @contextmanager
-    def terminable(self, stop: Callable[[], None], looping: Callable[[], bool]) -> Iterator[None]:
+    def terminable(
+        self, stop: Callable[[], None], looping: Callable[[], bool]
+    ) -> AbstractContextManager[None]:
         """On SIGTERM, `stop` asks the loop for a checkpoint. With no loop to ask, the run ends."""
 
-        def handle(number: int, frame: FrameType | None) -> None:
+        def handle() -> None:
             if self.news and self.news.error:
                 raise self.news.error
             if not looping():
-                raise GraphfillError(
-                    "Stopped by SIGTERM. The same command starts again from the last checkpoint."
-                )
+                raise Stopped("Stopped by SIGTERM.")
             stop()
 
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        before = signal.signal(signal.SIGTERM, handle)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL if before is None else before)
+        return on_sigterm(handle)

@@ -1,0 +1,106 @@
+"""The files that a command reads, which none of its results may replace."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+from fsspec.utils import glob_translate
+
+from graphfill.errors import InputError
+from graphfill.store.location import EXTRAS, Location
+from graphfill.store.sources.files import _list_files as files_of
+from graphfill.store.stored import StoredGraph
+
+
+def named(tables: Iterable[Any]) -> list[Location]:
+    """The files, globs and folders among some tables, of which others may be in memory."""
+    return [Location.of(table) for table in tables if isinstance(table, str | os.PathLike)]
+
+
+def files_in(tables: Iterable[Location]) -> list[Location]:
+    """The files that they really read."""
+    files = []
+    for table in tables:
+        with suppress(InputError):  # the reader will tell what is wrong with it
+            files += [file.resolved() for file in files_of(table)]
+    return files
+
+
+def check_spared(outputs: Iterable[Location], inputs: Sequence[Location]) -> None:
+    """Refuse an output that is an input under any name, or that holds one or lies in one."""
+    real = [source.resolved() for source in inputs]
+    for output in map(Location.resolved, outputs):
+        for source in real:
+            if _within(output, source) or _within(source, output) or _same_inode(output, source):
+                raise _collision(source)
+
+
+def check_unmatched(output: Location, tables: Iterable[Location]) -> None:
+    """Refuse an output that a folder or glob would read as one of its parts the next time."""
+    spellings = output, output.parent.resolved() / output.name, output.resolved()
+    for table in tables:
+        for pattern in (table, table.resolved()):
+            glob = re.compile(glob_translate(pattern.path))
+            for spelling in spellings:
+                matches = _same_store(spelling, pattern) and glob.match(spelling.path)
+                if matches or _within(spelling, pattern):
+                    raise _collision(table)
+
+
+def sources_table(files: Sequence[Location], root: Location) -> pa.Table:
+    """What a graph records of its inputs. The relative path finds one that has moved with it."""
+    base = root.resolved().path
+    relative = [
+        os.path.relpath(file.path, base) if file.is_local and root.is_local else None
+        for file in files
+    ]
+    return pa.table({"url": list(map(str, files)), "relative": pa.array(relative, pa.string())})
+
+
+def files_of_graph(graph: StoredGraph, beside: Location) -> list[Location]:
+    """Its own files and those that it was imported from, in the kind of store that `beside` is."""
+    root, recorded = graph.root, graph.parquet("sources")
+    files = [child for child in root.children() if child.name.startswith("generation-")]
+    files.append(root / "manifest.json")
+    for row in recorded.read().to_pylist() if recorded else []:
+        if is_in_store_of(row["url"], beside):
+            files.append(Location.of(row["url"]))
+        if row["relative"] and root.is_local:
+            files.append(root / row["relative"])
+    return files
+
+
+def is_in_store_of(url: str, location: Location) -> bool:
+    """Told without opening the URL, whose library or credentials may be missing here."""
+
+    def kind(text: str) -> str:
+        scheme, separator, _ = text.partition("://")
+        return EXTRAS.get(scheme, scheme) if separator else "file"
+
+    return kind(url) == kind(str(location))
+
+
+def _same_store(one: Location, other: Location) -> bool:
+    accounts = {getattr(location.fs, "account_name", None) for location in (one, other)}
+    return type(one.fs) is type(other.fs) and len(accounts - {None}) <= 1
+
+
+def _within(inner: Location, outer: Location) -> bool:
+    return _same_store(inner, outer) and PurePosixPath(inner.path).is_relative_to(outer.path)
+
+
+def _same_inode(one: Location, other: Location) -> bool:
+    """As through a hard link, a second mount, or a file system that ignores case."""
+    with suppress(OSError):
+        return one.is_local and other.is_local and os.path.samefile(one.path, other.path)
+    return False
+
+
+def _collision(source: Location) -> InputError:
+    return InputError(f"The output would replace or add to the input {source}. Name another.")
