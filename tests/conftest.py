@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 import graphfill
+from graphfill.store.location import Location
 from tests.network import enter_namespace
 from tests.servers import MinIO, needs
 
@@ -48,6 +49,15 @@ def minio(tmp_path_factory):
 def bucket(minio):
     """The URL of an empty folder in a real MinIO."""
     return minio.folder()
+
+
+@pytest.fixture(params=["disk", "minio"])
+def place(request, tmp_path):
+    """An empty folder, on local disk and in a bucket."""
+    if request.param == "minio":
+        return Location.of(request.getfixturevalue("bucket"))
+    (tmp_path / "place").mkdir()
+    return Location.of(tmp_path / "place")
 
 
 @pytest.fixture

@@ -113,6 +113,26 @@ class MinIO:
         return f"s3://tests/{uuid.uuid4().hex[:8]}"
 
 
+@contextmanager
+def azurite(data):
+    """Azure's own emulator, with an account `tests` that has a container `tests`."""
+    port, key = free_port(), "ZHVtbXlrZXk="
+    command = [needs("azurite-blob"), "--blobHost", "127.0.0.1", "--blobPort", port]
+    command += ["--location", data, "--silent", "--skipApiVersionCheck", "--disableTelemetry"]
+    connection = (
+        f"DefaultEndpointsProtocol=http;AccountName=tests;AccountKey={key};"
+        f"BlobEndpoint=http://127.0.0.1:{port}/tests;"
+    )
+    with (
+        started(command, env=os.environ | {"AZURITE_ACCOUNTS": f"tests:{key}"}),
+        patch.dict(os.environ, AZURE_STORAGE_CONNECTION_STRING=connection),
+    ):
+        wait_for(lambda: socket.create_connection(("127.0.0.1", port)).close() is None)
+        fsspec.filesystem("az").mkdir("tests")
+        yield
+    fsspec.get_filesystem_class("az").clear_instance_cache()
+
+
 class Proxy(ThreadingHTTPServer):
     """Passes reads on to MinIO and counts them. `harm(status, body)` may change the reply to a read
     of attribute values."""

@@ -30,6 +30,7 @@ from graphfill.store.inputs import check_unmatched, files_in
 from graphfill.store.location import Location, Url
 from graphfill.store.publish import scratch_folder
 from graphfill.store.stored import StoredGraph
+from graphfill.store.writer import prune
 from graphfill.tasks.complete.filled import check_fillable
 from graphfill.tasks.complete.problem import choose_targets
 from graphfill.training.machine import choose_device
@@ -94,6 +95,7 @@ def fill(
             nodes,
             out=str(folder / "graph"),
             overwrite=overwrite,
+            keep_old=True,  # an earlier run needs its graph until a new one replaces it
             **asdict(tables),
             **asdict(layout),
             **machines,
@@ -102,6 +104,8 @@ def fill(
         _check_targets(graph.stored, config)
         training = Training.of(graph.stored, config, resources, supervision, progress)
         record = training.publish(publication, overwrite, lasting=run is not None)
+        if overwrite:
+            prune(graph.stored)
         trained = Run(record, None if run is None else folder)
         request = Request.of(graph.stored, record, options, resources)
         if output:

@@ -152,6 +152,7 @@ class Graph:
         sources: Sequence[Location] = (),
         out: Url | None = None,
         overwrite: bool = False,
+        keep_old: bool = False,
         **settings: Any,
     ) -> Graph:
         """`read` takes the settings of each of `groups`, and `pool`. It reads `sources`."""
@@ -160,7 +161,9 @@ class Graph:
             out = tempfile.mkdtemp(prefix="graphfill-")
             atexit.register(shutil.rmtree, out, ignore_errors=True)
         root, reader = Location.of(out), partial(read, *options)
-        return cls(writer.store(root, reader, sources, layout, _pool(machines), overwrite))
+        return cls(
+            writer.store(root, reader, sources, layout, _pool(machines), overwrite, keep_old)
+        )
 
 
 @contextmanager

@@ -105,10 +105,8 @@ class Run:
 
         with publishing_in(target.parent) if in_run else publishing_at(target) as publication:
             publication.check([target.name], replaceable())
-            if in_run and fingerprint(Run.open(str(self.folder)).metrics) != fingerprint(
-                self.metrics
-            ):
-                raise InputError(f"{self.folder} was trained anew meanwhile. Open it again.")
+            if in_run:
+                self._check_current(target.parent)
             html = page(self, Graph(stored), settings)
             (publication.staging / target.name).write_bytes(html.encode())
             publication.commit([target.name], replaceable())
@@ -161,6 +159,10 @@ class Run:
         self.record.result.learned.check_serves(stored, self.config)
         return Request.of(stored, self.record, options, resources)
 
+    def _check_current(self, folder: Location) -> None:
+        if fingerprint(Record.read(folder).result.metrics) != fingerprint(self.metrics):
+            raise InputError(f"{folder} was trained anew meanwhile. Open it again.")
+
     def _inputs(self, graph: StoredGraph, output: Location) -> list[Location]:
         """The files of the run and of its graphs, and those that these were imported from."""
         files = [self.folder / name for name in FILES] if self.folder else []
@@ -189,8 +191,8 @@ def train(
     `graphfill.config`: the flags of `graphfill train`. If `out` already holds this very run, it is
     returned, and if this run was interrupted there, it resumes.
     """
-    groups = divide(settings, TrainConfig, Resources, Supervision)
-    training = Training.of(stored_graph(graph), *groups, progress=progress)
+    config, resources, supervision = divide(settings, TrainConfig, Resources, Supervision)
+    training = Training.of(stored_graph(graph), config, resources, supervision, progress)
     if out is None:
         warn_of_weak_results(record := training.run())
         return Run(record)

@@ -59,9 +59,9 @@ class Training:
     ) -> Record:
         started, config, supervision = time.perf_counter(), self.config, self.supervision
         with progress_bar(config.model, self.progress) as report:
-            watch = Watch(report, publication and publication.folder / "series")
+            watch = Watch(report, publication.folder / "series" if publication else None)
             work = partial(job.train, config, checkpoints, supervision.checkpoint_every)
-            shared = publication and publication.staging
+            shared = publication.staging if publication else None
             result = run_job(work, self.graph, config, self.resources, supervision, watch, shared)
         result.metrics.update(_counted(watch), seconds=time.perf_counter() - started)
         return Record(config, GraphPin.of(self.graph), result)

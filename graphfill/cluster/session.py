@@ -49,7 +49,7 @@ def _init(address: str, **options: Any) -> None:
     """Ray installs a handler of SIGTERM that exits without a word. Ours is put back."""
     handler = signal.getsignal(signal.SIGTERM)
     ray.init(address, **options)
-    if handler is not None and signal.getsignal(signal.SIGTERM) != handler:
+    if callable(handler) and signal.getsignal(signal.SIGTERM) != handler:
         signal.signal(signal.SIGTERM, handler)
 
 

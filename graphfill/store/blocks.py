@@ -16,6 +16,7 @@ from graphfill.store.arrays import ArraySpec
 from graphfill.store.cache import TURNS, Caches, Copy
 from graphfill.store.jit import kernel
 from graphfill.store.location import Location
+from graphfill.store.manifest import FILE_NAME
 from graphfill.store.prefetch import prefetch
 from graphfill.store.sparse import offsets
 
@@ -196,9 +197,9 @@ class StoredArray:
             raise self._damaged(f"it has {details['size']} bytes instead of {self.spec.size}")
 
     def _damaged(self, why: str) -> InputError:
-        if not (generation := self.file.parent).exists():
+        if not (self.file.parent / FILE_NAME).exists():  # which goes first
             return InputError(
-                f"{generation} is gone: the graph was replaced or removed while it was read. "
+                f"{self.file} is gone: the graph was replaced or removed while it was read. "
                 "Repeat the command, or import again with --overwrite."
             )
         return InputError(

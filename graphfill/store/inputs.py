@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
@@ -14,6 +14,7 @@ from fsspec.utils import glob_translate
 
 from graphfill.errors import InputError
 from graphfill.store.location import EXTRAS, Location
+from graphfill.store.manifest import FILE_NAME, generations
 from graphfill.store.sources.files import _list_files as files_of
 from graphfill.store.stored import StoredGraph
 
@@ -34,11 +35,12 @@ def files_in(tables: Iterable[Location]) -> list[Location]:
 
 def check_spared(outputs: Iterable[Location], inputs: Sequence[Location]) -> None:
     """Refuse an output that is an input under any name, or that holds one or lies in one."""
-    real = [source.resolved() for source in inputs]
-    for output in map(Location.resolved, outputs):
-        for source in real:
-            if _within(output, source) or _within(source, output) or _same_inode(output, source):
-                raise _collision(source)
+    real = [output.resolved() for output in outputs]
+    names = {name for output in real for name in _names(output)}
+    folders = {folder for output in real for folder in _folders(output)}
+    for source in map(Location.resolved, inputs if real else []):
+        if _names(source) & (names | folders) or _folders(source) & names:
+            raise _collision(source)
 
 
 def check_unmatched(output: Location, tables: Iterable[Location]) -> None:
@@ -48,8 +50,8 @@ def check_unmatched(output: Location, tables: Iterable[Location]) -> None:
         for pattern in (table, table.resolved()):
             glob = re.compile(glob_translate(pattern.path))
             for spelling in spellings:
-                matches = _same_store(spelling, pattern) and glob.match(spelling.path)
-                if matches or _within(spelling, pattern):
+                matches = _store(spelling) == _store(pattern) and glob.match(spelling.path)
+                if matches or _names(pattern) & _folders(spelling):
                     raise _collision(table)
 
 
@@ -66,13 +68,12 @@ def sources_table(files: Sequence[Location], root: Location) -> pa.Table:
 def files_of_graph(graph: StoredGraph, beside: Location) -> list[Location]:
     """Its own files and those that it was imported from, in the kind of store that `beside` is."""
     root, recorded = graph.root, graph.parquet("sources")
-    files = [child for child in root.children() if child.name.startswith("generation-")]
-    files.append(root / "manifest.json")
+    files = [root / FILE_NAME, *generations(root)]
     for row in recorded.read().to_pylist() if recorded else []:
         if is_in_store_of(row["url"], beside):
             files.append(Location.of(row["url"]))
         if row["relative"] and root.is_local:
-            files.append(root / row["relative"])
+            files.append(root.resolved() / row["relative"])
     return files
 
 
@@ -86,20 +87,24 @@ def is_in_store_of(url: str, location: Location) -> bool:
     return kind(url) == kind(str(location))
 
 
-def _same_store(one: Location, other: Location) -> bool:
-    accounts = {getattr(location.fs, "account_name", None) for location in (one, other)}
-    return type(one.fs) is type(other.fs) and len(accounts - {None}) <= 1
+def _store(location: Location) -> Hashable:
+    """The same for each spelling of a URL, such as `az://` and `abfs://` with its account."""
+    return type(location.fs), getattr(location.fs, "account_name", None)
 
 
-def _within(inner: Location, outer: Location) -> bool:
-    return _same_store(inner, outer) and PurePosixPath(inner.path).is_relative_to(outer.path)
+def _names(location: Location) -> set[Hashable]:
+    """Its path, and its inode: that also knows a hard link, a second mount or another case."""
+    names: set[Hashable] = {(_store(location), location.path)}
+    if location.is_local:
+        with suppress(OSError):
+            status = os.stat(location.path)
+            names.add((status.st_dev, status.st_ino))
+    return names
 
 
-def _same_inode(one: Location, other: Location) -> bool:
-    """As through a hard link, a second mount, or a file system that ignores case."""
-    with suppress(OSError):
-        return one.is_local and other.is_local and os.path.samefile(one.path, other.path)
-    return False
+def _folders(location: Location) -> set[Hashable]:
+    """The paths of all that it lies in."""
+    return {(_store(location), str(folder)) for folder in PurePosixPath(location.path).parents}
 
 
 def _collision(source: Location) -> InputError:

@@ -184,6 +184,8 @@ class Location:
             return self.retrying(lambda: self.fs.cat_file(self.path))
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
+        except PermissionError as error:
+            raise InputError(f"Cannot read {self}: {error.strerror}.") from None
 
     def read_range(self, start: int, stop: int) -> bytes:
         return self.retrying(lambda: self.fs.cat_file(self.path, start=start, end=stop))
@@ -200,9 +202,6 @@ class Location:
             return json.loads(content)
         except ValueError as error:
             raise InputError(f"{self} is damaged: {error}. Restore it, or make it anew.") from None
-
-    def read_json(self) -> Any:
-        return self.parse_json(self.read_bytes())
 
     def peek_json(self) -> Any:
         """What a file that may be anyone's holds, or None if that is not JSON."""

@@ -16,6 +16,7 @@ from graphfill.store.location import Location
 
 FORMAT = 2  # format 1 is a subset, and is read as it is
 FILE_NAME = "manifest.json"
+GENERATION = re.compile(r"generation-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ class Manifest:
         fields["label"] = fields["label"] and Column(**fields["label"])
         fields["arrays"] = {name: ArraySpec(**spec) for name, spec in fields["arrays"].items()}
         return cls(**fields)
+
+
+def generations(root: Location) -> list[Location]:
+    """What is named like a generation in a graph's folder. Only its manifest shows that it is."""
+    return [child for child in root.children() if GENERATION.fullmatch(child.name)]
 
 
 def fingerprint(fields: Any) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -79,6 +80,6 @@ def _is_prediction(part: Location) -> bool:
     if (schema := arrow_schema(part)) is None:
         return False
     names = schema.names
-    if any(after == f"{name}__filled" for name, after in zip(names, names[1:])):
+    if any(after == f"{name}__filled" for name, after in pairwise(names)):
         return True
     return names in PREDICTION_COLUMNS and not schema.pandas_metadata

@@ -24,6 +24,9 @@ from graphfill.store.moves import exchange, inherit_access
 from graphfill.store.termination import deferring_sigterm, stopping_on_sigterm
 
 log = logging.getLogger("graphfill")
+# Written once in a staging folder, and removed by whoever takes the lock over. A command that was
+# paused past its lease thus learns of that, even if its successor has come and gone.
+FENCE = ".fence"
 SCRATCH = f"{RESERVED}-scratch-"
 
 
@@ -82,9 +85,8 @@ class Publication:
             self._reserved = []
             entry.write(self.staging)
             self._check_lock()
-            if not _settle(self.staging):
+            if not _replay(self.staging):
                 raise GraphfillError(f"{self.folder} was changed meanwhile. Repeat the command.")
-            self.staging.make_folder()
 
     def commit_whole(
         self, name: str, files: Sequence[str], replaceable: Sequence[Location]
@@ -109,7 +111,7 @@ class Publication:
         return file.path.removeprefix(f"{self.folder.path}/")
 
     def _check_lock(self) -> None:
-        if not self._lock.is_held():
+        if not (self._lock.is_held() and (self.staging / FENCE).exists()):
             raise GraphfillError(
                 f"Another command took over {self.folder} while this one was out of touch."
             )
@@ -172,7 +174,7 @@ def _publishing(
             _settle(staging)
         publication = Publication(workspace, lock, inputs)
         stack.callback(_clean_up, publication.discard)
-        publication.staging.make_folder()
+        (publication.staging / FENCE).write_bytes(b"")
         if result.is_local and result.exists() and not os.stat(result.path).st_mode & 0o077:
             os.chmod(publication.staging.path, 0o700)  # as private as what it will replace
         yield publication
@@ -185,12 +187,17 @@ def _recover(workspace: Location) -> None:
             pass
 
 
-def _settle(staging: Location) -> bool:
-    """Replay a staging folder's journal, and remove it. Returns what `Journal.replay` does."""
+def _replay(staging: Location) -> bool:
     replayed = Journal.read(staging).replay(staging, staging.parent.parent)
-    (staging / journal.FILE_NAME).remove_file()  # first, so that none outlives its files
-    staging.remove()
+    (staging / journal.FILE_NAME).remove_file()
     return replayed
+
+
+def _settle(staging: Location) -> None:
+    """Finish what was committed in a staging folder, and remove the rest."""
+    (staging / FENCE).remove_file()
+    _replay(staging)
+    staging.remove()
 
 
 def _clean_up(action: Callable[[], None]) -> None:

@@ -19,7 +19,7 @@ from graphfill.store.arrays import Pieces, open_parquet, table_to_bytes, write_a
 from graphfill.store.contents import Contents
 from graphfill.store.inputs import sources_table
 from graphfill.store.location import Location
-from graphfill.store.manifest import FILE_NAME, Manifest, is_sealed
+from graphfill.store.manifest import FILE_NAME, Manifest, generations, is_sealed
 from graphfill.store.moves import inherit_access
 from graphfill.store.narrow import narrowed
 from graphfill.store.partition import partition
@@ -37,8 +37,12 @@ def store(
     layout: Layout,
     workers: AbstractContextManager[Pool],
     overwrite: bool,
+    keep_old: bool = False,
 ) -> StoredGraph:
-    """Store what `read(pool=...)` makes of the files `sources`, or find it already stored."""
+    """Store what `read(pool=...)` makes of the files `sources`, or find it already stored.
+
+    With `keep_old`, the generations of a replaced graph stay for their runs, until `prune`.
+    """
 
     def contents_from(pool: Pool) -> Contents:
         contents = read(pool=pool)
@@ -51,7 +55,10 @@ def store(
             if overwrite or not _own_manifest(root):  # another command may just have finished
                 publication.check([FILE_NAME], _own_files(root))
                 with workers as pool:
-                    return _import(publication, contents_from(pool), sources, layout.parts, pool)
+                    graph = _stage_import(publication, contents_from(pool), sources, layout, pool)
+                replaced = _own_manifest(root) + ([] if keep_old else _superseded(graph))
+                publication.commit([FILE_NAME], replaced)
+                return graph
     with workers as pool:
         graph = StoredGraph(root, Manifest.read(root), pool.budget)
         _check_same(graph, contents_from(pool), layout.parts)
@@ -90,24 +97,34 @@ def repartition(
         return written
 
 
-def _import(
+def prune(graph: StoredGraph) -> None:
+    """Remove the generations of the graphs that this one replaced."""
+    with publishing_in(graph.root) as publication:
+        if Manifest.read(graph.root).generation == graph.manifest.generation:
+            publication.commit([], _superseded(graph))
+
+
+def _stage_import(
     publication: Publication,
     contents: Contents,
     sources: Sequence[Location],
-    parts: int,
+    layout: Layout,
     pool: Pool,
 ) -> StoredGraph:
-    root, budget = publication.folder, pool.budget
+    root, budget, parts = publication.folder, pool.budget, layout.parts
     tables: Iterable[tuple[str, Pieces]] = contents.tables(budget)
     if sources:
         listed = table_to_bytes(sources_table(sources, root), budget)
         tables = chain(tables, [("sources.parquet", Pieces.of(listed))])
     with ThreadPoolExecutor(1) as aside:
         digest = aside.submit(contents.digest, budget).result
-        graph = _stage_generation(publication, contents, tables, digest, parts, parts, pool)
-    fresh = root / graph.manifest.generation
-    publication.commit([FILE_NAME], [file for file in _own_files(root) if file.parent != fresh])
-    return graph
+        return _stage_generation(publication, contents, tables, digest, parts, parts, pool)
+
+
+def _superseded(graph: StoredGraph) -> list[Location]:
+    """The files of the other generations in its folder."""
+    kept = graph.root, graph.root / graph.manifest.generation
+    return [file for file in _own_files(graph.root) if file.parent not in kept]
 
 
 def _own_manifest(folder: Location) -> list[Location]:
@@ -117,13 +134,12 @@ def _own_manifest(folder: Location) -> list[Location]:
 def _own_files(root: Location) -> list[Location]:
     """The manifests, and the files that they list."""
     files = _own_manifest(root)
-    generations = [child for child in root.children() if child.name.startswith("generation-")]
-    for folder in (root, *generations):
+    for folder in (root, *generations(root)):
         with suppress(InputError):  # it is missing, damaged or another's
             manifest = Manifest.read(folder)
             generation = root / manifest.generation
             if folder in (root, generation) and not generation.is_link:
-                files += [generation / name for name in manifest.arrays] + _own_manifest(generation)
+                files += _own_manifest(generation) + [generation / name for name in manifest.arrays]
     return list(dict.fromkeys(files))
 
 

@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
+from graphfill.store import manifest
 from graphfill.store.journal import read_committed
 from graphfill.store.location import Location
 from graphfill.store.manifest import unseal, write_sealed
@@ -40,8 +41,8 @@ class GraphPin:
         """That generation, or a later one with the same contents."""
         root = Location.of(self.url)
         if root.exists():
-            pinned = self.generation if (root / self.generation).exists() else None
-            graph = StoredGraph.open(self.url, pinned)
+            kept = (root / self.generation / manifest.FILE_NAME).exists()
+            graph = StoredGraph.open(self.url, self.generation if kept else None)
             if graph.manifest.digest == self.digest:
                 return graph
         raise InputError(

@@ -15,6 +15,7 @@ import graphfill
 from graphfill import Graph, GraphfillError, InputError
 from graphfill.store import arrays, location
 from graphfill.store.location import Location
+from graphfill.store.manifest import generations
 from tests.servers import Proxy, s3_environment, started, wait_for
 from tests.tables import shop
 
@@ -253,7 +254,7 @@ def test_an_import_killed_halfway_leaves_the_old_graph(tmp_path, bucket, cli, re
         "--overwrite",
     ]
     with started([sys.executable, "-m", "graphfill", *arguments]):
-        wait_for(lambda: len(root.children()) > 2)
+        wait_for(lambda: len(generations(root)) > 1)
     assert Graph.open(str(root)).stored.manifest == old
     cli("info", root)
     cli(*arguments)

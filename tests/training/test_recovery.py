@@ -174,3 +174,16 @@ def test_a_hung_worker_stops_the_run(sets, unbroken, tmp_path):
     ):
         graphfill.train(sets, out=tmp_path, checkpoint_every=0, stall_timeout=2, **SETTINGS)
     assert saved_steps(tmp_path) == [3, 4]
+
+
+def test_sigterm_promises_a_resume_only_where_there_is_one(tmp_path):
+    advance = State.advance
+
+    def terminated(state):
+        advance(state)
+        signal.raise_signal(signal.SIGTERM)
+
+    for run in (None, tmp_path):
+        with patch.object(State, "advance", terminated), pytest.raises(GraphfillError) as caught:
+            graphfill.fill(*shop(40), run=run, **SETTINGS)
+        assert ("resumes" in str(caught.value)) == (run is not None)
