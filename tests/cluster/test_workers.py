@@ -14,7 +14,9 @@ from graphfill import Graph, InputError
 from graphfill.cluster.actors import ClusterRows, owned_partitions
 from graphfill.config import Machines
 from graphfill.store.budget import Budget
+from graphfill.store.location import Location
 from graphfill.store.rows import Shard
+from tests.results import write_parts
 from tests.tables import sellers, shop
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -128,6 +130,15 @@ def test_workers_write_one_csv_file_in_one_workers_order(tmp_path):
     expected = run.predict(ids=ids, top=1, device="cpu")
     assert found["target"].cast("string") == expected["target"]
     assert [path.name for path in tmp_path.iterdir()] == ["out.csv"]
+
+
+def test_workers_replace_parts_whose_name_is_like_a_glob(sets, tmp_path):
+    run, folder = graphfill.train(sets, max_steps=1), Location.of(tmp_path)
+    (mine := folder / "mine.parquet").write_bytes(b"mine")
+    write_parts(out := folder / "*.parquet", "abc")
+    rows = run.write_predictions(str(out), workers=2, device="cpu", overwrite=True)
+    assert [file.name for file in folder.children()] == [out.name, mine.name]
+    assert sum(pq.read_metadata(part.open()).num_rows for part in out.children()[1:]) == rows
 
 
 def test_more_gpu_workers_than_gpus_are_refused(sets):

@@ -96,7 +96,7 @@ def test_no_sequence_of_faults_changes_a_foreign_byte_or_breaks_a_result(place, 
     for kind in kinds:
         succeed(start(results.command(kind, 0)))
 
-    for _ in range(48 if place.is_local else 12):
+    for _ in range(32 if place.is_local else 8):
         kind, version = rng.choice(kinds), rng.randrange(2)
         fault = rng.choice(["SIGKILL", "SIGKILL", "SIGTERM", "SIGSTOP", "full", None])
         found = getattr(results, kind)

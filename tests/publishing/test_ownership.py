@@ -203,11 +203,12 @@ def test_modes_and_links_are_kept(tmp_path, graph, run, cli):
     assert mode(tmp_path / "metrics.json") == 0o600
 
 
-def test_an_experiment_replaces_only_its_own_files(place):
+def test_an_experiment_replaces_only_its_own_files(place, monkeypatch):
     from graphfill.store.publish import publishing_in
     from graphfill.training import scaling
     from graphfill.training.experiment import Experiment
 
+    monkeypatch.setattr(scaling, "plot", lambda *_: b"a plot")
     stages = dict.fromkeys(scaling.STAGES, 0.1)
     timed = {"workers": 1, "batch_size": 8, "seeds_per_s": 9.0, "stage_seconds_per_step": stages}
 
