@@ -59,7 +59,8 @@ class Graph:
         """From an `.npz` in the layout of gnn-benchmark."""
         from graphfill.store.sources.npz import read_npz
 
-        return cls._store(partial(read_npz, file), sources=files_in(named([file])), **settings)
+        sources = [Location.of(file).resolved()]
+        return cls._store(partial(read_npz, file), sources=sources, **settings)
 
     @classmethod
     def from_pyg(cls, data: Any, **settings: Any) -> Graph:

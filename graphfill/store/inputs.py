@@ -18,6 +18,8 @@ from graphfill.store.manifest import FILE_NAME, generations
 from graphfill.store.sources.files import _list_files as files_of
 from graphfill.store.stored import StoredGraph
 
+SOURCES = pa.schema({"url": pa.binary(), "relative": pa.binary()})  # a path need not be UTF-8
+
 
 def named(tables: Iterable[Any]) -> list[Location]:
     """The files, globs and folders among some tables, of which others may be in memory."""
@@ -57,12 +59,14 @@ def check_unmatched(output: Location, tables: Iterable[Location]) -> None:
 
 def sources_table(files: Sequence[Location], root: Location) -> pa.Table:
     """What a graph records of its inputs. The relative path finds one that has moved with it."""
-    base = root.resolved().path
-    relative = [
-        os.path.relpath(file.path, base) if file.is_local and root.is_local else None
-        for file in files
-    ]
-    return pa.table({"url": list(map(str, files)), "relative": pa.array(relative, pa.string())})
+    base, rows = root.resolved().path, []
+    for file in files:
+        # Nothing is written to a web address, and its query may be a credential.
+        if not str(file).startswith(("http://", "https://")):
+            local = file.is_local and root.is_local
+            relative = os.fsencode(os.path.relpath(file.path, base)) if local else None
+            rows.append({"url": os.fsencode(str(file)), "relative": relative})
+    return pa.Table.from_pylist(rows, SOURCES)
 
 
 def files_of_graph(graph: StoredGraph, beside: Location) -> list[Location]:
@@ -70,10 +74,10 @@ def files_of_graph(graph: StoredGraph, beside: Location) -> list[Location]:
     root, recorded = graph.root, graph.parquet("sources")
     files = [root / FILE_NAME, *generations(root)]
     for row in recorded.read().to_pylist() if recorded else []:
-        if is_in_store_of(row["url"], beside):
-            files.append(Location.of(row["url"]))
+        if is_in_store_of(url := os.fsdecode(row["url"]), beside):
+            files.append(Location.of(url))
         if row["relative"] and root.is_local:
-            files.append(root.resolved() / row["relative"])
+            files.append(root.resolved() / os.fsdecode(row["relative"]))
     return files
 
 
@@ -87,7 +91,7 @@ def is_in_store_of(url: str, location: Location) -> bool:
     return kind(url) == kind(str(location))
 
 
-def _store(location: Location) -> Hashable:
+def _store(location: Location) -> tuple[type, str | None]:
     """The same for each spelling of a URL, such as `az://` and `abfs://` with its account."""
     return type(location.fs), getattr(location.fs, "account_name", None)
 

@@ -212,6 +212,8 @@ class Location:
 
     def writing(self) -> AbstractContextManager[None]:
         """A full disk in this block is reported under the name that this file is to have."""
+        if self.name.startswith("."):  # a lock or a journal, which means nothing to the user
+            return self.parent.writing()
         return naming_full_disk(STAGING.sub("", str(self)))
 
     @contextmanager

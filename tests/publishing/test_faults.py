@@ -157,7 +157,7 @@ def test_a_full_disk_is_named_and_spares_the_old_run(place, start, tmp_path):
     full = start(
         results.command("run", 1), "full", after="metrics.json" if not place.is_local else ""
     )
-    assert full.finish() == 1 and f"Cannot write {place / 'run'}/" in full.said()
+    assert full.finish() == 1 and f"Cannot write {place / 'run'}" in full.said()
     assert contents(place) == before
 
 
