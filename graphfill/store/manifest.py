@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from graphfill.store.location import Location
 
 FORMAT = 2  # format 1 is a subset, and is read as it is
 FILE_NAME = "manifest.json"
+GENERATION = re.compile(r"generation-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,18 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Location) -> Manifest:
-        fields = read_sealed(folder / FILE_NAME, FORMAT, "Make a graph with `graphfill import`.")
+        file = folder / FILE_NAME
+        fields = unseal(file, file.read_if_there(), FORMAT, "Make a graph with `graphfill import`.")
         fields["tally"] = Tally(**fields["tally"])
         fields["columns"] = [Column(**column) for column in fields["columns"]]
         fields["label"] = fields["label"] and Column(**fields["label"])
         fields["arrays"] = {name: ArraySpec(**spec) for name, spec in fields["arrays"].items()}
         return cls(**fields)
+
+
+def generations(root: Location) -> list[Location]:
+    """What is named like a generation in a graph's folder. Only its manifest shows that it is."""
+    return [child for child in root.children() if GENERATION.fullmatch(child.name)]
 
 
 def fingerprint(fields: Any) -> str:
@@ -67,11 +75,18 @@ def write_sealed(file: Location, version: int, fields: dict[str, Any]) -> None:
     file.write_json({"format": version, "checksum": fingerprint(fields), **fields})
 
 
-def read_sealed(file: Location, version: int, if_missing: str) -> dict[str, Any]:
-    if not file.exists():
+def is_sealed(file: Location, first_field: str) -> bool:
+    """Whether `write_sealed` wrote it, going by its start, so that a damaged one is known too."""
+    start = rf'\{{\s*"format": \d+,\s*"checksum": "[0-9a-f]{{64}}",\s*"{first_field}":'
+    return re.match(start.encode(), file.head()) is not None
+
+
+def unseal(file: Location, content: bytes | None, version: int, if_missing: str) -> dict[str, Any]:
+    """The fields in a file's content, which is None if it does not exist."""
+    if content is None:
         problem = f"has no {file.name}" if file.parent.exists() else "does not exist"
         raise InputError(f"{file.parent} {problem}. {if_missing}")
-    fields = file.read_json()
+    fields = file.parse_json(content)
     if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
         raise InputError(f"{file} is damaged, or is not graphfill's: it has no format version.")
     if (found := fields.pop("format")) > version:
