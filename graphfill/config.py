@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from graphfill.checks import check_fields, commas, flag, from_environment, listed, size_of
 from graphfill.errors import InputError
 
-Kind = Literal["number", "category", "set", "vector", "text"]
 BASELINES = ("popular", "neighbor-mean", "propagation")  # they take no training steps
 COMPLETERS = ("sat", *BASELINES)
 EMBEDDERS = ("api-gnn", "sat", "mlp", "gcn", "sage", "gat")
@@ -41,7 +40,8 @@ class TableOptions:
     ignore: list[str] = field(default_factory=list)
     """A column to leave out. May be repeated."""
     kind: list[str] = field(default_factory=list)
-    """COL=KIND, where the kind is number, category, set, vector or text. May be repeated."""
+    """COL=KIND, where the kind is number, timestamp, category, set, vector or text. May be
+    repeated."""
     header: bool | None = None
     """Whether text files start with the columns' names. Default: told from the first row."""
     list_separator: str | None = None
@@ -56,12 +56,11 @@ class TableOptions:
             if not all(pair.partition("=")):
                 raise InputError(f"--node-values takes NAME=FILE, not {pair!r}.")
         for pair in self.kind:
-            if "=" not in pair or pair.rpartition("=")[2] not in get_args(Kind):
-                kinds = ", ".join(get_args(Kind))
-                raise InputError(f"--kind takes COL=KIND with one of {kinds}, not {pair!r}.")
+            if "=" not in pair:
+                raise InputError(f"--kind takes COL=KIND, not {pair!r}.")
 
     @property
-    def kinds(self) -> dict[str, Any]:
+    def kinds(self) -> dict[str, str]:
         return dict(pair.rsplit("=", 1) for pair in self.kind)
 
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 import graphfill
+from graphfill.features.types import COLUMN_TYPES
 from graphfill.store.location import Location
 from tests.network import enter_namespace
 from tests.servers import MinIO, needs
@@ -77,6 +78,7 @@ def cli(capsys):
 @pytest.fixture
 def wide(monkeypatch):
     """Every category and set goes through shortlists, and most of its values are not drawn."""
-    monkeypatch.setattr("graphfill.tasks.complete.problem.WIDE", {"category": 1, "set": 1})
-    monkeypatch.setattr("graphfill.models.matrix.DENSE_ABOVE", 1)
+    for kind in ("category", "set"):
+        monkeypatch.setattr(COLUMN_TYPES[kind], "wide_above", 1)
+    monkeypatch.setattr("graphfill.features.tensors.DENSE_ABOVE", 1)
     monkeypatch.setattr("graphfill.models.sampled_softmax.DRAWS", {"training": 4, "validation": 4})

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import shlex
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, fields
@@ -24,6 +26,7 @@ from graphfill.config import (
     TrainConfig,
 )
 from graphfill.errors import InputError
+from graphfill.features.types import column_type
 from graphfill.store.budget import Budget
 from graphfill.store.export import TableOutput, table_output
 from graphfill.store.inputs import check_unmatched, files_in
@@ -135,16 +138,31 @@ def _check_targets(graph: StoredGraph, config: TrainConfig) -> None:
     manifest = graph.manifest
     targets = choose_targets(graph, config)
     check_fillable(graph, targets)
-    texts = [
-        repr(column.name)
-        for place, column in enumerate(manifest.columns)
-        if column.kind == "text" and manifest.missing[place] and place not in targets
-    ]
-    if texts and not config.fill:
+    _warn_of_missed_blanks(graph, targets)
+    unfilled = defaultdict(list)
+    for index, column in enumerate(manifest.columns):
+        advice = column_type(column.kind).unfilled_advice()
+        if advice and manifest.missing[index] and index not in targets and not config.fill:
+            unfilled[column.kind, advice].append(repr(column.name))
+    for (kind, advice), names in unfilled.items():
         log.warning(
-            f"Text is an input, and keeps its blanks: {', '.join(texts)}. "
-            "To fill one, give --kind COL=category, or if it holds lists --list-separator."
+            f"{kind.title()} is an input, and keeps its blanks: {', '.join(names)}. {advice}"
         )
+
+
+def _warn_of_missed_blanks(graph: StoredGraph, targets: list[int]) -> None:
+    """A column without blanks may have them under a marker that graphfill took for a value."""
+    manifest = graph.manifest
+    if not any(manifest.missing[target] for target in targets):
+        log.warning("There is nothing to fill: none of the columns to fill has a blank cell.")
+    for target in targets:
+        column = manifest.columns[target]
+        if manifest.missing[target] == manifest.tally.edge_only_nodes:
+            for marker in column_type(column.kind).blank_markers(graph.attribute(target))[:1]:
+                log.warning(
+                    f"Column {column.name!r} has no blank cell, but holds {marker!r}. "
+                    f"If that marks a blank, add --na={shlex.quote(marker)}."
+                )
 
 
 def _like(nodes: Any, table: Any) -> Any:
@@ -164,7 +182,10 @@ def _like(nodes: Any, table: Any) -> Any:
     names = {str(name): name for name in first.columns}
     frame = frame.rename(columns=names)
     for name, dtype in first.dtypes.items():
-        if hasattr(dtype, "na_value") and dtype != "category":  # one of pandas' own types
+        if dtype == "category":  # Parquet keeps only those of text
+            if frame[name].dropna().isin(dtype.categories).all():
+                frame[name] = frame[name].astype(dtype)
+        elif hasattr(dtype, "na_value"):  # one of pandas' extension types
             with suppress(TypeError, ValueError):  # a new node's id may not fit it
                 frame[name] = frame[name].astype(dtype)
     index = [name for name in frame.columns[: first.index.nlevels] if name not in first.columns]

@@ -12,7 +12,8 @@ import torch
 
 from graphfill.api.graph import Graph
 from graphfill.errors import InputError
-from graphfill.sampler.gather import gather_dense, gather_sparse
+from graphfill.features.types import column_type
+from graphfill.ops.gather import gather_dense, gather_sparse
 from graphfill.sampler.neighbors import sample_hop
 from graphfill.sampler.random import Key, draw_each, key
 from graphfill.sampler.relabel import relabel
@@ -153,7 +154,7 @@ class NeighborLoader:
 
     def _numbered(self, cells: Cells, column: Column) -> Any:
         """A class for each node, or else the cells as they are."""
-        if column.kind != "category" or not isinstance(cells.matrix, Sparse):
+        if not column_type(column.kind).holds_classes() or not isinstance(cells.matrix, Sparse):
             return cells
         labels = np.full(len(cells), -1)
         labels[cells.known] = self._numbers[cells.matrix.indices]
@@ -161,9 +162,8 @@ class NeighborLoader:
 
 
 def _dense(cells: Cells, column: Column) -> np.ndarray:
-    matrix = cells.matrix
-    return (
-        matrix.dense(column.width)
-        if isinstance(matrix, Sparse)
-        else matrix.astype(np.float32, copy=False)
-    )
+    """A 1 for each of a node's labels; or else real labels, with NaN where they are blank."""
+    if isinstance(cells.matrix, Sparse):
+        return cells.matrix.dense(column.width)
+    values = np.where(cells.known[:, None], cells.matrix, np.nan).astype(np.float32)
+    return values[:, 0] if column_type(column.kind).scalar else values

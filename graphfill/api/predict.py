@@ -22,7 +22,7 @@ from graphfill.store.parts import part_of
 from graphfill.store.sources.headers import read_node_ids
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
-from graphfill.tasks.learned import Learned
+from graphfill.tasks.learned import TrainedModel
 from graphfill.tasks.requests import Query
 from graphfill.training.job import Job, Outcome, Worker
 from graphfill.training.record import Record
@@ -35,7 +35,7 @@ FEW_NODES = 1 << 10  # for no more than this, only the blocks that they need are
 class Request:
     graph: StoredGraph
     config: TrainConfig
-    learned: Learned
+    learned: TrainedModel
     query: Query
     resources: Resources
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from graphfill.checks import flag
 from graphfill.config import BASELINES
+from graphfill.features.types import column_type
 from graphfill.store.sparse import Sparse
 from graphfill.store.stored import StoredGraph
 from graphfill.training import charts
@@ -126,7 +127,9 @@ def _attention(run: Any, graph: Any, device: str) -> Section:
 def _groups(graph: StoredGraph, nodes: np.ndarray) -> tuple[str, list[str]]:
     """The label's value for each node, or else the first category's, or else its partition."""
     columns = enumerate(graph.manifest.columns)
-    categories = (graph.attribute(at) for at, c in columns if c.kind == "category" and c.width)
+    categories = (
+        graph.attribute(at) for at, c in columns if column_type(c.kind).holds_classes() and c.width
+    )
     attribute = graph.label() or next(categories, None)
     if attribute is None or not isinstance(rows := attribute.cells[nodes].matrix, Sparse):
         parts = np.searchsorted(graph.manifest.bounds, nodes, "right") - 1

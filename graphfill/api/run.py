@@ -114,7 +114,10 @@ class Run:
 
     def vocabulary(self, column: str) -> list[str]:
         """The values that the run knows in a column, in the order of `restore`'s matrix."""
-        known = {c.column.name: c.vocabulary for c in self.record.result.learned.codecs()}
+        known = {
+            c.column.name: getattr(c, "vocabulary", [])
+            for c in self.record.result.learned.column_stats
+        }
         if column not in known:
             raise InputError(f"The run has no column {column!r}. It has: {', '.join(known)}.")
         return known[column]
@@ -158,7 +161,9 @@ class Run:
             raise InputError("--filled needs a run with --task complete.")
         stored = self.record.graph.open() if graph is None else stored_graph(graph)
         self.record.result.learned.check_serves(stored, self.config)
-        stored = read_as(stored, [codec.column for codec in self.record.result.learned.codecs()])
+        stored = read_as(
+            stored, [stats.column for stats in self.record.result.learned.column_stats]
+        )
         return Request.of(stored, self.record, options, resources)
 
     def _check_current(self, folder: Location) -> None:

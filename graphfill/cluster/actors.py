@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -70,10 +70,10 @@ class ClusterRows:
             if held is None:
                 self._keep_lists(hot, graph.budget.memory // 8)
 
-    def fetch(self, nodes: np.ndarray) -> list[Cells]:
+    def fetch(self, nodes: np.ndarray, columns: Sequence[int] | None = None) -> list[Cells]:
         if self._copies_all:
-            return self._shard.fetch(nodes)
-        return list(map(widened, self._stored(nodes)))
+            return self._shard.fetch(nodes, columns)
+        return list(map(widened, self._stored(nodes, columns)))
 
     def mapped(self, reads: int) -> list[Cells] | None:
         return self._shard.mapped(reads)
@@ -137,24 +137,27 @@ class ClusterRows:
         addresses[nodes] = topology.indptr[-1] + offsets(topology.degrees(nodes))[:-1]
         self.topology = replace(topology, addresses=addresses)
 
-    def _stored(self, nodes: np.ndarray) -> list[Cells]:
+    def _stored(self, nodes: np.ndarray, columns: Sequence[int] | None = None) -> list[Cells]:
         """One call to each other owner, under way while the local rows are read."""
         places, shares = _route(self._addresses[nodes].astype(np.int64), self._node_bounds)
         asked = [
             (share + first).astype(np.int32) for share, first in zip(shares, self._node_bounds[:-1])
         ]
-        calls = self._call("stored", asked)
-        own = self._shard.stored(asked[self._rank])
-        kept = [c[shares[-1]] for c in self._kept_rows]
+        calls = self._call("stored", asked, columns)
+        own = self._shard.stored(asked[self._rank], columns)
+        wanted = range(len(self._kept_rows)) if columns is None else columns
+        kept = [self._kept_rows[column][shares[-1]] for column in wanted]
         self._graph.caches.traffic.count("memory", _bytes(kept))
         with self._lock:
             self.remote_rows += sum(len(asked[owner]) for owner in calls)
         parts = *self._answers(calls, asked, own), kept
         return [Cells.concatenate(column)[places] for column in zip(*parts)]
 
-    def _call(self, method: str, asked: list[np.ndarray]) -> dict[int, ray.ObjectRef]:
+    def _call(
+        self, method: str, asked: list[np.ndarray], *arguments: Any
+    ) -> dict[int, ray.ObjectRef]:
         return {
-            owner: getattr(actor, method).remote(asked[owner])
+            owner: getattr(actor, method).remote(asked[owner], *arguments)
             for owner, actor in enumerate(self._actors)
             if owner != self._rank and len(asked[owner])
         }

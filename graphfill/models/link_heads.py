@@ -12,10 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from graphfill.features.types import ColumnType
 from graphfill.models.layers import Dropout, mlp
 from graphfill.models.matrix import Matrix
 from graphfill.models.ops import paired_dots
-from graphfill.sampler.codecs import Codec
 from graphfill.sampler.overlap import OVERLAPS
 
 HIDDEN = 64
@@ -67,10 +67,10 @@ class Likeness(nn.Module):
     mean: Tensor
     rarity: Tensor
 
-    def __init__(self, codec: Codec) -> None:
+    def __init__(self, stats: ColumnType) -> None:
         super().__init__()
-        mean = torch.tensor(codec.mean)
-        rarity = -(0.99 * mean + 1e-6).log() if codec.column.discrete else torch.ones_like(mean)
+        mean = torch.tensor(stats.mean)
+        rarity = -(0.99 * mean + 1e-6).log() if stats.discrete else torch.ones_like(mean)
         self.register_buffer("mean", mean, persistent=False)
         self.register_buffer("rarity", rarity, persistent=False)
 
@@ -101,10 +101,10 @@ class OverlapHead(nn.Module):
     """The default. Counting common neighbours is hard to beat, and message passing cannot count
     them, so the head is told. The embeddings add a correction, and validation picks its share."""
 
-    def __init__(self, width: int, codecs: Sequence[Codec], dropout: float) -> None:
+    def __init__(self, width: int, column_stats: Sequence[ColumnType], dropout: float) -> None:
         super().__init__()
-        self.likenesses = nn.ModuleList(map(Likeness, codecs))
-        features = OVERLAPS + Likeness.FEATURES * len(codecs)
+        self.likenesses = nn.ModuleList(map(Likeness, column_stats))
+        features = OVERLAPS + Likeness.FEATURES * len(column_stats)
         self.judge = nn.Sequential(
             nn.Linear(features, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, HIDDEN), nn.SiLU()
         )

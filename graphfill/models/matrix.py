@@ -7,18 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from graphfill.models import kernels
 from graphfill.models.fused import call
 from graphfill.models.ops import dropout, entry_rows, long_product, weighted_sum
-from graphfill.sampler.codecs import Codec
-from graphfill.store.columns import Cells
-from graphfill.store.sparse import Sparse
-
-DENSE_ABOVE = 0.15  # past this share of entries, vector instructions beat skipping the zeros
 
 
 @dataclass(frozen=True)
@@ -129,20 +123,6 @@ class SparseMatrix:
 
 
 Matrix = DenseMatrix | SparseMatrix
-
-
-def is_thin(codec: Codec) -> bool:
-    return codec.density <= DENSE_ABOVE
-
-
-def to_matrix(cells: Cells, codec: Codec) -> Matrix:
-    known, matrix = torch.from_numpy(cells.known), cells.matrix
-    if isinstance(matrix, Sparse) and is_thin(codec):
-        arrays = map(torch.from_numpy, (matrix.values, matrix.indptr, matrix.indices))
-        values, indptr, indices = arrays
-        return SparseMatrix(known, values, indptr, indices, codec.column.width)
-    dense = matrix.dense(codec.column.width) if isinstance(matrix, Sparse) else np.asarray(matrix)
-    return DenseMatrix(known, torch.from_numpy(dense))
 
 
 def side_by_side(columns: Sequence[Matrix], weight: Tensor) -> Tensor:

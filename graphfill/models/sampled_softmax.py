@@ -18,11 +18,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from graphfill.models.likelihoods import Multinomial
+from graphfill.features.types.discrete import Discrete
 from graphfill.models.matrix import Matrix, SparseMatrix
 from graphfill.models.ops import entry_rows, wide_product
 from graphfill.models.tiles import in_runs
-from graphfill.sampler.codecs import Codec
+from graphfill.ops.likelihoods import Multinomial
 
 RANK = 64
 SLOPE = 0.2  # scales log p, so that its slope learns no faster than the query
@@ -33,8 +33,8 @@ RANKED_ROWS = 64  # whose full rows are made at once
 class SampledSoftmax(Multinomial):
     """`given` a batch's shortlists, it judges that batch's outputs."""
 
-    def __init__(self, codec: Codec, listed: int) -> None:
-        super().__init__(codec)
+    def __init__(self, stats: Discrete, listed: int) -> None:
+        super().__init__(stats.frequencies, stats.mean, stats.cells)
         self.width = listed + 1 + RANK
         for purpose, draws in DRAWS.items():
             chances = inclusion_chances(self.prior.double() ** 0.75, min(draws, len(self.prior)))

@@ -8,7 +8,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -50,6 +50,13 @@ class Budget:
     def chunk(self) -> int:
         """The bytes that a pass over a large array takes at once."""
         return int(np.clip(self.memory // 64, 1 << 16, 32 << 20))
+
+    def divided(self, among: int) -> Budget:
+        """For so many columns that are held at once. An array of under a megabyte is not worth a
+        file."""
+        return replace(
+            self, memory=max(self.memory * 4 // max(among, 4), min(self.memory, 8 << 20))
+        )
 
     def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         """An array in memory if it is small, or else in a file that goes when it does."""

@@ -8,12 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from graphfill.config import Kind
 from graphfill.store.sparse import Sparse
 
 # How text is cut into tokens: into words alone, as up to format 2, or also into character n-grams.
 Tokenizer = Literal["words", "ngrams"]
-NGRAM_MARK = "#"  # starts each n-gram, and no word
 
 
 @dataclass(frozen=True)
@@ -21,15 +19,10 @@ class Column:
     """What a column is, apart from its cells."""
 
     name: str
-    kind: Kind
+    kind: str
     width: int  # distinct values, or dimensions
     sparse: bool
     tokenizer: Tokenizer = "words"  # of a text
-
-    @property
-    def discrete(self) -> bool:
-        """Whether a cell holds names from a vocabulary, and not quantities."""
-        return self.kind in ("category", "set", "text")
 
 
 @dataclass(frozen=True)
@@ -70,7 +63,7 @@ class Attribute:
     vocabulary: Sequence[str] = ()  # the name of each value of a discrete column
 
     @classmethod
-    def of(cls, name: str, kind: Kind, cells: Cells, vocabulary: Sequence[str]) -> Attribute:
+    def of(cls, name: str, kind: str, cells: Cells, vocabulary: Sequence[str]) -> Attribute:
         """A discrete column."""
         return cls(Column(name, kind, len(vocabulary), sparse=True), cells, vocabulary)
 

@@ -81,7 +81,7 @@ class Contents:
         """The Parquet files of the stored graph by name."""
         tables = {"ids": self.ids and pa.table({"id": self.ids}), "table": self.table}
         for stem, attribute in self._stems().items():
-            if attribute.column.discrete:
+            if attribute.vocabulary:
                 names = pa.array(attribute.vocabulary, pa.large_string())
                 tables[f"{stem}.vocabulary"] = pa.table({"value": names})
         for name, table in tables.items():

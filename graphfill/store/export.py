@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
 from graphfill.errors import InputError
+from graphfill.runtime.arrow import lists_as_json
 from graphfill.store import parts
 from graphfill.store.inputs import check_spared
 from graphfill.store.location import Location
@@ -116,18 +114,6 @@ def write_table(pieces: Iterator[pa.Table], file: Location, form: str) -> int:
                 held = [piece[:0]]
                 size = 0
         return rows + _flush(writer, held)
-
-
-def lists_as_json(lists: pa.Array) -> pa.Array:
-    items = getattr(lists.type, "value_type", pa.null())
-    numeric = pa.types.is_floating(items) or pa.types.is_integer(items)
-    if not numeric or pc.list_flatten(lists).null_count:
-        spell = partial(json.dumps, ensure_ascii=False, default=str)
-        return pa.array(
-            [None if cell is None else spell(cell) for cell in lists.to_pylist()], pa.string()
-        )
-    items = pc.binary_join(lists.cast(pa.list_(pa.string())), ",")
-    return pc.binary_join_element_wise("[", items, "]", "")
 
 
 def _digest(files: list[Location], form: str) -> bytes:

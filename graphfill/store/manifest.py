@@ -14,7 +14,7 @@ from graphfill.store.columns import Column
 from graphfill.store.contents import Tally
 from graphfill.store.location import Location
 
-FORMAT = 2  # format 1 is a subset, and is read as it is
+FORMAT = 3
 FILE_NAME = "manifest.json"
 GENERATION = re.compile(r"generation-[0-9a-f]{12}")
 

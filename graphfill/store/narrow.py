@@ -21,7 +21,7 @@ FLOAT16_VALUES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.
 
 def narrowed(attribute: Attribute, dtype: str, budget: Budget) -> Attribute:
     column, matrix = attribute.column, attribute.cells.matrix
-    if dtype == "float32" or column.kind != "vector" or not isinstance(matrix, np.ndarray):
+    if dtype == "float32" or not isinstance(matrix, np.ndarray) or matrix.dtype != np.float32:
         return attribute
     out = budget.zeros((len(matrix), column.width + SCALE_BYTES * (dtype == "int8")), dtype)
     step = max(1, budget.chunk // (4 * column.width))

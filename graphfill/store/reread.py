@@ -11,14 +11,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from graphfill.errors import InputError
+from graphfill.features.types import column_type
+from graphfill.features.types.flags import read_flags, source_names
+from graphfill.features.types.source import SourceColumn
+from graphfill.runtime.arrow import with_nulls
 from graphfill.store.budget import Budget
 from graphfill.store.columns import Attribute, Cells, Column
-from graphfill.store.sources import kinds
-from graphfill.store.sources.cells import Dialect, parse
+from graphfill.store.sources.attributes import unreadable
+from graphfill.store.sources.cells import Dialect
 from graphfill.store.stored import StoredGraph, StreamedCells
 
 
@@ -33,7 +35,7 @@ def read_as(graph: StoredGraph, wanted: Sequence[Column]) -> StoredGraph:
     ]
     table = graph.parquet("table") if differing else None
     names = table.schema_arrow.names if table else []
-    if not (differing := [column for column in differing if table_columns(column.name, names)]):
+    if not (differing := [column for column in differing if source_names(column.name, names)]):
         return graph
 
     read = _RereadGraph(graph.root, graph.manifest, graph.budget, graph, differing)
@@ -44,14 +46,16 @@ def read_as(graph: StoredGraph, wanted: Sequence[Column]) -> StoredGraph:
     return replace(read, manifest=replace(graph.manifest, columns=columns, missing=missing))
 
 
-def table_columns(name: str, names: list[str]) -> list[str]:
-    """Those of a table that make an attribute: one, or the run of 0/1 columns `FIRST..LAST`."""
+def stored_source(graph: StoredGraph, name: str) -> SourceColumn:
+    """A column of the graph's node table, in its order, with the blanks that import found."""
+    file = graph.parquet("table")
+    assert file
+    source = Dialect.of(file.schema_arrow).source(name, file.read([name])[name], graph.budget)
+    values, names = source.values, [column.name for column in graph.manifest.columns]
     if name in names:
-        return [name]
-    for first, start in enumerate(names):
-        if name.startswith(f"{start}..") and (last := name[len(start) + 2 :]) in names:
-            return names[first : names.index(last) + 1]
-    return []
+        known = graph.known(names.index(name))[graph.topology.by_stable_id[: len(values)]]
+        values = with_nulls(values, ~known)
+    return replace(source, values=values, declared=True)
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class _RereadGraph(StoredGraph):
         """By place. One that the graph lacks comes after its own."""
         names = [column.name for column in self.original.manifest.columns]
         names += [column.name for column in self.wanted if column.name not in names]
-        return {names.index(column.name): self._reread(column, names) for column in self.wanted}
+        return {names.index(column.name): self._reread(column) for column in self.wanted}
 
     def attribute(self, column: int) -> Attribute:
         return self.attributes.get(column) or super().attribute(column)
@@ -90,25 +94,21 @@ class _RereadGraph(StoredGraph):
             return found.cells[np.arange(nodes.start, nodes.stop)]
         return super().column(column, nodes, ahead)
 
-    def _reread(self, column: Column, names: list[str]) -> Attribute:
-        file = self.parquet("table")
+    def _reread(self, column: Column) -> Attribute:
+        original, file = self.original.within(self.budget), self.parquet("table")
         assert file
-        table = file.read(table_columns(column.name, file.schema_arrow.names))
-        dialect, stable_ids = Dialect.of(file.schema_arrow), self.topology.stable_ids
-
-        def read(name: str, kind: Any) -> Attribute:
-            values = kinds.padded(parse(name, table[name], kind, dialect), len(stable_ids))
-            values = values.take(stable_ids)
-            if name in names[: len(self.original.manifest.columns)]:  # with what --na blanked
-                values = pc.if_else(pa.array(self.original.known(names.index(name))), values, None)
-            return kinds.to_attribute(name, values, kind, self.budget, column.tokenizer)
-
+        names = source_names(column.name, file.schema_arrow.names)
+        sources = (stored_source(original, name).padded(self.manifest.nodes) for name in names)
         try:
-            if column.name in table.column_names:
-                return read(column.name, column.kind)
-            return kinds.merge_flags([read(name, "number") for name in table.column_names])
+            with unreadable(column.name, column.kind):
+                read = (
+                    column_type(column.kind).parse(next(sources), like=column)
+                    if names == [column.name]
+                    else read_flags(sources)
+                )
         except InputError as error:
             raise InputError(
                 f"The run was trained with {column.name!r} as a {column.kind}. In {self.root}: "
                 f"{error}"
             ) from None
+        return replace(read, cells=read.cells[self.topology.stable_ids])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Protocol, TypeVar
@@ -26,8 +26,8 @@ class Rows(Protocol):
     waits: bool  # whether a read may wait for the network
     remote_rows: int  # that have come from other workers
 
-    def fetch(self, nodes: np.ndarray) -> list[Cells]:
-        """These nodes' cells in each column."""
+    def fetch(self, nodes: np.ndarray, columns: Sequence[int] | None = None) -> list[Cells]:
+        """These nodes' cells in these columns, or in all."""
 
     def mapped(self, reads: int) -> list[Cells] | None:
         """Every node's cells, if they are all here, for so many `reads` of rows without a copy."""
@@ -58,15 +58,16 @@ class Shard:
         whole = len(held) == len(self.columns) and len(self.nodes) == manifest.nodes
         self._whole = held if whole and not any(map(is_narrow, held)) else None
 
-    def stored(self, nodes: np.ndarray) -> list[Cells]:
+    def stored(self, nodes: np.ndarray, columns: Sequence[int] | None = None) -> list[Cells]:
         """The cells of some of its nodes, as narrow as they are stored."""
         local = nodes - self.nodes.start
-        columns = [cells[local] for cells in self.columns]
-        self._traffic.count("local", sum(cells.nbytes for cells in columns))
-        return columns
+        wanted = range(len(self.columns)) if columns is None else columns
+        found = [self.columns[column][local] for column in wanted]
+        self._traffic.count("local", sum(cells.nbytes for cells in found))
+        return found
 
-    def fetch(self, nodes: np.ndarray) -> list[Cells]:
-        return list(map(widened, self.stored(nodes)))
+    def fetch(self, nodes: np.ndarray, columns: Sequence[int] | None = None) -> list[Cells]:
+        return list(map(widened, self.stored(nodes, columns)))
 
     def mapped(self, reads: int) -> list[Cells] | None:
         if self._whole is not None:

@@ -13,7 +13,7 @@ from torch import nn
 from graphfill.config import TrainConfig
 from graphfill.store.rows import Rows
 from graphfill.store.stored import StoredGraph
-from graphfill.tasks.learned import Learned
+from graphfill.tasks.learned import TrainedModel
 from graphfill.tasks.requests import Query
 from graphfill.tasks.team import Team
 
@@ -73,7 +73,7 @@ class Task(ABC):
         """Check the settings against the graph, and fill in those left out. It starts nothing."""
 
     @abstractmethod
-    def conclude(self) -> tuple[dict[str, Any], Learned]:
+    def conclude(self) -> tuple[dict[str, Any], TrainedModel]:
         """After training: the scores, and what to keep."""
 
     @classmethod
@@ -83,7 +83,7 @@ class Task(ABC):
         graph: StoredGraph,
         rows: Rows,
         config: TrainConfig,
-        learned: Learned,
+        learned: TrainedModel,
         query: Query,
         team: Team,
     ) -> Iterator[pa.Table]:

@@ -13,7 +13,9 @@ from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
+from graphfill.features.types import column_type
 from graphfill.models.layers import Dropout
+from graphfill.ops.platt import reliability_bins
 from graphfill.sampler.seeds import Schedule, Split, default_batch_size
 from graphfill.store.columns import Attribute
 from graphfill.store.rows import Rows
@@ -21,8 +23,7 @@ from graphfill.store.sparse import Sparse
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Step
 from graphfill.tasks.embedding import Embedder, embedder_for
-from graphfill.tasks.learned import Learned
-from graphfill.tasks.platt import binned
+from graphfill.tasks.learned import ModelMetadata, TrainedModel, weights_of
 from graphfill.tasks.requests import Query, ids_of
 from graphfill.tasks.splits import MONITORED, SCORED, STAGES, split_nodes
 from graphfill.tasks.supervised import Network, Supervised, Trained, smoothness
@@ -84,8 +85,9 @@ class Classification(Supervised):
         self.mapping = np.full(self.label.column.width, -1, np.int32)
         self.mapping[seen] = np.arange(len(seen))
         classes = [self.label.vocabulary[index] for index in seen]
-        self.facts = {"classes": classes, "several": self.label.column.kind != "category"}
-        self.model = self.build(self.embedder, self.facts).to(team.device)
+        multilabel = column_type(self.label.column.kind).multivalued
+        self.metadata = ModelMetadata.of(graph, classes=classes, multilabel=multilabel)
+        self.model = self.build(self.embedder, self.metadata).to(team.device)
         self.schedule = Schedule(self.split.train, graph.topology.stable_ids, config)
         self.steps_per_epoch = self.schedule.steps_per_epoch
 
@@ -96,8 +98,8 @@ class Classification(Supervised):
         return config.with_defaults({"batch_size": batch_size} | defaults)
 
     @staticmethod
-    def build(embedder: Embedder, facts: dict[str, Any]) -> Classifier:
-        return Classifier(embedder, len(facts["classes"]), facts["several"])
+    def build(embedder: Embedder, metadata: ModelMetadata) -> Classifier:
+        return Classifier(embedder, len(metadata.classes), metadata.multilabel)
 
     def step(self, number: int) -> Step:
         seeds = self.schedule.seeds(number)
@@ -126,7 +128,7 @@ class Classification(Supervised):
         return {"cost": float(costs.min())}
 
     @torch.no_grad()
-    def conclude(self) -> tuple[dict[str, Any], Learned]:
+    def conclude(self) -> tuple[dict[str, Any], TrainedModel]:
         model, team = self.model.eval(), self.team
         self._calibrate(model, quick=False)
         own = [team.share(np.sort(getattr(self.split, stage)[:SCORED])) for stage in STAGES]
@@ -141,7 +143,9 @@ class Classification(Supervised):
             scores[stage] = self._score(nodes, model.chances(found))
             baseline[stage] = self._score(nodes, self.frequencies.expand(len(nodes), -1))
         chances = model.chances(by_stage[-1])
-        bins = np.sum(team.gather(binned(chances.numpy(), self._truth(own[-1]).numpy())), axis=0)
+        bins = np.sum(
+            team.gather(reliability_bins(chances.numpy(), self._truth(own[-1]).numpy())), axis=0
+        )
         column = scores | {
             "baseline": {"model": "popular", **baseline},
             "reliability": bins.tolist(),
@@ -150,7 +154,7 @@ class Classification(Supervised):
             "columns": {self.label.column.name: column},
             "smv": smoothness(of_probed),
         }
-        return metrics, Learned.pack(self.graph, self.view.codecs, model, np.empty(0), **self.facts)
+        return metrics, TrainedModel(self.metadata, self.view.column_stats, weights_of(model))
 
     def _truth(self, nodes: np.ndarray) -> Tensor:
         known = self.labels.renumber(nodes, self.mapping, np.ones(len(nodes), bool))
@@ -175,7 +179,7 @@ class Classification(Supervised):
     @torch.no_grad()
     def tables(trained: Trained, query: Query) -> Iterator[pa.Table]:
         graph, network = trained.view.graph, trained.network
-        classes = pa.array(trained.learned.facts["classes"])
+        classes = pa.array(trained.learned.metadata.classes)
         for piece, embeddings in trained.pieces(query):
             chances = network.chances(embeddings)
             given = network.chosen(chances).scatter(1, chances.argmax(1, keepdim=True), True)
@@ -195,6 +199,6 @@ def _divide(graph: StoredGraph, config: TrainConfig) -> tuple[Attribute, Split]:
     label = graph.label()
     if label is None:
         raise InputError(f"{graph.root} has no labels to learn. Import it with --label COL.")
-    if label.column.kind not in ("category", "set"):
+    if not column_type(label.column.kind).discrete:
         raise InputError(f"The label is a {label.column.kind}. Import it as a category or a set.")
     return label, split_nodes(graph, config, label.cells.known, official=True)

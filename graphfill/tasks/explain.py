@@ -20,7 +20,7 @@ def attention_table(trained: Trained, node: int) -> pa.Table:
     embedder, view, encoder = trained.embedder, trained.view, trained.network.encoder
     assert isinstance(embedder, BlockEmbedder) and isinstance(encoder, ApiGnn)
     cuts = cuts_for(embedder.widths)
-    names = [codec.column.name for codec in view.codecs] or ["degree"]
+    names = [stats.column.name for stats in view.column_stats] or ["degree"]
     groups = names if cuts == 1 else [f"{names[0]} {cut + 1}/{cuts}" for cut in range(cuts)]
 
     fanouts, stream = embedder.evaluation(quick=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -12,52 +12,44 @@ from torch import nn
 
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
-from graphfill.sampler.codecs import Codec
+from graphfill.features.types import ColumnType, column_type
+from graphfill.features.types.base import Calibration
+from graphfill.ops.platt import Platt
 from graphfill.store.columns import Column
 from graphfill.store.stored import StoredGraph
 
+Arrays = dict[str, np.ndarray]
 
-@dataclass(frozen=True)
-class Learned:
-    facts: dict[str, Any]  # JSON
-    arrays: dict[str, np.ndarray]
+
+@dataclass(frozen=True, kw_only=True)
+class ModelMetadata:
+    """What it takes to build the model again, beside its settings and the columns' statistics."""
+
+    nodes: int  # of the graph that it was trained on
+    digest: str
+    # Of completion. Columns are given by their index among the run's.
+    targets: Sequence[int] = ()
+    uses_row_features: bool = False  # whether a node's other columns help to fill each
+    wide: Sequence[int] = ()  # the columns that go through shortlists
+    # Of classification.
+    classes: Sequence[str] = ()
+    multilabel: bool = False
 
     @classmethod
-    def pack(
-        cls,
-        graph: StoredGraph,
-        codecs: Sequence[Codec],
-        model: nn.Module,
-        calibration: np.ndarray,
-        **facts: Any,
-    ) -> Learned:
-        state = model.state_dict()
-        arrays = {
-            f"model.{name}": tensor.cpu().contiguous().numpy() for name, tensor in state.items()
-        }
-        columns = [asdict(codec) for codec in codecs]
-        for place, column in enumerate(columns):
-            for name in [name for name, value in column.items() if isinstance(value, np.ndarray)]:
-                arrays[f"column{place}.{name}"] = column.pop(name)
-        facts |= {
-            "columns": columns,
-            "nodes": graph.manifest.nodes,
-            "digest": graph.manifest.digest,
-        }
-        return cls(facts, arrays | {"calibration": calibration})
+    def of(cls, graph: StoredGraph, **more: Any) -> ModelMetadata:
+        return cls(nodes=graph.manifest.nodes, digest=graph.manifest.digest, **more)
 
-    @property
-    def calibration(self) -> np.ndarray:
-        return self.arrays["calibration"]
 
-    def codecs(self) -> list[Codec]:
-        return [
-            Codec(**own | {"column": Column(**own["column"])} | self._under(f"column{place}."))
-            for place, own in enumerate(self.facts["columns"])
-        ]
+@dataclass(frozen=True)
+class TrainedModel:
+    metadata: ModelMetadata
+    column_stats: Sequence[ColumnType]
+    weights: Arrays
+    calibrations: Sequence[Calibration] = ()  # of completion: one for each target
+    link_calibration: Platt | None = None
 
     def load_into(self, model: nn.Module) -> None:
-        weights = {name: torch.tensor(array) for name, array in self._under("model.").items()}
+        weights = {name: torch.tensor(array) for name, array in self.weights.items()}
         try:
             model.eval().load_state_dict(weights)
         except RuntimeError as error:
@@ -66,11 +58,48 @@ class Learned:
             ) from None
 
     def check_serves(self, graph: StoredGraph, config: TrainConfig) -> None:
-        if config.encoder not in (None, "walk") and graph.manifest.digest != self.facts["digest"]:
+        if config.encoder not in (None, "walk") and graph.manifest.digest != self.metadata.digest:
             raise InputError(
                 f"--encoder {config.encoder} learns a row for each node, so it cannot serve "
                 "another graph. Train with --encoder walk."
             )
 
-    def _under(self, prefix: str) -> dict[str, np.ndarray]:
-        return {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
+    def serialize(self) -> tuple[dict[str, Any], Arrays]:
+        """As JSON, and as the arrays that are stored beside it."""
+        arrays, columns = {f"model.{name}": array for name, array in self.weights.items()}, []
+        for index, stats in enumerate(self.column_stats):
+            columns.append({"column": asdict(stats.column)})
+            for name in (field.name for field in fields(stats) if field.name != "column"):
+                if isinstance(value := getattr(stats, name), np.ndarray):
+                    arrays[f"column{index}.{name}"] = value
+                else:
+                    columns[-1][name] = value
+        described = {
+            "metadata": asdict(self.metadata),
+            "columns": columns,
+            "calibrations": [asdict(calibration) for calibration in self.calibrations],
+            "link_calibration": self.link_calibration and asdict(self.link_calibration),
+        }
+        return described, arrays
+
+    @classmethod
+    def deserialize(cls, described: dict[str, Any], arrays: Arrays) -> TrainedModel:
+        groups: dict[str, Arrays] = {}
+        for name, array in arrays.items():
+            group, _, member = name.partition(".")
+            groups.setdefault(group, {})[member] = array
+        stats = []
+        for index, stored in enumerate(described["columns"]):
+            column = Column(**stored["column"])
+            given = stored | groups[f"column{index}"] | {"column": column}
+            stats.append(column_type(column.kind)(**given))
+        metadata, platt = ModelMetadata(**described["metadata"]), described["link_calibration"]
+        calibrations = [
+            stats[target].calibration_type(**calibration)
+            for target, calibration in zip(metadata.targets, described["calibrations"])
+        ]
+        return cls(metadata, stats, groups.get("model", {}), calibrations, platt and Platt(**platt))
+
+
+def weights_of(model: nn.Module) -> Arrays:
+    return {name: tensor.cpu().contiguous().numpy() for name, tensor in model.state_dict().items()}

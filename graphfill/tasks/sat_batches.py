@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from graphfill.config import TrainConfig
+from graphfill.features.view import View
 from graphfill.models.matrix import Matrix
 from graphfill.models.sat.attributes import LATENT
 from graphfill.models.sat.model import SatBatch, Structure
@@ -18,7 +19,6 @@ from graphfill.models.sat.walk import Context
 from graphfill.sampler.neighbors import widened
 from graphfill.sampler.pairs import NONE
 from graphfill.sampler.random import Key, choose, draw_each, key, normal, uniform
-from graphfill.sampler.view import View
 from graphfill.tasks.reading import Reader, Readers
 from graphfill.tasks.team import Team
 

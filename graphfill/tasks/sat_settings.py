@@ -7,7 +7,9 @@ from typing import Any
 
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
+from graphfill.features.types import column_type
 from graphfill.models.sat.model import SatSettings
+from graphfill.store.columns import Column
 
 PRESETS: dict[str, dict[str, Any]] = {
     "tuned": {
@@ -43,7 +45,7 @@ TABLE_DEFAULTS = {"fanout": "10,10", "patience": 40}
 TABLE_BYTES = 4 << 30  # for the row per node, its gradient and Adam's two moments
 
 
-def sat_defaults(config: TrainConfig, nodes: int, kinds: Sequence[str] = ()) -> dict[str, Any]:
+def sat_defaults(config: TrainConfig, nodes: int, columns: Sequence[Column] = ()) -> dict[str, Any]:
     defaults = PRESETS[config.preset]
     if (config.encoder or defaults["encoder"]) == "walk":
         if config.preset == "paper":
@@ -52,7 +54,9 @@ def sat_defaults(config: TrainConfig, nodes: int, kinds: Sequence[str] = ()) -> 
             raise InputError("With SAT, --fanout applies only to --encoder gcn, sage or gat.")
         if config.task != "complete":  # no rare values are to be recalled, so short contexts do
             return defaults | {"walks": 256, "context": 48, "cross_weight": 0.1}
-        if len(kinds) > FEW_COLUMNS and set(kinds) != {"set"}:
+        if len(columns) > FEW_COLUMNS and not all(
+            column_type(c.kind).wants_long_context for c in columns
+        ):
             return defaults | (
                 {"walks": 512, "context": 64}
                 if nodes <= SMALL_GRAPH

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphfill.config import DEFAULT_SPLIT, TrainConfig
 from graphfill.errors import InputError
+from graphfill.features.types import column_type
 from graphfill.sampler.random import key, shuffle
 from graphfill.sampler.seeds import Split
 from graphfill.store.sparse import Sparse
@@ -45,7 +46,9 @@ def input_columns(graph: StoredGraph, config: TrainConfig) -> list[int]:
 
 def _stages_from(graph: StoredGraph, name: str) -> np.ndarray:
     found = [
-        p for p, c in enumerate(graph.manifest.columns) if (c.name, c.kind) == (name, "category")
+        index
+        for index, c in enumerate(graph.manifest.columns)
+        if c.name == name and column_type(c.kind).holds_classes()
     ]
     if not found:
         raise InputError(f"--split-column: {graph.root} has no category named {name!r}.")

@@ -14,13 +14,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
-from graphfill.sampler.codecs import Codec, fit_codecs
-from graphfill.sampler.view import View
+from graphfill.features.statistics import fit_statistics
+from graphfill.features.types import ColumnType
+from graphfill.features.view import View
 from graphfill.store.rows import Rows
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Group, Objective, Task
 from graphfill.tasks.embedding import Embedder, embedder_for
-from graphfill.tasks.learned import Learned
+from graphfill.tasks.learned import ModelMetadata, TrainedModel
 from graphfill.tasks.requests import Query, chunks, embedding_table
 from graphfill.tasks.splits import input_columns
 from graphfill.tasks.team import Team
@@ -51,7 +52,7 @@ class Trained:
     network: Any
     embedder: Embedder
     view: View
-    learned: Learned
+    learned: TrainedModel
 
     def embed(self, nodes: np.ndarray) -> Tensor:
         return self.embedder.embed(self.network.encoder, self.view, nodes)
@@ -72,18 +73,20 @@ class Supervised(Task, Objective):
 
     def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None:
         self.graph, self.config, self.team, self.objective = graph, config, team, self
-        codecs = fit_codecs(graph, rows, graph.topology.by_stable_id, input_columns(graph, config))
-        self.view = self.view_of(graph, rows, codecs)
-        self.embedder = embedder_for(config.model)(config, codecs, graph.manifest.nodes, team)
+        column_stats = fit_statistics(
+            graph, rows, graph.topology.by_stable_id, input_columns(graph, config)
+        )
+        self.view = self.view_of(graph, rows, column_stats)
+        self.embedder = embedder_for(config.model)(config, column_stats, graph.manifest.nodes, team)
         self.average = 0.0 if config.preset == "paper" else 0.9
 
     @staticmethod
-    def view_of(graph: StoredGraph, rows: Rows, codecs: Sequence[Codec]) -> View:
-        return View(graph, rows, codecs, shown=None)
+    def view_of(graph: StoredGraph, rows: Rows, column_stats: Sequence[ColumnType]) -> View:
+        return View(graph, rows, column_stats, shown=None)
 
     @staticmethod
     @abstractmethod
-    def build(embedder: Embedder, facts: dict[str, Any]) -> Network: ...
+    def build(embedder: Embedder, metadata: ModelMetadata) -> Network: ...
 
     @staticmethod
     @abstractmethod
@@ -96,14 +99,16 @@ class Supervised(Task, Objective):
 
     @classmethod
     def load(
-        cls, graph: StoredGraph, rows: Rows, config: TrainConfig, learned: Learned, team: Team
+        cls, graph: StoredGraph, rows: Rows, config: TrainConfig, learned: TrainedModel, team: Team
     ) -> Trained:
-        codecs: Sequence[Codec] = learned.codecs()
+        column_stats = learned.column_stats
         config = replace(config, sampler="native")  # only training uses another
-        embedder = embedder_for(config.model)(config, codecs, learned.facts["nodes"], team)
-        network = cls.build(embedder, learned.facts)
+        embedder = embedder_for(config.model)(config, column_stats, learned.metadata.nodes, team)
+        network = cls.build(embedder, learned.metadata)
         learned.load_into(network)
-        return Trained(network.to(team.device), embedder, cls.view_of(graph, rows, codecs), learned)
+        return Trained(
+            network.to(team.device), embedder, cls.view_of(graph, rows, column_stats), learned
+        )
 
     @classmethod
     def predict(
@@ -111,7 +116,7 @@ class Supervised(Task, Objective):
         graph: StoredGraph,
         rows: Rows,
         config: TrainConfig,
-        learned: Learned,
+        learned: TrainedModel,
         query: Query,
         team: Team,
     ) -> Iterator[pa.Table]:

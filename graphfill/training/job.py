@@ -10,7 +10,7 @@ from graphfill.config import TrainConfig
 from graphfill.store.rows import Rows
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
-from graphfill.tasks.learned import Learned
+from graphfill.tasks.learned import TrainedModel
 from graphfill.tasks.team import Team
 from graphfill.training.checkpoints import Checkpoints
 from graphfill.training.loop import Loop
@@ -24,7 +24,7 @@ WAITING_THREADS = 3  # that make batches while reads wait for the network
 class Result:
     metrics: dict[str, Any]
     history: list[dict[str, Any]]
-    learned: Learned
+    learned: TrainedModel
 
 
 @dataclass(frozen=True)

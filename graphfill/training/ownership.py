@@ -12,7 +12,7 @@ from graphfill.training.record import FILE_NAME, HISTORY, METRICS, WEIGHTS
 REPORT = "report.html"
 METRICS_FIELDS = {"validation", "test", "columns", "best_step", "resumed_from_step", "final_loss"}
 HISTORY_FIELDS = {"step", "loss", "validation"}
-COLUMN_STATISTIC = re.compile(rb'"column\d+\.(scale|shift)":\{"dtype"')
+COLUMN_STATISTIC = re.compile(rb'"column\d+\.(scale|shift|frequencies)":\{"dtype"')
 
 
 def own_run_files(folder: Location) -> list[Location]:

@@ -16,10 +16,11 @@ from graphfill.store.location import Location
 from graphfill.store.manifest import unseal, write_sealed
 from graphfill.store.publish import workspace_of
 from graphfill.store.stored import StoredGraph
-from graphfill.tasks.learned import Learned
+from graphfill.tasks.learned import TrainedModel
 from graphfill.training.job import Result
+from graphfill.training.migrations import migrate_run
 
-FORMAT = 2  # format 1 is a subset, and is read as it is
+FORMAT = 3
 FILE_NAME = "run.json"
 WEIGHTS, METRICS, HISTORY = "weights.safetensors", "metrics.json", "history.json"
 FILES = (WEIGHTS, METRICS, HISTORY, FILE_NAME)  # a folder is a finished run once it has the last
@@ -57,7 +58,8 @@ class Record:
     result: Result
 
     def write(self, folder: Location) -> None:
-        weights = safetensors.numpy.save(self.result.learned.arrays)
+        model, arrays = self.result.learned.serialize()
+        weights = safetensors.numpy.save(arrays)
         (folder / WEIGHTS).write_bytes(weights)
         (folder / METRICS).write_json(self.result.metrics)
         (folder / HISTORY).write_json(self.result.history)
@@ -65,7 +67,7 @@ class Record:
             "config": asdict(self.config),
             "graph": asdict(self.graph),
             "weights_checksum": zlib.crc32(weights),
-            "facts": self.result.learned.facts,
+            "model": model,
         }
         write_sealed(folder / FILE_NAME, FORMAT, fields)
 
@@ -79,9 +81,10 @@ class Record:
             raise InputError(f"{folder / missing[0]} does not exist. {remedy}")
         if zlib.crc32(found[WEIGHTS]) != fields["weights_checksum"]:
             raise InputError(f"{folder / WEIGHTS} is damaged. {remedy}")
+        fields, arrays = migrate_run(fields, safetensors.numpy.load(found[WEIGHTS]))
         result = Result(
             (folder / METRICS).parse_json(found[METRICS]),
             (folder / HISTORY).parse_json(found[HISTORY]),
-            Learned(fields["facts"], safetensors.numpy.load(found[WEIGHTS])),
+            TrainedModel.deserialize(fields["model"], arrays),
         )
         return cls(TrainConfig(**fields["config"]), GraphPin(**fields["graph"]), result)

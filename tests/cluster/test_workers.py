@@ -41,7 +41,7 @@ def test_several_workers_take_one_workers_steps(workers, parts, settings):
 def test_several_workers_take_one_workers_steps_with_a_wide_column():
     graph = Graph.from_tables(*sellers(9000, values=5000), parts=4)
     run = assert_same_steps(graph, 2, walks=32, context=8)
-    assert run.record.result.learned.facts["wide"] == [1]
+    assert run.record.result.learned.metadata.wide == [1]
 
 
 def assert_same_steps(graph, workers, **settings):

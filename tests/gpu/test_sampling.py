@@ -9,9 +9,9 @@ import torch
 import graphfill
 from graphfill import Graph, GraphfillError
 from graphfill.config import TrainConfig
-from graphfill.sampler.codecs import fit_codecs
+from graphfill.features.statistics import fit_statistics
+from graphfill.features.view import View
 from graphfill.sampler.random import draw_each, key
-from graphfill.sampler.view import View
 from graphfill.store.rows import LocalRows
 from graphfill.tasks import TASKS
 from graphfill.tasks.reading import DeviceReader, Reader, TieredColumns
@@ -68,7 +68,7 @@ def random_view(seed):
     }
     graph = Graph.from_tables(edges, nodes, weight="w" if seed % 2 else None).stored
     rows, shown = LocalRows(graph), np.flatnonzero(np.arange(count) % 3)
-    return View(graph, rows, fit_codecs(graph, rows, shown, range(5)), shown)
+    return View(graph, rows, fit_statistics(graph, rows, shown, range(5)), shown)
 
 
 @on_each_device

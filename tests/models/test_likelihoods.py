@@ -5,8 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from graphfill import Graph
-from graphfill.models.likelihoods import likelihood_for
-from graphfill.sampler.codecs import fit_codecs
+from graphfill.features.statistics import fit_statistics
 from graphfill.store.rows import LocalRows
 from tests.graphs import save_npz
 
@@ -35,8 +34,8 @@ def test_each_kind_of_attribute_gets_its_loss(tmp_path, rows, paper, reference):
     graph = Graph.from_npz(
         save_npz(tmp_path / "g.npz", sp.csr_array(np.ones((3, 3))), sp.csr_array(np.array(rows)))
     ).stored
-    (codec,) = fit_codecs(graph, LocalRows(graph), graph.topology.by_stable_id, [0])
+    (stats,) = fit_statistics(graph, LocalRows(graph), graph.topology.by_stable_id, [0])
     output = torch.randn(3, 4)
     truth = torch.tensor(rows).float()
-    loss = likelihood_for(codec, paper).loss(output, truth)
+    loss = stats.likelihood(paper).loss(output, truth)
     torch.testing.assert_close(loss.mean(), reference(output, truth))

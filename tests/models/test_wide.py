@@ -11,6 +11,7 @@ import torch.nn.functional as F
 
 import graphfill
 from graphfill import Graph
+from graphfill.features.types import COLUMN_TYPES
 from graphfill.models import sampled_softmax
 from graphfill.models.matrix import SparseMatrix
 from graphfill.models.sampled_softmax import RANK, SLOPE, SampledSoftmax
@@ -18,10 +19,8 @@ from graphfill.models.sat.evidence import Evidence, Pools, evidence_for
 from graphfill.models.sat.walk import Summary
 from graphfill.models.sat.wide import WideEvidence
 from graphfill.models.shortlist import Shortlist, plain_heaviest
-from graphfill.sampler.codecs import Codec
 from graphfill.store.columns import Column
 from graphfill.tasks.complete.estimates import Votes
-from graphfill.tasks.complete.problem import WIDE
 from tests.tables import with_blanks
 
 WIDTH, LISTED = 200, 12
@@ -42,8 +41,10 @@ def random_sets(rows, density):
 def softmax():
     shares = F.normalize(1 / torch.arange(1.0, WIDTH + 1), p=1, dim=0).numpy()
     column = Column("tags", "set", WIDTH, sparse=True)
-    codec = Codec(column, [], 1000, 0.01, False, shares, shares, *[np.zeros(1)] * 3)
-    return SampledSoftmax(codec, LISTED)
+    stats = COLUMN_TYPES["set"](
+        column=column, cells=1000, density=0.01, mean=shares, vocabulary=[], frequencies=shares
+    )
+    return SampledSoftmax(stats, LISTED)
 
 
 def lists(count):
@@ -133,8 +134,8 @@ def test_rankings_are_those_of_full_rows(rows):
 
 def test_wide_columns_are_filled_from_neighbours_and_from_own_columns(monkeypatch, tmp_path):
     """Neighbours share a seller, and the seller alone decides the maker and the tags."""
-    monkeypatch.setitem(WIDE, "category", 100)
-    monkeypatch.setitem(WIDE, "set", 100)
+    monkeypatch.setattr(COLUMN_TYPES["category"], "wide_above", 100)
+    monkeypatch.setattr(COLUMN_TYPES["set"], "wide_above", 100)
     rng = np.random.default_rng(0)
     seller = np.arange(3000) % 300
     sources = rng.integers(3000, size=3000)
@@ -149,7 +150,7 @@ def test_wide_columns_are_filled_from_neighbours_and_from_own_columns(monkeypatc
     )
     nodes = with_blanks(truth, 0.3)
     found = graphfill.fill(edges, nodes, run=tmp_path, max_steps=150, context=8, progress=False)
-    assert found.run.record.result.learned.facts["wide"] == [0, 1, 2]
+    assert found.run.record.result.learned.metadata.wide == [0, 1, 2]
     for name in ("seller", "maker"):
         scores = found.run.metrics["columns"][name]
         right = np.equal(found.table[name], truth[name])[np.asarray(nodes[name].is_null())]

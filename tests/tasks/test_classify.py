@@ -119,7 +119,9 @@ def test_the_users_split_is_followed_and_held_out_labels_change_no_weight(tmp_pa
         graph = Graph.from_tables(edges, table, label="y")
         run = classify(graph, out=tmp_path / name, split_column="stage", max_steps=40)
         assert run.metrics["test"]["accuracy"] == pytest.approx(0.2 if name == "a" else 0, abs=0.02)
-        assert "stage" not in [codec.column.name for codec in run.record.result.learned.codecs()]
+        assert "stage" not in [
+            stats.column.name for stats in run.record.result.learned.column_stats
+        ]
     assert len({(tmp_path / name / "weights.safetensors").read_bytes() for name in "ab"}) == 1
 
 

@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 
 import graphfill
 from graphfill import Graph
-from graphfill.tasks.complete.problem import WIDE
+from graphfill.features.types import COLUMN_TYPES
 from tests.tables import catalogue, shop, with_blanks
 
 QUICK = {"model": "neighbor-mean", "split": "1,0,0", "progress": False}
@@ -195,13 +195,10 @@ def test_a_sampled_frame_keeps_its_row_numbers():
 
 def test_what_cannot_be_filled_is_said_before_training(tmp_path, caplog):
     edges, nodes = shop(200)
-    days = [
-        datetime.date(2020, 1, 1) + datetime.timedelta(n) if n % 9 else None for n in range(200)
-    ]
-    dated = nodes.append_column("added", pa.array(days))
-    filled = graphfill.fill(edges, dated, **QUICK).table
-    assert "keeps its blanks: 'title', 'added'" in caplog.text
-    for table, fill, cause in ((dated, "added", "dates or codes"), (filled, [], "'tags__filled'")):
+    coded = nodes.append_column("part", [[f"00-{n}" if n % 9 else None for n in range(200)]])
+    filled = graphfill.fill(edges, coded, **QUICK).table
+    assert "keeps its blanks: 'title', 'part'" in caplog.text
+    for table, fill, cause in ((coded, "part", "holds codes"), (filled, [], "'tags__filled'")):
         with pytest.raises(graphfill.InputError, match=cause):
             graphfill.fill(edges, table, fill=fill, run=tmp_path, overwrite=True, **QUICK)
         assert not (tmp_path / "run.json").exists()
@@ -288,7 +285,7 @@ def test_where_whole_rows_are_blank_scores_get_no_help_from_own_columns():
 @pytest.mark.parametrize("widest", [10**6, 1], ids=["full rows", "shortlists"])
 def test_scarce_values_are_filled_as_well_as_their_test_score_says(monkeypatch, widest):
     """Blanks have the held-out cells around them too, which training never had."""
-    monkeypatch.setitem(WIDE, "category", widest)
+    monkeypatch.setattr(COLUMN_TYPES["category"], "wide_above", widest)
     rng, group = np.random.default_rng(0), np.arange(4000) // 20
     values = np.char.add(
         "v", (4 * group + rng.choice(4, 4000, p=[0.55, 0.15, 0.15, 0.15])).astype(str)

@@ -6,10 +6,11 @@ from scipy.special import expit
 
 import graphfill
 from graphfill import Graph, GraphfillError, InputError, Run
+from graphfill.features.types.ranking import ranking_totals
+from graphfill.features.view import any_known
+from graphfill.ops.platt import Platt
 from graphfill.sampler.seeds import Split
-from graphfill.sampler.view import any_known
-from graphfill.tasks.complete.scores import discrepancy, ranking_totals
-from graphfill.tasks.platt import apply_platt, fit_platt
+from graphfill.tasks.complete.scores import discrepancy
 from tests.devices import on_each_device
 from tests.tables import shop
 
@@ -113,9 +114,7 @@ def test_a_run_is_found_again_and_never_replaced_unasked(sets, tmp_path):
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(sets, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "graphfill.models.likelihoods.Multinomial.loss", lambda _, o, t: o[:, 0] / 0
-    )
+    monkeypatch.setattr("graphfill.ops.likelihoods.Multinomial.loss", lambda _, o, t: o[:, 0] / 0)
     with pytest.raises(GraphfillError, match="not finite"):
         train(sets, out=tmp_path / "run", max_steps=2)
     assert not (tmp_path / "run").exists()
@@ -129,7 +128,7 @@ def test_a_row_per_node_is_refused_past_its_limit(sets, monkeypatch):
 
 def test_recall_and_ndcg_by_hand():
     hits = torch.zeros(1, 50).index_fill(1, torch.tensor([0, 14]), 1)
-    scores = ranking_totals(hits, torch.tensor([12]))
+    scores = ranking_totals(hits.numpy(), np.array([12]))
     ideal = sum(1 / np.log2(rank + 2) for rank in range(12))
     assert [scores["recall@10"], scores["recall@20"]] == pytest.approx([1 / 12, 2 / 12])
     assert [scores["ndcg@10"], scores["ndcg@20"]] == pytest.approx([1 / ideal, 1.25 / ideal])
@@ -139,11 +138,9 @@ def test_calibration_follows_a_curve_and_keeps_the_order():
     rng = np.random.default_rng(0)
     log_odds = np.sort(rng.normal(size=40000))
     true = expit(np.where(log_odds > 0, 0.3, 3) * log_odds - 1)
-    chances = apply_platt(log_odds, fit_platt(log_odds, rng.random(40000) < true))
+    chances = Platt.fit(log_odds, rng.random(40000) < true)(log_odds)
     assert np.abs(chances - true).mean() < 0.01 and (np.diff(chances) > 0).all()
-    assert apply_platt(log_odds, fit_platt(log_odds[:0], log_odds[:0], 2)) == pytest.approx(
-        expit(log_odds + 2)
-    )
+    assert Platt.fit(log_odds[:0], log_odds[:0], 2)(log_odds) == pytest.approx(expit(log_odds + 2))
 
 
 def test_discrepancy_tells_distributions_apart():

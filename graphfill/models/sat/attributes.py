@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from graphfill.features.types import ColumnType
 from graphfill.models.layers import Dropout
 from graphfill.models.matrix import Matrix, drop_out, side_by_side
 from graphfill.models.ops import wide_product
-from graphfill.sampler.codecs import Codec
 
 LATENT = 64  # the width of both codes
 
@@ -19,9 +19,9 @@ LATENT = 64  # the width of both codes
 class AttributeEncoder(nn.Module):
     """E_X: an MLP over a node's own cells."""
 
-    def __init__(self, codecs: Sequence[Codec], hidden: int, dropout: float) -> None:
+    def __init__(self, column_stats: Sequence[ColumnType], hidden: int, dropout: float) -> None:
         super().__init__()
-        width = sum(codec.column.width for codec in codecs)
+        width = sum(stats.column.width for stats in column_stats)
         self.weight = nn.Parameter(torch.empty(width, hidden).uniform_(-1, 1) * width**-0.5)
         self.bias = nn.Parameter(torch.zeros(hidden))
         self.output = nn.Sequential(nn.ReLU(), Dropout(dropout), nn.Linear(hidden, LATENT))

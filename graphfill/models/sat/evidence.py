@@ -14,9 +14,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphfill.models.likelihoods import Likelihood
 from graphfill.models.matrix import Matrix
 from graphfill.models.sat.walk import Context, Reach, Summary
+from graphfill.ops.likelihoods import Likelihood
 from graphfill.sampler.walks import BANDS
 
 HEADS = 2

@@ -10,17 +10,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from graphfill.features.types import ColumnType
 from graphfill.models.layers import mlp
-from graphfill.models.likelihoods import likelihood_for
 from graphfill.models.matrix import Matrix
-from graphfill.models.sampled_softmax import Ranking, SampledSoftmax
+from graphfill.models.sampled_softmax import Ranking
 from graphfill.models.sat.attributes import LATENT, AttributeDecoder, AttributeEncoder
 from graphfill.models.sat.evidence import Evidence, evidence_for
 from graphfill.models.sat.own import LOG_SPREAD, Own, OwnPath
 from graphfill.models.sat.table import Neighborhood, TableEncoder
 from graphfill.models.sat.walk import ColumnReader, Context, WalkEncoder
-from graphfill.models.sat.wide import WideEvidence, WideReader, as_embedded, shortlist_size
-from graphfill.sampler.codecs import Codec
+from graphfill.models.sat.wide import WideEvidence, WideReader, as_embedded, wide_likelihood
 
 Structure = Context | Neighborhood
 
@@ -84,7 +83,11 @@ class SAT(nn.Module):
     own_trust: Tensor  # [targets]: and how far to go from there to the own path's output
 
     def __init__(
-        self, codecs: Sequence[Codec], targets: Sequence[int], nodes: int, settings: SatSettings
+        self,
+        column_stats: Sequence[ColumnType],
+        targets: Sequence[int],
+        nodes: int,
+        settings: SatSettings,
     ) -> None:
         super().__init__()
         self.settings, self.targets = settings, targets
@@ -93,18 +96,18 @@ class SAT(nn.Module):
         walks = settings.encoder == "walk"
         wide, context = settings.wide, settings.context
         self.likelihoods = [
-            SampledSoftmax(codecs[target], shortlist_size(codecs[target], context))
+            wide_likelihood(column_stats[target], context)
             if target in wide
-            else likelihood_for(codecs[target], settings.paper)
+            else column_stats[target].likelihood(settings.paper)
             for target in targets
         ]
         self._likelihoods = nn.ModuleList(self.likelihoods)
 
-        inputs = [as_embedded(c) if place in wide else c for place, c in enumerate(codecs)]
+        inputs = [as_embedded(c) if place in wide else c for place, c in enumerate(column_stats)]
         self.encode_attributes = AttributeEncoder(inputs, hidden, dropout)
         self.readers: list[Any] = [
-            WideReader(codec, hidden, context) if place in wide else ColumnReader(codec, hidden)
-            for place, codec in enumerate(codecs if walks else [])
+            WideReader(stats, hidden, context) if place in wide else ColumnReader(stats, hidden)
+            for place, stats in enumerate(column_stats if walks else [])
         ]
         self.encode_structure = (
             WalkEncoder(self.readers, hidden, LATENT, dropout)
@@ -120,7 +123,7 @@ class SAT(nn.Module):
         self.own = (
             OwnPath(inputs, targets, widths, hidden, LATENT, dropout) if settings.own else None
         )
-        self.numbers = [codecs[target].column.kind == "number" for target in targets]
+        self.numbers = [column_stats[target].scalar for target in targets]
         self.register_buffer("trust", torch.ones(len(targets)))
         self.register_buffer("own_trust", torch.full([len(targets)], 0.5), persistent=settings.own)
 

@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from graphfill.features.types import ColumnType
 from graphfill.models.layers import Dropout, LongLinear
 from graphfill.models.matrix import Matrix, drop_out
 from graphfill.models.ops import wide_product
-from graphfill.sampler.codecs import Codec
 
 KNOTS = 24  # a number also comes as this many ramps, so that a step in it is easy to learn
 LONG_SET = 16
@@ -31,27 +31,25 @@ class Own:
 class ColumnEmbedding(nn.Module):
     knots: Tensor
 
-    def __init__(self, codec: Codec, hidden: int, dropout: float) -> None:
+    def __init__(self, stats: ColumnType, hidden: int, dropout: float) -> None:
         super().__init__()
-        self.kind, width = codec.column.kind, codec.column.width
+        self.scalar, self.multivalued, width = stats.scalar, stats.multivalued, stats.column.width
         # Dropping values suits long sets. From a short one it would take the one that tells.
-        size = float(codec.mean.sum()) if self.kind in ("set", "text") else 0.0
+        size = float(stats.mean.sum()) if self.multivalued else 0.0
         self.dropout = dropout * min(1, size / LONG_SET)
-        spread = 0.3 if codec.column.discrete else 0.3 * (width + KNOTS) ** -0.5
-        self.weight = nn.Parameter(
-            spread * torch.randn(width + KNOTS * (self.kind == "number"), hidden)
-        )
+        spread = 0.3 if stats.discrete else 0.3 * (width + KNOTS) ** -0.5
+        self.weight = nn.Parameter(spread * torch.randn(width + KNOTS * self.scalar, hidden))
         self.present = nn.Parameter(torch.zeros(hidden))
         self.register_buffer("knots", torch.linspace(-2.5, 2.5, KNOTS), persistent=False)
 
     def forward(self, cells: Matrix) -> Tensor:
-        if self.kind == "number":
+        if self.scalar:
             value = cells.dense()
-            ramps = ((value - self.knots) * (KNOTS / 2.5)).clamp(-1, 1)
+            ramps = ((value[:, :1] - self.knots) * (KNOTS / 2.5)).clamp(-1, 1)
             found = torch.cat([value, ramps], 1) @ self.weight
         else:
             found = drop_out(cells, self.dropout, self.training).times(self.weight)
-        if self.kind in ("set", "text"):
+        if self.multivalued:
             found = found * cells.squares().clamp(min=1).rsqrt()[:, None]
         return (found + self.present) * cells.known[:, None]
 
@@ -72,7 +70,7 @@ class OwnPath(nn.Module):
 
     def __init__(
         self,
-        codecs: Sequence[Codec],
+        column_stats: Sequence[ColumnType],
         targets: Sequence[int],
         widths: Sequence[int],
         hidden: int,
@@ -80,7 +78,9 @@ class OwnPath(nn.Module):
         dropout: float,
     ) -> None:
         super().__init__()
-        self.embeddings = nn.ModuleList(ColumnEmbedding(codec, hidden, dropout) for codec in codecs)
+        self.embeddings = nn.ModuleList(
+            ColumnEmbedding(stats, hidden, dropout) for stats in column_stats
+        )
         self.read_structure = nn.Linear(latent, hidden)
         self.roles = nn.Parameter(
             torch.stack([torch.ones(len(targets), hidden), torch.zeros(len(targets), hidden)])
@@ -99,8 +99,10 @@ class OwnPath(nn.Module):
         self.gates = nn.Parameter(torch.zeros(len(targets), hidden + 1))
         self.spreads = nn.Parameter(torch.zeros(len(targets), hidden + 1))
         self.forgetting = dropout / 10  # the share of known cells that training hides
-        self.register_buffer("availability", torch.ones(len(targets), len(codecs)))
-        self.register_buffer("others", 1 - torch.eye(len(codecs))[[*targets]], persistent=False)
+        self.register_buffer("availability", torch.ones(len(targets), len(column_stats)))
+        self.register_buffer(
+            "others", 1 - torch.eye(len(column_stats))[[*targets]], persistent=False
+        )
 
     def forward(
         self, own: Own, z_a: Tensor, evidence: Sequence[Tensor], priors: Sequence[Tensor]

@@ -12,12 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from graphfill.features.types import ColumnType
 from graphfill.models.layers import Dropout
-from graphfill.models.likelihoods import likelihood_for
 from graphfill.models.matrix import Matrix
 from graphfill.models.ops import wide_product
 from graphfill.models.shortlist import Shortlist
-from graphfill.sampler.codecs import Codec
 from graphfill.sampler.walks import BANDS
 
 TRAITS = 4  # of a node: see `WalkEncoder.forward`
@@ -65,10 +64,10 @@ class ColumnReader(nn.Module):
 
     prior: Tensor
 
-    def __init__(self, codec: Codec, hidden: int, width: int | None = None) -> None:
+    def __init__(self, stats: ColumnType, hidden: int, width: int | None = None) -> None:
         super().__init__()
-        likelihood, width = likelihood_for(codec), width or codec.column.width
-        self.discrete, self.logarithmic = codec.column.discrete, likelihood.logarithmic
+        likelihood, width = stats.likelihood(), width or stats.column.width
+        self.discrete, self.logarithmic = stats.discrete, likelihood.logarithmic
         self.register_buffer("prior", likelihood.prior, persistent=False)
         bound = max(width, 16) ** -0.5
         self.weight = nn.Parameter(torch.empty(width, hidden).uniform_(-bound, bound))

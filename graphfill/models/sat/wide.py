@@ -6,42 +6,47 @@ pooled over a shortlist: the values that weigh most in a node's context.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from graphfill.features.types import ColumnType
+from graphfill.features.types.discrete import Discrete
+from graphfill.features.types.vector import Vector
 from graphfill.models.matrix import DenseMatrix, Matrix, SparseMatrix
 from graphfill.models.ops import weighted_sum
-from graphfill.models.sampled_softmax import RANK, SLOPE
+from graphfill.models.sampled_softmax import RANK, SLOPE, SampledSoftmax
 from graphfill.models.sat.evidence import COMMONNESS, Evidence, Pools
 from graphfill.models.sat.walk import ColumnReader, Summary
 from graphfill.models.shortlist import Shortlist
-from graphfill.sampler.codecs import Codec
 
 LISTED_OF_A_SET = 256
 EMBEDDING_GAIN = 20  # a rare value's row gets few steps, so each must count for more
 
 
-def shortlist_size(codec: Codec, context: int) -> int:
+def shortlist_size(stats: ColumnType, context: int) -> int:
     """For a category, every value in a context has a place."""
-    return min(codec.column.width, context if codec.column.kind == "category" else LISTED_OF_A_SET)
+    return min(stats.column.width, LISTED_OF_A_SET if stats.multivalued else context)
 
 
-def as_embedded(codec: Codec) -> Codec:
+def wide_likelihood(stats: ColumnType, context: int) -> SampledSoftmax:
+    assert isinstance(stats, Discrete)
+    return SampledSoftmax(stats, shortlist_size(stats, context))
+
+
+def as_embedded(stats: ColumnType) -> ColumnType:
     """The column as the encoders of a node's own cells see it: see `WideReader.embed`."""
-    return replace(codec, column=replace(codec.column, kind="vector", width=RANK, sparse=False))
+    return Vector.of_embeddings(stats.column.name, RANK)
 
 
 class WideReader(ColumnReader):
     commonest: Tensor
 
-    def __init__(self, codec: Codec, hidden: int, context: int) -> None:
-        super().__init__(codec, hidden, RANK)
-        self.table = nn.Parameter(0.12 * torch.randn(codec.column.width, RANK))
+    def __init__(self, stats: ColumnType, hidden: int, context: int) -> None:
+        super().__init__(stats, hidden, RANK)
+        self.table = nn.Parameter(0.12 * torch.randn(stats.column.width, RANK))
         order = self.prior.argsort(descending=True, stable=True)
-        self.register_buffer("commonest", order[: shortlist_size(codec, context)], persistent=False)
+        self.register_buffer("commonest", order[: shortlist_size(stats, context)], persistent=False)
 
     def embed(self, cells: Matrix) -> DenseMatrix:
         scales = EMBEDDING_GAIN * cells.squares().clamp(min=1).rsqrt()

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
-from itertools import groupby, islice
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphfill.config import TableOptions
 from graphfill.errors import InputError
+from graphfill.features.types import column_type, infer_type
+from graphfill.features.types.flags import merge_runs
+from graphfill.features.types.labels import parse_label
+from graphfill.features.types.source import SourceColumn
+from graphfill.runtime.arrow import all_match
 from graphfill.store.budget import Budget
 from graphfill.store.columns import Attribute
-from graphfill.store.sources import kinds
-from graphfill.store.sources.cells import Dialect, has_decimal_commas, parse, without_blanks
-from graphfill.store.sources.doubts import warn_of_doubts
+from graphfill.store.sources.cells import Dialect
 from graphfill.store.sources.headers import find
 
+log = logging.getLogger("graphfill")
 MAX_ATTRIBUTES = 2000
-FLAG_RUN = 8  # this many 0/1 columns side by side are one set
 THOUSANDS = r"^\s*-?(\d{1,3}|[1-9]\d{0,2}(\.\d{3})+)\s*$"
 
 
@@ -26,71 +32,63 @@ def read_attributes(
     table: str, rows: pa.Table | None, nodes: int, options: TableOptions, budget: Budget
 ) -> tuple[list[Attribute], Attribute | None]:
     rows = pa.table({}) if rows is None else rows
-    names = rows.column_names
+    names, dialect = rows.column_names, Dialect.of(rows.schema)
     declared = {find(table, names, name, "--kind"): kind for name, kind in options.kinds.items()}
     label = find(table, names, options.label, "--label") if options.label else None
     skipped = {find(table, names, name, "--ignore") for name in options.ignore}
     skipped |= {label or "", (rows.schema.metadata or {}).get(b"id", b"").decode()}
+    names = [name for name in names if name not in skipped]
+    budget = budget.divided(len(names))
 
-    dialect = Dialect.of(rows.schema)
-    commas = {
-        name
-        for name in set(dialect.semicolon_columns).intersection(names) - skipped
-        if has_decimal_commas(name, without_blanks(name, rows[name], dialect), dialect)
-    }
-    for field in rows.schema:
-        if pa.types.is_dictionary(field.type) and field.name != label:
-            listed = options.list_separator and _holds(rows[field.name], options.list_separator)
-            declared.setdefault(field.name, None if listed else "category")
+    def source_of(name: str) -> SourceColumn:
+        return replace(dialect.source(name, rows[name], budget), declared=name in declared)
 
     def read(name: str) -> Attribute:
-        try:
-            kind = declared.get(name)
-            values = kinds.padded(parse(name, rows[name], kind, dialect), nodes)
-            if name == label and kind is None:
-                return kinds.to_label(name, values, budget)
-            if kind is None and name in commas:
-                kind = "number"
-            if kind is None and commas and name in dialect.semicolon_columns:
-                _check_points(name, values)
-            attribute = kinds.to_attribute(
-                name, values, kind or kinds.infer_kind(name, values), budget
-            )
-            warn_of_doubts(attribute)
-            return attribute
-        except InputError as error:
-            raise InputError(f"{table}: {error}") from None
+        source = source_of(name).padded(nodes)
+        if name == label and not source.declared:
+            with unreadable(name, "label"):
+                return parse_label(source)
+        if decimal_commas and source.semicolons and not source.declared:
+            _check_points(source)
+        found = column_type(declared[name]) if source.declared else infer_type(source)
+        with unreadable(name, found.kind):
+            attribute = found.parse(source)
+        for notice in found.notices(attribute):
+            log.warning(f"Column {name!r} {notice}")
+        return attribute
 
-    merged = _merge_flags((read(name) for name in names if name not in skipped), set(declared))
-    if len(attributes := list(islice(merged, MAX_ATTRIBUTES + 1))) > MAX_ATTRIBUTES:
+    try:
+        among_semicolons = set(dialect.semicolon_columns).intersection(names)
+        decimal_commas = any(source_of(name).has_decimal_commas for name in among_semicolons)
+        attributes = list(islice(merge_runs(map(read, names), declared), MAX_ATTRIBUTES + 1))
+        labels = read(label) if label else None
+    except InputError as error:
+        raise InputError(f"{table}: {error}") from None
+    if len(attributes) > MAX_ATTRIBUTES:
         raise InputError(
             f"{table} has more than {MAX_ATTRIBUTES:,} columns of attributes, which is the limit. "
             "Put numbers that belong together in one column of lists, or use --ignore."
         )
-    return attributes, read(label) if label else None
+    return attributes, labels
 
 
-def _holds(cells: pa.ChunkedArray, text: str) -> bool:
-    return bool(pc.any(pc.match_substring(kinds.as_text(cells), text)).as_py())
+@contextmanager
+def unreadable(name: str, kind: str) -> Iterator[None]:
+    """Turns a failure to parse a column into a message."""
+    try:
+        yield
+    except (pa.ArrowException, ValueError) as error:
+        raise InputError(
+            f"Column {name!r} cannot be read as a {kind}: {error}. "
+            "Mend the cell, or use --na, --kind or --ignore."
+        ) from None
 
 
-def _check_points(name: str, values: pa.Array) -> None:
+def _check_points(source: SourceColumn) -> None:
     """Beside decimal commas, 1.234 may be over a thousand."""
-    if kinds.is_text(values.type) and pc.all(pc.match_substring_regex(values, THOUSANDS)).as_py():
-        for example in values.filter(pc.match_substring(values, "."))[:1].to_pylist():
-            raise InputError(
-                f"Column {name!r} holds {example!r} in a file with decimal commas. If the points "
-                f"mark thousands, remove them. If they are decimal, add --kind '{name}=number'."
-            )
-
-
-def _merge_flags(attributes: Iterator[Attribute], declared: set[str]) -> Iterator[Attribute]:
-    def pattern(attribute: Attribute) -> bytes | None:
-        """Flags merge only if they are blank together, so that no blank turns into a 0."""
-        if attribute.column.name not in declared and kinds.is_flag(attribute):
-            return attribute.cells.known.tobytes()
-        return None
-
-    for blanks, group in groupby(attributes, pattern):
-        run = list(group)
-        yield from [kinds.merge_flags(run)] if blanks and len(run) >= FLAG_RUN else run
+    name, texts = source.name, source.values
+    if all_match(texts, THOUSANDS) and len(found := texts.filter(pc.match_substring(texts, "."))):
+        raise InputError(
+            f"Column {name!r} holds {found[0].as_py()!r} in a file with decimal commas. If the "
+            f"points mark thousands, remove them. If they are decimal, add --kind '{name}=number'."
+        )

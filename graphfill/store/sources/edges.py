@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 
 from graphfill.config import TableOptions
 from graphfill.errors import InputError
+from graphfill.runtime.arrow import as_text, is_text
 from graphfill.store.budget import Spill
 from graphfill.store.linking import Pairs
 from graphfill.store.pool import Pool
 from graphfill.store.sources.headers import Table, find, first_blank, ids_in
 from graphfill.store.sources.ids import Keyed, Numbering, in_order_met
-from graphfill.store.sources.kinds import as_text, is_text
 
 CHUNK_ROWS = 1 << 20
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphfill.errors import InputError
+from graphfill.runtime.arrow import as_text
 from graphfill.store.location import Url
 from graphfill.store.pool import Pool, Threads
-from graphfill.store.sources.kinds import as_text
 from graphfill.store.sources.sheets import ID_WORDS, Sheet, read_sheet
 
 Key = str | int  # a column as the user named it, or a position

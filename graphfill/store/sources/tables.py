@@ -13,11 +13,12 @@ import pyarrow.compute as pc
 
 from graphfill.config import TableOptions
 from graphfill.errors import InputError
+from graphfill.features.types import column_type
+from graphfill.runtime.arrow import as_text
 from graphfill.store.contents import Contents, Tally
 from graphfill.store.linking import link
 from graphfill.store.location import Url
 from graphfill.store.pool import Pool
-from graphfill.store.sources import kinds
 from graphfill.store.sources.attributes import read_attributes
 from graphfill.store.sources.edges import Edges
 from graphfill.store.sources.headers import Table, find, ids_in, lookup
@@ -36,6 +37,8 @@ def read_tables(
     pool: Pool,
 ) -> Contents:
     """Stable ids follow the node tables' rows. Then come other sources, and then other targets."""
+    for kind in options.kinds.values():
+        column_type(kind)  # a slip shows before anything is read
     edge_sheet = read_sheet(edge_source, "edge")
     sheets = [read_sheet(s, "node") for s in sources]
     if edge_sheet.heads[0].num_columns < 2:
@@ -77,7 +80,7 @@ def read_tables(
 def _declared(sheet: Sheet, numbering: Numbering) -> np.ndarray:
     """A Matrix Market file has its nodes from 1 to its size, with edges or without."""
     count = int((sheet.heads[0].schema.metadata or {}).get(b"matrix_size", 0))
-    return numbering.number(Keyed.of(kinds.as_text(pa.array(np.arange(1, count + 1)))))
+    return numbering.number(Keyed.of(as_text(pa.array(np.arange(1, count + 1)))))
 
 
 def _grouped(pair: str, ids: pa.Array, options: TableOptions, pool: Pool) -> Table:
@@ -174,7 +177,7 @@ def _number(
 def _matches(values: pa.ChunkedArray, linked: pa.Array) -> int:
     """How many of the edges' ids a column holds, if it could be the ids at all."""
     try:
-        if pc.count_distinct(texts := kinds.as_text(values)).as_py() < len(values):
+        if pc.count_distinct(texts := as_text(values)).as_py() < len(values):
             return 0
         return pc.sum(pc.is_in(linked, texts), min_count=0).as_py()
     except pa.ArrowException:  # a list, say

@@ -6,12 +6,12 @@ import numpy as np
 import scipy
 import torch
 
+from graphfill.features.view import View
 from graphfill.sampler.neighbors import sample_neighbors
 from graphfill.sampler.random import key
-from graphfill.sampler.view import View
 from graphfill.store.columns import Cells
 from graphfill.store.sparse import Sparse
-from graphfill.tasks.complete.estimates import Estimate, Votes
+from graphfill.tasks.complete.estimates import RawEstimate, Votes
 from graphfill.tasks.complete.problem import Completer, Estimates
 from graphfill.tasks.requests import chunks
 
@@ -25,8 +25,8 @@ class Popular(Completer):
         for chunk in chunks(nodes, self.chunk_size(4096)):
             yield chunk, [self._column(target, len(chunk)) for target in self.targets]
 
-    def _column(self, target: int, rows: int) -> Estimate:
-        mean = self.codecs[target].mean
+    def _column(self, target: int, rows: int) -> RawEstimate:
+        mean = self.column_stats[target].mean
         if target in self.wide:
             return Votes(scipy.sparse.csr_array((rows, len(mean)), dtype=np.float32), mean)
         return torch.tensor(mean).expand(rows, -1)
@@ -45,10 +45,10 @@ class NeighborMean(Completer):
             )
             yield chunk, [self._column(target, links, cells[target]) for target in self.targets]
 
-    def _column(self, target: int, links: scipy.sparse.csr_array, cells: Cells) -> Estimate:
-        codec = self.codecs[target]
-        totals = links @ as_scipy(cells, codec.column.width)
-        floor = PRIOR_WEIGHT * codec.mean
+    def _column(self, target: int, links: scipy.sparse.csr_array, cells: Cells) -> RawEstimate:
+        stats = self.column_stats[target]
+        totals = links @ as_scipy(cells, stats.column.width)
+        floor = PRIOR_WEIGHT * stats.mean
         if target in self.wide:
             return Votes(totals, floor)
         return torch.from_numpy((totals + floor) / ((links @ cells.known)[:, None] + PRIOR_WEIGHT))

@@ -9,6 +9,7 @@ import scipy
 import torch
 from torch import Tensor
 
+from graphfill.features.types.base import Estimate
 from graphfill.models.sampled_softmax import Ranking
 
 
@@ -38,23 +39,19 @@ class Votes:
         return torch.from_numpy(shares).float(), torch.from_numpy(both.indices[picks]).long()
 
 
-Estimate = Tensor | Ranking | Votes
+RawEstimate = Tensor | Ranking | Votes
 
 
-def taken(estimate: Estimate, rows: np.ndarray) -> Estimate:
-    return (estimate.cpu() if isinstance(estimate, Tensor) else estimate)[rows]
+def select(estimate: RawEstimate, rows: np.ndarray) -> Estimate:
+    """Some of the rows, as a `ColumnType` takes them."""
+    chosen = (estimate.cpu() if isinstance(estimate, Tensor) else estimate)[rows]
 
+    def top_k(k: int) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(chosen, Tensor):
+            best, values = chosen.topk(k)
+            fractions = best / chosen.sum(1, keepdim=True).clamp(min=1e-30)
+        else:
+            fractions, values = chosen.strongest(k)
+        return fractions.numpy(), values.numpy()
 
-def strongest(estimate: Estimate, top: int) -> tuple[Tensor, Tensor]:
-    """[rows, top] of a discrete column: each row's greatest shares, and their values."""
-    if not isinstance(estimate, Tensor):
-        return estimate.strongest(top)
-    best, values = estimate.topk(top)
-    return best / estimate.sum(1, keepdim=True).clamp(min=1e-30), values
-
-
-def as_rows(estimate: Estimate, width: int) -> np.ndarray:
-    if isinstance(estimate, Tensor):
-        return estimate.cpu().numpy()
-    shares, values = estimate.strongest(width)
-    return torch.zeros_like(shares).scatter_(1, values, shares).numpy()
+    return Estimate(chosen.numpy() if isinstance(chosen, Tensor) else None, top_k)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,20 +12,18 @@ from torch import nn
 
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
-from graphfill.sampler.codecs import Codec
+from graphfill.features.types import ColumnType, column_type
+from graphfill.features.view import View, any_known
 from graphfill.sampler.seeds import Split
-from graphfill.sampler.view import View, any_known
 from graphfill.store.columns import Column
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Objective
-from graphfill.tasks.complete.estimates import Estimate
+from graphfill.tasks.complete.estimates import RawEstimate
 from graphfill.tasks.splits import MONITORED, input_columns
 from graphfill.tasks.team import Team
 
 SURVEYED = 1 << 16  # nodes on which the pattern of blanks is measured
-# Past this many values, a column goes through shortlists. See docs/sat.md for what that costs.
-WIDE = {"category": 2048, "set": 8192}
-Estimates = Iterator[tuple[np.ndarray, Sequence[Estimate]]]
+Estimates = Iterator[tuple[np.ndarray, Sequence[RawEstimate]]]
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,7 @@ class Completer(ABC):
     """A way to estimate cells."""
 
     config: TrainConfig
-    codecs: Sequence[Codec]
+    column_stats: Sequence[ColumnType]
     targets: list[int]
     nodes: int  # in the graph that it is trained on
     team: Team
@@ -73,14 +70,14 @@ class Completer(ABC):
 
     def chunk_size(self, most: int) -> int:
         """How many nodes to take at once so that their full rows stay in the cache's reach."""
-        narrow = (codec for place, codec in enumerate(self.codecs) if place not in self.wide)
-        return max(16, min(most, (1 << 21) // max(1, sum(codec.column.width for codec in narrow))))
+        narrow = (stats for place, stats in enumerate(self.column_stats) if place not in self.wide)
+        return max(16, min(most, (1 << 21) // max(1, sum(stats.column.width for stats in narrow))))
 
 
 def is_wide(column: Column, config: TrainConfig) -> bool:
     if config.model == "propagation" or config.encoder not in (None, "walk"):
         return False
-    return column.width > WIDE.get(column.kind, math.inf)
+    return column.width > column_type(column.kind).wide_above
 
 
 def choose_targets(graph: StoredGraph, config: TrainConfig) -> list[int]:
@@ -102,7 +99,9 @@ def choose_targets(graph: StoredGraph, config: TrainConfig) -> list[int]:
             raise InputError(f"--fill: column {name!r} is all blank, so there is nothing to learn.")
     if not usable:
         raise InputError(f"{graph.root} has no known attribute to learn from. Import --nodes too.")
-    plain = [place for place in usable if manifest.columns[place].kind not in ("text", "vector")]
+    plain = [
+        place for place in usable if column_type(manifest.columns[place].kind).filled_by_default
+    ]
     return sorted({places[name] for name in names}) or plain or usable
 
 
@@ -123,7 +122,7 @@ def availability(problem: Problem) -> np.ndarray:
     held_out = np.concatenate([split.validation, split.test])
     nodes = nodes[~np.isin(nodes, held_out)]
     weights = 1 + np.isin(nodes, split.train) * len(held_out) / len(split.train)
-    known = np.stack([view.graph.known(place)[nodes] for place in view.places], 1)
+    known = np.stack([view.graph.known(place)[nodes] for place in view.stored_columns], 1)
     groups = ~known[:, targets].T * weights, known[:, targets].T * weights
     if_blank, if_known = (group @ known / group.sum(1, keepdims=True).clip(1) for group in groups)
     return np.where(groups[0].any(1, keepdims=True), if_blank / if_known.clip(1e-9), 1).clip(0, 1)

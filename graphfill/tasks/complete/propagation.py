@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from graphfill.errors import InputError
+from graphfill.features.view import View
 from graphfill.models.ops import weighted_sum
-from graphfill.sampler.view import View
 from graphfill.tasks.complete.baselines import as_scipy
 from graphfill.tasks.complete.problem import Completer, Estimates, Problem
 from graphfill.tasks.requests import chunks
@@ -41,23 +41,23 @@ class Propagation(Completer):
 
     def prepare(self, problem: Problem) -> None:
         nodes = problem.split.validation
-        answers = problem.view.answers(nodes)
+        answers = problem.view.truths(nodes)
         for place, target in enumerate(self.targets):
             diffusion = _Diffusion(problem.view, target, self.team)
-            codec = self.codecs[target]
-            values = np.argsort(-np.abs(codec.mean), kind="stable")[:TUNED_VALUES]
-            cells, sizes = answers[target]
+            stats = self.column_stats[target]
+            values = np.argsort(-np.abs(stats.mean), kind="stable")[:TUNED_VALUES]
+            cells, sizes = answers[target].cells, answers[target].sizes
             if not (scored := cells.known & (sizes > 0)).any():
                 continue
-            truth = _strip(as_scipy(cells, codec.column.width)[scored], values)
+            truth = _strip(as_scipy(cells, stats.column.width)[scored], values)
             weights = torch.from_numpy(1 / sizes[scored])
-            top = min(1 if codec.column.kind == "category" else 10, len(values))
+            top = min(10 if stats.multivalued else 1, len(values))
 
             costs = {}
             for spread, keep in product(SPREADS, KEEPS):
                 states = diffusion.run(values, nodes[scored], spread, keep)
                 for step, estimate in zip(range(1, STEPS[-1] + 1), states):
-                    if step in STEPS and codec.column.discrete:
+                    if step in STEPS and stats.discrete:
                         hits = truth.gather(1, estimate.topk(top).indices).sum(1)
                         costs[spread, keep, step] = -float((hits * weights).sum())
                     elif step in STEPS:
@@ -65,7 +65,7 @@ class Propagation(Completer):
             self.choices[place] = torch.tensor(min(costs, key=costs.__getitem__))
 
     def estimate(self, view: View, nodes: np.ndarray) -> Estimates:
-        width = sum(self.codecs[target].column.width for target in self.targets)
+        width = sum(self.column_stats[target].column.width for target in self.targets)
         for group in chunks(nodes, max(1, HELD_ENTRIES // width)):
             columns = [self._column(view, place, group) for place in range(len(self.targets))]
             size = self.chunk_size(4096)
@@ -75,7 +75,7 @@ class Propagation(Completer):
     def _column(self, view: View, place: int, nodes: np.ndarray) -> Tensor:
         diffusion = _Diffusion(view, self.targets[place], self.team)
         spread, keep, steps = self.choices[place].tolist()
-        values = np.arange(self.codecs[self.targets[place]].column.width)
+        values = np.arange(self.column_stats[self.targets[place]].column.width)
         out = torch.empty(len(nodes), len(values))
         for strip in chunks(values, 16 * max(2, STRIP_ENTRIES // view.topology.nodes // 16)):
             states = diffusion.run(strip, nodes, spread, keep)
@@ -87,7 +87,7 @@ class _Diffusion:
     """One column on one view."""
 
     def __init__(self, view: View, column: int, team: Team) -> None:
-        topology, codec = view.topology, view.codecs[column]
+        topology, stats = view.topology, view.column_stats[column]
         need = 32 * topology.edges + 512 * topology.nodes + 3 * view.graph.manifest.size("column")
         if need > max(view.graph.budget.memory, 1 << 30):
             raise InputError(
@@ -102,9 +102,9 @@ class _Diffusion:
 
         cells = view.cells(np.arange(topology.nodes))[column]
         self.known = self.move(np.flatnonzero(cells.known))
-        self.true = as_scipy(cells, codec.column.width)[cells.known]
-        self.mean = self.move(codec.mean.copy())
-        self.discrete = codec.column.discrete
+        self.true = as_scipy(cells, stats.column.width)[cells.known]
+        self.mean = self.move(stats.mean.copy())
+        self.discrete = stats.discrete
 
     def run(
         self, values: np.ndarray, nodes: np.ndarray, spread: float, keep: float

@@ -12,17 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
-from graphfill.models.matrix import to_matrix
+from graphfill.features.tensors import to_matrix
+from graphfill.features.types import column_type
+from graphfill.features.view import View
 from graphfill.models.sat.attributes import LATENT
 from graphfill.models.sat.model import SAT, Structure
 from graphfill.models.sat.own import Own
-from graphfill.sampler.codecs import MAX_VALUES, MAX_WORDS
 from graphfill.sampler.random import key, normal, uniform
 from graphfill.sampler.seeds import Schedule, default_batch_size
-from graphfill.sampler.view import View
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import TRUSTS, Group, Objective, Step
-from graphfill.tasks.complete.estimates import Estimate
+from graphfill.tasks.complete.estimates import RawEstimate
 from graphfill.tasks.complete.problem import Completer, Estimates, Problem, availability, is_wide
 from graphfill.tasks.complete.scores import discrepancy
 from graphfill.tasks.requests import chunks
@@ -41,7 +41,7 @@ SAT_CHUNK = 512  # nodes that are estimated at once
 class SatCompleter(Completer):
     def __post_init__(self) -> None:
         settings = sat_settings(self.config, self.own, self.wide)
-        self.model = self.sat = SAT(self.codecs, self.targets, self.nodes, settings)
+        self.model = self.sat = SAT(self.column_stats, self.targets, self.nodes, settings)
         self.sat.to(self.team.device)
         self.sampler = SatSampler(self.config, self.targets, self.team)
 
@@ -49,9 +49,9 @@ class SatCompleter(Completer):
     def defaults(config: TrainConfig, graph: StoredGraph, training_nodes: int) -> dict[str, Any]:
         """A batch has several dense rows for each seed, so it is smaller where those are long."""
         columns = graph.manifest.columns
-        defaults = sat_defaults(config, graph.manifest.nodes, [column.kind for column in columns])
+        defaults = sat_defaults(config, graph.manifest.nodes, columns)
         narrow = (c for c in columns if not is_wide(c, config.with_defaults(defaults)))
-        width = sum(min(c.width, MAX_WORDS if c.kind == "text" else MAX_VALUES) for c in narrow)
+        width = sum(min(c.width, column_type(c.kind).most_values) for c in narrow)
         most = 2 ** int(np.clip(np.log2(BATCH_ENTRIES / (width + len(columns) ** 2)), 6, 10))
         return {"batch_size": min(most, default_batch_size(training_nodes))} | defaults
 
@@ -63,7 +63,7 @@ class SatCompleter(Completer):
     def estimate(self, view: View, nodes: np.ndarray) -> Estimates:
         self.sat.eval()
 
-        def complete(chunk: np.ndarray, around: Structure) -> Sequence[Estimate]:
+        def complete(chunk: np.ndarray, around: Structure) -> Sequence[RawEstimate]:
             return self.sat.complete(around, self.own_cells(view, chunk), len(chunk))
 
         return self.each(view, nodes, complete)
@@ -72,7 +72,9 @@ class SatCompleter(Completer):
         """A held-out node shows its other columns by luck. The model hides each target's own."""
         if not self.own:
             return None
-        columns = list(map(to_matrix, (cells for cells, _ in view.answers(nodes)), view.codecs))
+        columns = list(
+            map(to_matrix, (truth.cells for truth in view.truths(nodes)), view.column_stats)
+        )
         luck = uniform(key(self.config.seed, "luck"), view.topology.stable_ids[nodes])
         return self.team.move(Own(columns, torch.from_numpy(luck - view.visible[nodes])))
 
@@ -136,8 +138,8 @@ class SatObjective(Objective):
 
         def judge(chunk: np.ndarray, structure: Structure) -> tuple[Tensor, Tensor, Tensor]:
             """Each column's cost at each trust, its count of cells, and both codes."""
-            cells = [cells for cells, _ in view.answers(chunk)]
-            answers = team.move(list(map(to_matrix, cells, view.codecs)))
+            cells = [truth.cells for truth in view.truths(chunk)]
+            answers = team.move(list(map(to_matrix, cells, view.column_stats)))
             costs = []
             z_a, columns = model.paths(structure, self.completer.own_cells(view, chunk), len(chunk))
             for place, paths in enumerate(columns):

@@ -11,26 +11,20 @@ import torch
 
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
-from graphfill.models.matrix import is_thin
+from graphfill.features.statistics import fit_statistics
+from graphfill.features.tensors import stays_sparse
+from graphfill.features.types import ColumnType
+from graphfill.features.types.base import Calibration
+from graphfill.features.view import View, any_known
 from graphfill.models.sat.attributes import LATENT
-from graphfill.sampler.codecs import Codec, fit_codecs
 from graphfill.sampler.seeds import Split
-from graphfill.sampler.view import View, any_known
 from graphfill.store.rows import Rows
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Task
-from graphfill.tasks.complete import output
 from graphfill.tasks.complete.baselines import NeighborMean, Popular
-from graphfill.tasks.complete.calibration import (
-    FITTED_RANKS,
-    LONGEST_SET,
-    calibrate,
-    chosen,
-    numbers,
-    rank,
-)
-from graphfill.tasks.complete.estimates import Estimate, as_rows, taken
+from graphfill.tasks.complete.estimates import select
 from graphfill.tasks.complete.filled import filled_table
+from graphfill.tasks.complete.predictions import prediction_table
 from graphfill.tasks.complete.problem import (
     Completer,
     Problem,
@@ -41,15 +35,15 @@ from graphfill.tasks.complete.problem import (
 from graphfill.tasks.complete.propagation import Propagation
 from graphfill.tasks.complete.sat import SAT_CHUNK, SatCompleter
 from graphfill.tasks.complete.scores import (
-    Outcome,
-    Scoreboard,
+    ColumnScores,
     beats,
+    calibrate,
     mean_scores,
     merit,
-    outcomes,
+    score,
 )
-from graphfill.tasks.learned import Learned
-from graphfill.tasks.requests import Query, embedding_table, ids_of
+from graphfill.tasks.learned import ModelMetadata, TrainedModel, weights_of
+from graphfill.tasks.requests import Query, embedding_table
 from graphfill.tasks.splits import SCORED, STAGES, input_columns, split_nodes
 from graphfill.tasks.team import Team
 
@@ -66,17 +60,17 @@ class Completion(Task):
     def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None:
         wanted, split = _divide(graph, config)
         shown = shown_nodes(graph, config, split, wanted)
-        codecs = fit_codecs(graph, rows, shown, input_columns(graph, config), wanted)
+        column_stats = fit_statistics(graph, rows, shown, input_columns(graph, config), wanted)
         names = {graph.manifest.columns[place].name for place in wanted}
-        targets = [place for place, codec in enumerate(codecs) if codec.column.name in names]
+        targets = [place for place, stats in enumerate(column_stats) if stats.column.name in names]
         if not targets:
             raise InputError("The training nodes have no values to learn from. Change --split.")
 
-        self.problem = Problem(View(graph, rows, codecs, shown), split, targets, team)
-        own = config.encoder == "walk" and (len(codecs) > 1 or codecs[0].column.kind == "number")
-        wide = _wide(codecs, config)
+        self.problem = Problem(View(graph, rows, column_stats, shown), split, targets, team)
+        own = config.encoder == "walk" and (len(column_stats) > 1 or column_stats[0].scalar)
+        wide = _wide(column_stats, config)
         self.completer = COMPLETERS[config.model](
-            config, codecs, targets, graph.manifest.nodes, team, own=own, wide=wide
+            config, column_stats, targets, graph.manifest.nodes, team, own=own, wide=wide
         )
         self.objective = self.completer.prepare(self.problem)
 
@@ -86,53 +80,53 @@ class Completion(Task):
         completer = COMPLETERS[config.model]
         return config.with_defaults(completer.defaults(config, graph, len(split.train)))
 
-    def conclude(self) -> tuple[dict[str, Any], Learned]:
+    def conclude(self) -> tuple[dict[str, Any], TrainedModel]:
         completer, problem = self.completer, self.problem
-        codecs, targets = completer.codecs, problem.targets
-        fits = calibrate(completer, problem)
-        scored, baselines = self._score(completer, fits), {}
+        column_stats, targets = completer.column_stats, problem.targets
+        calibrations = calibrate(completer, problem)
+        scored, baselines = self._score(completer, calibrations), {}
         for name in COMPARED:
             config = TrainConfig(model=name)
             plain = COMPLETERS[name](
-                config, codecs, targets, completer.nodes, problem.team, wide=_wide(codecs, config)
+                config,
+                column_stats,
+                targets,
+                completer.nodes,
+                problem.team,
+                wide=_wide(column_stats, config),
             )
             baselines[name] = self._score(plain, calibrate(plain, problem))
 
         columns: dict[str, dict[str, Any]] = {}
-        for place, (target, boards) in enumerate(zip(targets, scored)):
-            own = _scores(boards)
-            others = {name: _scores(found[place]) for name, found in baselines.items()}
-            best = max(others, key=lambda name: merit(others[name]["test"]))
-            cells = sum(board.cells for board in boards["test"])
-            columns[codecs[target].column.name] = own | {
+        for position, (target, stages) in enumerate(zip(targets, scored)):
+            others = {name: _scores(found[position]) for name, found in baselines.items()}
+            best, test = max(others, key=lambda name: merit(others[name]["test"])), stages["test"]
+            columns[column_stats[target].column.name] = _scores(stages) | {
                 "baseline": {"model": best} | others[best],
                 "popular": others["popular"],
-                "test_cells": cells,
-                "predictable": beats(own["test"], others["popular"]["test"], cells)
-                if cells
+                "test_cells": test.cells,
+                "predictable": beats(test.scores, others["popular"]["test"], test.cells)
+                if test.cells
                 else None,
-                "reliability": np.sum([board.bins for board in boards["test"]], axis=0).tolist(),
+                "reliability": test.reliability.tolist(),
             }
         metrics = {stage: mean_scores([c[stage] for c in columns.values()]) for stage in STAGES}
-        facts = {"targets": targets, "own": completer.own, "wide": completer.wide}
-        learned = Learned.pack(problem.view.graph, codecs, completer.model, fits, **facts)
+        metadata = ModelMetadata.of(
+            problem.view.graph,
+            targets=targets,
+            uses_row_features=completer.own,
+            wide=completer.wide,
+        )
+        learned = TrainedModel(metadata, column_stats, weights_of(completer.model), calibrations)
         return metrics | {"columns": columns}, learned
 
-    def _score(self, completer: Completer, fits: np.ndarray) -> list[dict[str, list[Scoreboard]]]:
-        """For each target and stage, every worker's totals."""
-        problem, team = self.problem, self.problem.team
-        codecs = [completer.codecs[target] for target in problem.targets]
-        totals: list[dict[str, list[Scoreboard]]] = [{} for _ in codecs]
-        for stage in STAGES:
-            nodes = team.share(np.sort(getattr(problem.split, stage)[:SCORED]))
-            boards = [Scoreboard(codec) for codec in codecs]
-            for found in outcomes(problem, completer.estimate(problem.view, nodes)):
-                for board, codec, fit, outcome in zip(boards, codecs, fits, found):
-                    if len(outcome.cells):
-                        _count(board, codec, fit, outcome)
-            for column, shares in zip(totals, zip(*team.gather(boards))):
-                column[stage] = list(shares)
-        return totals
+    def _score(
+        self, completer: Completer, calibrations: Sequence[Calibration]
+    ) -> list[dict[str, ColumnScores]]:
+        """For each target, its scores by stage."""
+        held_out = (np.sort(getattr(self.problem.split, stage)[:SCORED]) for stage in STAGES)
+        by_stage = [score(completer, self.problem, calibrations, nodes) for nodes in held_out]
+        return [dict(zip(STAGES, column)) for column in zip(*by_stage)]
 
     @classmethod
     def predict(
@@ -140,15 +134,14 @@ class Completion(Task):
         graph: StoredGraph,
         rows: Rows,
         config: TrainConfig,
-        learned: Learned,
+        learned: TrainedModel,
         query: Query,
         team: Team,
     ) -> Iterator[pa.Table]:
         completer = _load(config, learned, team)
-        fits = learned.calibration
-        view = View(graph, rows, completer.codecs, shown=None)
+        view = View(graph, rows, completer.column_stats, shown=None)
         if query.filled:
-            yield from filled_table(completer, fits, view, query)
+            yield from filled_table(completer, learned.calibrations, view, query)
             return
         asked, unit = query.asked(graph), completer.chunk_size(SAT_CHUNK)
         if query.embeddings:
@@ -158,65 +151,43 @@ class Completion(Task):
             for piece in completer.embed(view, team.share(asked, unit)):
                 yield embedding_table(graph, *piece)
             return
-
-        codecs = [completer.codecs[target] for target in completer.targets]
-        blanks = np.stack([~graph.known(view.places[target]) for target in completer.targets])
-        schema = output.schema(codecs)
-        writers = [
-            output.ColumnWriter(codec, fit, query, schema) for codec, fit in zip(codecs, fits)
-        ]
-
-        yield schema.empty_table()
-        wanted = team.share(asked[blanks[:, asked].any(0)], unit)
-        for nodes, estimates in completer.estimate(view, wanted):
-            ids, pieces = ids_of(graph, nodes), []
-            for writer, blank, estimate in zip(writers, blanks[:, nodes], estimates):
-                places, table = writer.rows(ids.filter(blank), taken(estimate, blank))
-                pieces.append((np.flatnonzero(blank)[places], table))
-            by_node = np.argsort(np.concatenate([places for places, _ in pieces]), kind="stable")
-            yield pa.concat_tables(table for _, table in pieces).take(by_node)
+        yield from prediction_table(completer, learned.calibrations, view, query, unit)
 
 
 def restore(
-    graph: StoredGraph, rows: Rows, config: TrainConfig, learned: Learned, stage: str, team: Team
+    graph: StoredGraph,
+    rows: Rows,
+    config: TrainConfig,
+    learned: TrainedModel,
+    stage: str,
+    team: Team,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """A stage's stable ids, and their cells as the model estimates them from the training view."""
     completer = _load(config, learned, team)
     wanted, split = _divide(graph, config)
-    view = View(graph, rows, completer.codecs, shown_nodes(graph, config, split, wanted))
+    view = View(graph, rows, completer.column_stats, shown_nodes(graph, config, split, wanted))
     nodes = getattr(split, stage)
     columns = zip(*(estimates for _, estimates in completer.estimate(view, nodes)))
-    codecs = [completer.codecs[target] for target in completer.targets]
-    return graph.topology.stable_ids[nodes], {
-        codec.column.name: _decoded(codec, fit, pieces)
-        for codec, fit, pieces in zip(codecs, learned.calibration, columns)
-    }
+    matrices = {}
+    for target, calibration, pieces in zip(completer.targets, learned.calibrations, columns):
+        stats = completer.column_stats[target]
+        estimates = (select(piece, np.arange(len(piece))) for piece in pieces)
+        matrices[stats.column.name] = np.concatenate(
+            [stats.restored(each, calibration) for each in estimates]
+        )
+    return graph.topology.stable_ids[nodes], matrices
 
 
-def _decoded(codec: Codec, fit: np.ndarray, pieces: Sequence[Estimate]) -> np.ndarray:
-    rows = np.concatenate([as_rows(piece, codec.column.width) for piece in pieces])
-    return numbers(rows, codec, fit)[:1].T if codec.column.kind == "number" else codec.decode(rows)
+def _scores(stages: dict[str, ColumnScores]) -> dict[str, Any]:
+    return {stage: column.scores for stage, column in stages.items()}
 
 
-def _count(board: Scoreboard, codec: Codec, fit: np.ndarray, outcome: Outcome) -> None:
-    if codec.column.discrete:
-        top = FITTED_RANKS if codec.column.kind == "category" else LONGEST_SET
-        values, chances = rank(outcome.estimate, top, codec, fit)
-        board.add_ranking(outcome, values, chances, chosen(outcome.estimate, chances, codec)[0])
-    elif codec.column.kind == "number":
-        truths = codec.decode(outcome.truth.numpy())[:, 0]
-        truths = np.rint(truths) if codec.whole else truths  # encoding leaves a rounding error
-        board.add_numbers(truths, *numbers(outcome.estimate.numpy(), codec, fit))
-    else:
-        board.add_vectors(outcome, codec.scale)
-
-
-def _scores(boards: dict[str, list[Scoreboard]]) -> dict[str, Any]:
-    return {stage: Scoreboard.scores(shares) for stage, shares in boards.items()}
-
-
-def _wide(codecs: Sequence[Codec], config: TrainConfig) -> list[int]:
-    return [place for place, c in enumerate(codecs) if is_wide(c.column, config) and is_thin(c)]
+def _wide(column_stats: Sequence[ColumnType], config: TrainConfig) -> list[int]:
+    return [
+        place
+        for place, c in enumerate(column_stats)
+        if is_wide(c.column, config) and stays_sparse(c)
+    ]
 
 
 def _divide(graph: StoredGraph, config: TrainConfig) -> tuple[list[int], Split]:
@@ -225,16 +196,16 @@ def _divide(graph: StoredGraph, config: TrainConfig) -> tuple[list[int], Split]:
     return wanted, split_nodes(graph, config, any_known(graph, wanted))
 
 
-def _load(config: TrainConfig, learned: Learned, team: Team) -> Completer:
-    facts = learned.facts
+def _load(config: TrainConfig, learned: TrainedModel, team: Team) -> Completer:
+    metadata = learned.metadata
     completer = COMPLETERS[config.model](
         config,
-        learned.codecs(),
-        facts["targets"],
-        facts["nodes"],
+        learned.column_stats,
+        list(metadata.targets),
+        metadata.nodes,
         team,
-        own=facts.get("own", False),
-        wide=facts.get("wide", []),
+        own=metadata.uses_row_features,
+        wide=metadata.wide,
     )
     learned.load_into(completer.model)
     return completer

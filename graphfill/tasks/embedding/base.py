@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
+from graphfill.features.types import ColumnType
+from graphfill.features.view import View
 from graphfill.models.matrix import DenseMatrix, Matrix
-from graphfill.sampler.codecs import Codec
 from graphfill.sampler.neighbors import widened
 from graphfill.sampler.random import Key, key
-from graphfill.sampler.view import View
 from graphfill.tasks.reading import Reader, Readers
 from graphfill.tasks.team import Team
 
@@ -36,7 +36,7 @@ DEFAULTS = {
 @dataclass
 class Embedder(ABC):
     config: TrainConfig
-    codecs: Sequence[Codec]
+    column_stats: Sequence[ColumnType]
     nodes: int  # in the graph that it is trained on
     team: Team
 
@@ -72,11 +72,11 @@ class Embedder(ABC):
 
     @property
     def widths(self) -> list[int]:
-        return [codec.column.width for codec in self.codecs] or [2]
+        return [stats.column.width for stats in self.column_stats] or [2]
 
     def columns(self, reader: Reader, nodes: Tensor) -> list[Matrix]:
         """The nodes' cells. A graph without attributes offers a constant and the degree."""
-        if self.codecs:
+        if self.column_stats:
             return reader.columns(nodes)
         degrees = reader.degrees(nodes).log1p()
         ones = torch.ones_like(degrees)

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
+from graphfill.features.view import View
 from graphfill.models.api_gnn import ApiGnn, ApiGnnSettings
 from graphfill.models.encoders import Blocks, LayeredEncoder, Stack
 from graphfill.sampler.random import key
-from graphfill.sampler.view import View
 from graphfill.tasks.embedding.base import DEFAULTS, Embedder
 from graphfill.tasks.embedding.layerwise import Hop, Layerwise
 

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphfill.features.view import View
 from graphfill.models.encoders import LayeredEncoder
 from graphfill.models.fused import pool_rows
 from graphfill.models.layers import degrees_of
@@ -21,7 +22,6 @@ from graphfill.models.matrix import Matrix
 from graphfill.sampler.neighbors import Block, sample_hop
 from graphfill.sampler.random import Key
 from graphfill.sampler.relabel import relabel
-from graphfill.sampler.view import View
 from graphfill.tasks.team import Team
 
 CHUNK_EDGES = 1 << 17

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
+from graphfill.features.view import View
 from graphfill.models.encoders import Terms
 from graphfill.models.matrix import Matrix
 from graphfill.models.sat.attributes import LATENT
 from graphfill.models.sat.model import SAT, SatBatch
-from graphfill.sampler.view import View
 from graphfill.tasks.embedding.base import Embedder
 from graphfill.tasks.requests import chunks
 from graphfill.tasks.sat_batches import SatSampler
@@ -39,9 +39,9 @@ class SatEncoder(nn.Module):
 
 class SatEmbedder(Embedder):
     def __post_init__(self) -> None:
-        if not self.codecs:
+        if not self.column_stats:
             raise InputError("--model sat needs attributes, and the graph has none. Use api-gnn.")
-        self.targets = range(len(self.codecs))
+        self.targets = range(len(self.column_stats))
         self.sampler = SatSampler(self.config, self.targets, self.team)
 
     @staticmethod
@@ -53,7 +53,7 @@ class SatEmbedder(Embedder):
 
     def build(self, classes: int | None) -> tuple[nn.Module, int | None]:
         return SatEncoder(
-            SAT(self.codecs, self.targets, self.nodes, sat_settings(self.config))
+            SAT(self.column_stats, self.targets, self.nodes, sat_settings(self.config))
         ), 2 * LATENT
 
     def sample(self, view: View, seeds: np.ndarray, all_seeds: int, step: int) -> tuple[Any, int]:

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
+from graphfill.features.view import View
 from graphfill.models.ops import entry_rows
 from graphfill.models.users import Trees, UsersEncoder, find_class
 from graphfill.sampler.random import Key, key
-from graphfill.sampler.view import View
 from graphfill.store.prefetch import prefetch
 from graphfill.tasks.embedding.base import DEFAULTS, Embedder
 from graphfill.tasks.reading import Reader

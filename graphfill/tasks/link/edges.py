@@ -17,10 +17,10 @@ import numpy as np
 
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
+from graphfill.features.view import View
 from graphfill.sampler.pairs import NONE, are_linked, sample_negatives
 from graphfill.sampler.random import Key, choose, draw_each, key
 from graphfill.sampler.seeds import split_points
-from graphfill.sampler.view import View
 from graphfill.store.budget import Budget, Spill
 from graphfill.store.sparse import offsets, pair_codes, spans
 from graphfill.store.stored import StoredGraph

@@ -11,12 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from graphfill.features.tensors import to_matrix
+from graphfill.features.view import View
 from graphfill.models.link_heads import ConcatHead, DotHead, OverlapHead, Surrounds
-from graphfill.models.matrix import to_matrix
 from graphfill.sampler.overlap import overlaps, reach_of
 from graphfill.sampler.random import key
 from graphfill.sampler.relabel import relabel
-from graphfill.sampler.view import View
 from graphfill.sampler.walks import Walker
 from graphfill.tasks.embedding import Embedder
 from graphfill.tasks.requests import chunks
@@ -38,7 +38,7 @@ class Linker(Network):
         self.overlaps = config.preset != "paper"
         self.head: nn.Module
         if self.overlaps:
-            self.head = OverlapHead(width, embedder.codecs, config.dropout or 0)
+            self.head = OverlapHead(width, embedder.column_stats, config.dropout or 0)
         else:
             self.head = DotHead(width) if config.model == "sat" else ConcatHead(width)
         self.register_buffer("trust", torch.ones(()))
@@ -75,7 +75,7 @@ class PairReader:
             torch.from_numpy(ends),
             torch.from_numpy(index.reshape(weights.shape)),
             torch.from_numpy(weights),
-            list(map(to_matrix, view.cells(read), view.codecs)),
+            list(map(to_matrix, view.cells(read), view.column_stats)),
         )
 
     @torch.no_grad()
@@ -85,7 +85,7 @@ class PairReader:
         """[2, pairs] on the CPU, as from a head. `embed` is called once."""
         nodes, places = np.unique(pairs, return_inverse=True)
         embeddings, places = embed(nodes), places.reshape(pairs.shape)
-        width = sum(codec.column.width for codec in view.codecs)
+        width = sum(stats.column.width for stats in view.column_stats)
         size = 2 ** int(np.clip(np.log2((1 << 23) / (width + 1)), 8, 12))
 
         def evaluate(rows: np.ndarray) -> Tensor:

@@ -10,13 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from graphfill.features.view import View
 from graphfill.sampler.neighbors import sample_hop
 from graphfill.sampler.random import key, shuffle
-from graphfill.sampler.view import View
 from graphfill.sampler.walks import Walker
 from graphfill.store.sparse import sorted_pairs
 from graphfill.tasks.link.network import PairReader
-from graphfill.tasks.platt import apply_platt
 from graphfill.tasks.requests import Query, chunks, ids_of
 from graphfill.tasks.supervised import PIECE_ROWS, Trained
 
@@ -31,7 +30,8 @@ def tables(trained: Trained, query: Query) -> Iterator[pa.Table]:
     reader = PairReader(trained.embedder)
 
     def table(pairs: np.ndarray, log_odds: np.ndarray) -> pa.Table:
-        scores = apply_platt(log_odds.astype(np.float64), trained.learned.calibration)
+        assert trained.learned.link_calibration
+        scores = trained.learned.link_calibration(log_odds.astype(np.float64))
         kept = scores >= query.min_score
         source, target = (ids_of(graph, ends[kept]) for ends in pairs)
         return pa.table({"source": source, "target": target, "score": scores[kept]})

@@ -15,21 +15,21 @@ from torch import nn
 
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
-from graphfill.sampler.codecs import Codec
+from graphfill.features.types import ColumnType
+from graphfill.features.view import View
+from graphfill.ops.platt import Platt, reliability_bins
 from graphfill.sampler.overlap import common_neighbors
 from graphfill.sampler.pairs import NONE, are_linked
 from graphfill.sampler.random import key
-from graphfill.sampler.view import View
 from graphfill.store.rows import Rows
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import TRUSTS, Step
 from graphfill.tasks.embedding import Embedder, embedder_for
-from graphfill.tasks.learned import Learned
+from graphfill.tasks.learned import ModelMetadata, TrainedModel, weights_of
 from graphfill.tasks.link import suggest
 from graphfill.tasks.link.edges import Folds, non_edges, oriented, split_edges, strangers
 from graphfill.tasks.link.network import FIRST, SECOND, Linker, PairReader
 from graphfill.tasks.link.scores import pair_scores, rank_scores, ranks
-from graphfill.tasks.platt import apply_platt, binned, fit_platt
 from graphfill.tasks.requests import Query
 from graphfill.tasks.splits import SCORED, STAGES
 from graphfill.tasks.supervised import Supervised, Trained
@@ -49,7 +49,7 @@ class Linking(Supervised):
         self.view = self.view.on(self.split.train)
         self.folds = Folds(self.view, config)
         self.steps_per_epoch = self.folds.steps_per_epoch
-        self.model = self.build(self.embedder, {}).to(team.device)
+        self.model = self.build(self.embedder, ModelMetadata.of(graph)).to(team.device)
         self.reader = PairReader(self.embedder)
 
     @staticmethod
@@ -60,14 +60,14 @@ class Linking(Supervised):
         return config.with_defaults({"batch_size": 256} | defaults)
 
     @staticmethod
-    def view_of(graph: StoredGraph, rows: Rows, codecs: Sequence[Codec]) -> View:
+    def view_of(graph: StoredGraph, rows: Rows, column_stats: Sequence[ColumnType]) -> View:
         """Not on the tickets: their numbers would tell of the edges that a step may not see."""
-        view = View(graph, rows, codecs, shown=None)
+        view = View(graph, rows, column_stats, shown=None)
         plain = graph.topology
         return view if graph.sampled is plain else view.on(replace(plain, lists=plain.neighbors))
 
     @staticmethod
-    def build(embedder: Embedder, facts: dict[str, Any]) -> Linker:
+    def build(embedder: Embedder, metadata: ModelMetadata) -> Linker:
         return Linker(embedder)
 
     @staticmethod
@@ -113,7 +113,7 @@ class Linking(Supervised):
         model.trust.fill_(trusts[np.argmin(costs)])
         return {"cost": float(min(costs) / count), "trust": float(model.trust)}
 
-    def conclude(self) -> tuple[dict[str, Any], Learned]:
+    def conclude(self) -> tuple[dict[str, Any], TrainedModel]:
         model = self.model.eval()
 
         def by_model(pairs: np.ndarray) -> np.ndarray:
@@ -128,13 +128,20 @@ class Linking(Supervised):
         baseline = {stage: self._judge(stage, by_counting)[0] for stage in STAGES}
         column = scores | {"baseline": {"model": "common-neighbors", **baseline}}
         _, edges, others = judged["validation"]
-        fit = fit_platt(
+        platt = Platt.fit(
             np.concatenate([edges, others]), np.arange(len(edges) + len(others)) < len(edges)
         )
         _, edges, others = judged["test"]
-        chances = apply_platt(np.concatenate([edges, others]), fit)
-        column["reliability"] = binned(chances, np.arange(len(chances)) < len(edges)).tolist()
-        learned = Learned.pack(self.graph, self.view.codecs, model, fit)
+        chances = platt(np.concatenate([edges, others]))
+        column["reliability"] = reliability_bins(
+            chances, np.arange(len(chances)) < len(edges)
+        ).tolist()
+        learned = TrainedModel(
+            ModelMetadata.of(self.graph),
+            self.view.column_stats,
+            weights_of(model),
+            link_calibration=platt,
+        )
         return scores | {"columns": {"edges": column}}, learned
 
     def _log_odds(self, model: Linker, pairs: np.ndarray, quick: bool) -> torch.Tensor:

@@ -6,8 +6,8 @@ import threading
 from functools import lru_cache
 
 from graphfill.config import TrainConfig
+from graphfill.features.view import View
 from graphfill.sampler.backends import hop_sampler
-from graphfill.sampler.view import View
 from graphfill.tasks.reading.device import DeviceReader
 from graphfill.tasks.reading.host import Reader
 from graphfill.tasks.reading.tiers import TieredColumns

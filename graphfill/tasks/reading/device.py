@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphfill.features.view import View
 from graphfill.sampler.device import neighbors, walks
 from graphfill.sampler.random import Key
-from graphfill.sampler.view import View
 from graphfill.tasks.reading.host import Reader
 from graphfill.tasks.reading.tiers import TieredColumns
 from graphfill.tasks.team import Team

@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphfill.features.tensors import to_matrix
+from graphfill.features.view import View
 from graphfill.models.layers import degrees_of
-from graphfill.models.matrix import Matrix, to_matrix
+from graphfill.models.matrix import Matrix
 from graphfill.sampler.neighbors import HopSampler, Sample, grow, sample_hop
 from graphfill.sampler.pairs import sample_negatives, sample_positives
 from graphfill.sampler.random import Key
 from graphfill.sampler.relabel import relabel
-from graphfill.sampler.view import View
 from graphfill.sampler.walks import Walker
 from graphfill.tasks.reading.tiers import TieredColumns
 
@@ -63,7 +64,7 @@ class Reader:
     def columns(self, nodes: Tensor) -> list[Matrix]:
         if self.tiers:
             return self.tiers.gather(nodes)
-        return list(map(to_matrix, self.view.cells(nodes.numpy()), self.view.codecs))
+        return list(map(to_matrix, self.view.cells(nodes.numpy()), self.view.column_stats))
 
     def pooled(self, nodes: Tensor, indptr: Tensor, neighbors: Tensor) -> Tensor:
         """See `View.pooled`."""

@@ -10,21 +10,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from graphfill.models.matrix import DENSE_ABOVE, DenseMatrix, Matrix, SparseMatrix, to_matrix
+from graphfill.features.tensors import stays_sparse, to_matrix
+from graphfill.features.view import View
+from graphfill.models.matrix import DenseMatrix, Matrix, SparseMatrix
 from graphfill.sampler.device.neighbors import runs
-from graphfill.sampler.view import View
 from graphfill.tasks.team import Team
 
 
 class TieredColumns:
     def __init__(self, view: View, team: Team, room: int) -> None:
         self._view, self._move, count = view, team.move, view.topology.nodes
-        shares = [
-            codec.density if codec.column.sparse and codec.density <= DENSE_ABOVE else 0.5
-            for codec in view.codecs
-        ]
+        shares = [stats.density if stays_sparse(stats) else 0.5 for stats in view.column_stats]
         row = 1 + sum(
-            9 + 8 * share * codec.column.width for codec, share in zip(view.codecs, shares)
+            9 + 8 * share * stats.column.width for stats, share in zip(view.column_stats, shares)
         )
         hot = np.arange(count)
         self.whole = count * row <= room
@@ -65,7 +63,7 @@ class TieredColumns:
         )
 
     def _from_host(self, nodes: np.ndarray) -> list[Matrix]:
-        return self._move(list(map(to_matrix, self._view.cells(nodes), self._view.codecs)))
+        return self._move(list(map(to_matrix, self._view.cells(nodes), self._view.column_stats)))
 
 
 def _rows(matrix: Matrix, rows: Tensor) -> Matrix:

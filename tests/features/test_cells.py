@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphfill import Graph, InputError
-from graphfill.store.outliers import fences
-from graphfill.store.sources.lists import as_postgres_arrays, parse_lists
-from graphfill.store.sources.tokens import tokenize
+from graphfill.features.types.lists import as_postgres_arrays, parse_lists
+from graphfill.features.types.outliers import fences
+from graphfill.features.types.tokens import tokenize
+from graphfill.store.budget import Budget
 
 EDGES = pa.table({"a": ["n0"], "b": ["n1"]})
 
@@ -40,7 +41,7 @@ def values_of(attribute):
     matrix, names = attribute.cells.matrix, np.array(attribute.vocabulary)
     rows = (
         [names[matrix[np.array([row])].indices].tolist() for row in range(len(matrix))]
-        if attribute.column.discrete
+        if attribute.column.sparse
         else matrix.tolist()
     )
     return [row if known else None for row, known in zip(rows, attribute.cells.known)]
@@ -89,7 +90,10 @@ def test_other_text_in_braces_is_no_list(column, cell):
 @given(st.lists(st.text("ab ,'\"\\{}é", min_size=1).map("x{}x".format), max_size=4))
 def test_postgres_arrays_are_read_as_they_are_written(items):
     cells = as_postgres_arrays(pa.array([items, ["a", "NULL"]]))
-    assert parse_lists("c", cells, declared=False).to_pylist() == [items, ["a", "NULL"]]
+    assert parse_lists("c", pa.chunked_array([cells]), "", False, Budget.of()).to_pylist() == [
+        items,
+        ["a", "NULL"],
+    ]
 
 
 @pytest.mark.parametrize("null", ["NaN", "nan", "NA", "N/A", "#N/A", "NULL", "\\N", "None", "<NA>"])

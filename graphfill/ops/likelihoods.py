@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from graphfill.models.matrix import Matrix
 from graphfill.models.ops import softmax_loss
-from graphfill.sampler.codecs import Codec
 
 # A column's values are scarce if such a share of its entries have values seen so seldom.
 SCARCE_SHARE, FEW_SIGHTINGS = 0.2, 10
@@ -47,20 +47,21 @@ class Likelihood(nn.Module, ABC):
 
 
 class Gaussian(Likelihood):
-    """Real values: the squared error."""
+    """Real values: the squared error of the first `predicted` entries. Others are only inputs."""
 
     bounds: Tensor
 
-    def __init__(self, codec: Codec) -> None:
-        super().__init__(torch.tensor(codec.mean))
-        self.register_buffer("bounds", torch.tensor(codec.bounds), persistent=False)
+    def __init__(self, mean: np.ndarray, bounds: np.ndarray, predicted: int) -> None:
+        super().__init__(torch.tensor(mean))
+        self.register_buffer("bounds", torch.tensor(bounds), persistent=False)
+        self.predicted = predicted
 
     def expect(self, output: Tensor) -> Tensor:
         """Within what training saw: no negative price, and a constant stays constant."""
         return output.clamp(*self.bounds)
 
     def loss(self, output: Tensor, truth: Tensor) -> Tensor:
-        return (output - truth).square().mean(1)
+        return (output - truth)[:, : self.predicted].square().mean(1)
 
 
 class Poisson(Likelihood):
@@ -68,8 +69,8 @@ class Poisson(Likelihood):
 
     logarithmic = True
 
-    def __init__(self, codec: Codec) -> None:
-        super().__init__(torch.tensor(codec.mean) + 0.5 / max(codec.cells, 1))
+    def __init__(self, mean: np.ndarray, cells: int) -> None:
+        super().__init__(torch.tensor(mean) + 0.5 / max(cells, 1))
 
     def expect(self, output: Tensor) -> Tensor:
         return output.clamp(max=30).exp()
@@ -84,13 +85,13 @@ class Multinomial(Likelihood):
 
     logarithmic = True
 
-    def __init__(self, codec: Codec) -> None:
-        half_a_sighting = 0.5 / max(codec.cells * float(codec.mean.sum()), 1)
-        smoothed = torch.tensor(codec.shares) + half_a_sighting
+    def __init__(self, frequencies: np.ndarray, mean: np.ndarray, cells: int) -> None:
+        half_a_sighting = 0.5 / max(cells * float(mean.sum()), 1)
+        smoothed = torch.tensor(frequencies) + half_a_sighting
         super().__init__(F.normalize(smoothed, p=1, dim=0))
-        scarce = codec.mean[codec.mean * codec.cells < FEW_SIGHTINGS].sum()
-        if scarce > SCARCE_SHARE * codec.mean.sum():
-            self.cell_share = 1 / (codec.cells * float(smoothed.sum()))
+        scarce = mean[mean * cells < FEW_SIGHTINGS].sum()
+        if scarce > SCARCE_SHARE * mean.sum():
+            self.cell_share = 1 / (cells * float(smoothed.sum()))
 
     def expect(self, output: Tensor) -> Tensor:
         return output.softmax(1)
@@ -102,9 +103,9 @@ class Multinomial(Likelihood):
 class WeightedBernoulli(Likelihood):
     """The paper's loss for sets: binary cross-entropy, with ones weighted by zeros over ones."""
 
-    def __init__(self, codec: Codec) -> None:
-        super().__init__(torch.zeros(codec.column.width))
-        self.weight = (1 - codec.density) / max(codec.density, 1e-9)
+    def __init__(self, width: int, density: float) -> None:
+        super().__init__(torch.zeros(width))
+        self.weight = (1 - density) / max(density, 1e-9)
 
     def expect(self, output: Tensor) -> Tensor:
         return output.sigmoid()
@@ -117,10 +118,3 @@ class WeightedBernoulli(Likelihood):
         """One minus Recall@10, by which the paper chooses its epoch."""
         best = output.topk(min(10, output.shape[1])).indices
         return 1 - truth.gather(1, best).sum(1) / truth.sum(1).clamp(min=1)
-
-
-def likelihood_for(codec: Codec, paper: bool = False) -> Likelihood:
-    if codec.column.discrete:
-        several = codec.column.kind != "category"
-        return WeightedBernoulli(codec) if paper and several else Multinomial(codec)
-    return Poisson(codec) if codec.counts and not paper else Gaussian(codec)

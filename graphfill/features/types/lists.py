@@ -5,12 +5,23 @@ from __future__ import annotations
 import ast
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphfill.errors import InputError
+from graphfill.runtime.arrow import (
+    all_match,
+    any_match,
+    is_list,
+    is_number,
+    is_text,
+    lists_as_json,
+    pieces,
+)
+from graphfill.store.budget import Budget
 
 Item = str | int | float | None
 
@@ -28,29 +39,43 @@ _COMMA_ITEM = re.compile(rf"""\s*({QUOTED}|(?:[^,"\[{{\s][^,]*)?)\s*(?:,|\Z)""",
 _NEEDS_QUOTES = re.compile(r"""[\s{},"'\\]|^null$""", re.IGNORECASE)
 
 
-def parse_lists(name: str, cells: pa.Array, declared: bool) -> pa.Array | None:
+def parse_lists(
+    name: str, texts: pa.ChunkedArray, separator: str, declared: bool, budget: Budget
+) -> pa.ChunkedArray | None:
     """The cells as lists, or None if they are other text. `declared` says that they are lists."""
-
-    def all_match(pattern: str) -> bool:
-        return bool(pc.all(pc.match_substring_regex(cells, pattern)).as_py())
-
-    if all_match(BRACKETS):
+    if all_match(texts, BRACKETS):
         try:
-            return _as_array(cells)
+            return _converted(_as_array, texts, budget)
         except ValueError as error:
             raise InputError(
                 f"Column {name!r} has brackets, but not lists such as ['a', 'b'] or [0.5, 1]: "
                 f"{error}. Save it as Parquet, or add --kind '{name}=category'."
             ) from None
     # Braces also enclose GUIDs and JSON objects, and parentheses remarks.
-    if (all_match(BRACES) or all_match(TUPLES)) and (declared or not all_match(r"^[^,]{30,}$")):
+    enclosed = all_match(texts, BRACES) or all_match(texts, TUPLES)
+    if enclosed and (declared or not all_match(texts, r"^[^,]{30,}$")):
         with suppress(ValueError):
-            return _as_array(cells)
+            return _converted(_as_array, texts, budget)
+    if separator and pc.any(pc.match_substring(texts, separator)).as_py():
+        return _converted(lambda run: pc.split_pattern(run, separator), texts, budget)
     return None
 
 
-def are_postgres_arrays(cells: pa.ChunkedArray) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells, r"^\s*\{[^']")).as_py())
+def list_writer(known: pa.ChunkedArray, separator: str) -> Callable[[pa.Array], pa.Array]:
+    """A function that writes lists as these cells are written."""
+    dtype, spell = known.type, None
+    if is_text(dtype) and all_match(known, f"{BRACKETS}|{BRACES}|{TUPLES}"):
+        spell = as_postgres_arrays if any_match(known, r"^\s*\{[^']") else lists_as_json
+
+    def write(lists: pa.Array) -> pa.Array:
+        if spell:
+            lists = spell(lists)
+        elif not is_list(dtype):
+            items = lists.cast(pa.list_(pa.string()))
+            lists = pc.binary_join(items, separator) if separator else pc.list_element(items, 0)
+        return lists.cast(dtype)
+
+    return write
 
 
 def as_postgres_arrays(lists: pa.Array) -> pa.Array:
@@ -60,6 +85,28 @@ def as_postgres_arrays(lists: pa.Array) -> pa.Array:
 
     cells = lists.cast(pa.large_list(pa.string())).to_pylist()
     return pa.array(["{" + ",".join(map(spell, cell)) + "}" for cell in cells], pa.string())
+
+
+def _converted(
+    convert: Callable[[pa.Array], pa.Array], texts: pa.ChunkedArray, budget: Budget
+) -> pa.ChunkedArray:
+    """Piece by piece. Past the budget, the result is mapped from scratch files."""
+    held, pending = [], []
+    for run in pieces(texts):
+        pending.append(convert(run))
+        if sum(lists.nbytes for lists in pending) > budget.largest:
+            held += budget.hold(pa.table([_unified(pending)], ["lists"]))["lists"].chunks
+            pending = []
+    return _unified(held + pending)
+
+
+def _unified(runs: list[pa.Array]) -> pa.ChunkedArray:
+    """With one type of item: text, unless they are all numbers."""
+    found = {run.type.value_type for run in runs if is_list(run.type)} - {pa.null()}
+    if len(found) != 1:
+        found = {pa.float64() if found and all(map(is_number, found)) else pa.string()}
+    dtype = pa.list_(found.pop())
+    return pa.chunked_array([run.cast(dtype, safe=False) for run in runs])
 
 
 def _as_array(cells: pa.Array) -> pa.Array:

@@ -3,10 +3,10 @@ import pyarrow as pa
 import pytest
 
 from graphfill import Graph
-from graphfill.sampler.codecs import fit_codecs
+from graphfill.features.statistics import fit_statistics
+from graphfill.features.view import View
 from graphfill.sampler.neighbors import sample_hop
 from graphfill.sampler.random import key
-from graphfill.sampler.view import View
 from graphfill.store.rows import LocalRows
 from tests.graphs import adjacency_of
 from tests.tables import shop
@@ -22,7 +22,9 @@ def view():
     }
     graph = Graph.from_tables(pa.table({"a": [0, 1], "b": [1, 2]}), pa.table(nodes)).stored
     shown = np.array([0, 1])
-    return View(graph, LocalRows(graph), fit_codecs(graph, LocalRows(graph), shown, [0, 1]), shown)
+    return View(
+        graph, LocalRows(graph), fit_statistics(graph, LocalRows(graph), shown, [0, 1]), shown
+    )
 
 
 def test_hidden_cells_are_blank(view):
@@ -33,15 +35,15 @@ def test_hidden_cells_are_blank(view):
 
 
 def test_vocabulary_and_scaling_come_from_the_shown_cells(view):
-    tags, time = view.codecs
+    tags, time = view.column_stats
     assert (tags.vocabulary, tags.mean.tolist()) == (["a", "c"], [1, 0.5])
     assert (time.shift.tolist(), time.scale.tolist()) == ([1.7e12 + 1], [1])
 
 
-def test_answers_count_values_outside_the_vocabulary(view):
-    (tags, sizes), (time, _) = view.answers(np.array([2]))
-    assert (tags.matrix.dense(2).tolist(), sizes.tolist()) == ([[0, 1]], [2])
-    assert time.matrix.tolist() == [[8]]
+def test_truths_count_values_outside_the_vocabulary(view):
+    tags, time = view.truths(np.array([2]))
+    assert (tags.cells.matrix.dense(2).tolist(), tags.sizes.tolist()) == ([[0, 1]], [2])
+    assert time.cells.matrix.tolist() == [[8]]
 
 
 @pytest.mark.parametrize("ahead", [True, False])
@@ -49,7 +51,7 @@ def test_pooled_rows_are_the_means_of_the_visible_cells(ahead):
     graph = Graph.from_tables(*shop(60), ignore=["brand", "tags", "title"], parts=2).stored
     rows = LocalRows(graph, ahead)
     nodes = np.arange(60, dtype=np.int32)
-    view = View(graph, rows, fit_codecs(graph, rows, nodes[::2], [0, 1]), nodes[::2])
+    view = View(graph, rows, fit_statistics(graph, rows, nodes[::2], [0, 1]), nodes[::2])
     x = np.hstack([cells.matrix for cells in view.cells(nodes)])
     linked = adjacency_of(graph.topology)
     found = view.pooled(nodes, *sample_hop(view.topology, nodes, -1, key()))

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphfill.store.columns import NGRAM_MARK, Tokenizer
+from graphfill.store.columns import Tokenizer
 
 UNSPACED_SCRIPTS = "Han Hiragana Katakana Hangul Thai Lao Khmer Myanmar Tibetan"
 UNSPACED = "".join(rf"\p{{{script}}}" for script in UNSPACED_SCRIPTS.split()) + "\u30fc"
+NGRAM_MARK = "#"  # starts each n-gram, and no word
 LONG_WORD = 15  # letters. Such a word is likely to be several, run together.
 FEW_WORDS = 2  # in a cell. So few say little unless they are taken apart, as a user name.
 Tokens = tuple[np.ndarray, pa.Array]  # each token's row, and the tokens

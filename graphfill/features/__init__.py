@@ -1,0 +1,1 @@
+"""Nodes' attributes for a run: the feature store, the view, and the kinds of column."""

@@ -1,0 +1,63 @@
+"""Fitting a run's statistics of each column, on the training nodes alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+
+from graphfill.features.types import ColumnType, column_type
+from graphfill.features.types.moments import Moments
+from graphfill.store.columns import Cells
+from graphfill.store.rows import Rows, Shard
+from graphfill.store.stored import StoredGraph
+
+CHUNK_BYTES = 8 << 20  # of one column, surveyed at once
+
+
+def fit_statistics(
+    graph: StoredGraph,
+    rows: Rows,
+    nodes: np.ndarray,
+    columns: Sequence[int],
+    targets: Sequence[int] = (),
+) -> list[ColumnType]:
+    """Those of the `columns`, less the ones in which `nodes` have nothing. Each partition is
+    surveyed by the worker that holds it."""
+    described = {index: graph.manifest.columns[index] for index in columns}
+    types = {index: column_type(column.kind) for index, column in described.items()}
+    samples, surveys = {}, {}
+    for index, column in described.items():
+        known = nodes[graph.known(index)[nodes]]
+        stride = max(1, -(-len(known) // types[index].sample_size))
+        (samples[index],) = rows.fetch(known[::stride], [index])
+        row_bytes = graph.manifest.size(f"column{index}.") / graph.manifest.nodes
+        chunk = int(np.clip(CHUNK_BYTES / max(row_bytes, 1), 1, 1 << 16))
+        surveys[index] = types[index].survey(column, samples[index]), chunk
+
+    chosen = np.zeros(graph.manifest.nodes, bool)
+    chosen[nodes] = True
+    by_partition = rows.map_partitions(partial(_survey, surveys, chosen))
+    fitted = [
+        types[index].fit(
+            column, graph.vocabulary(index), reduce(add, parts), samples[index], index in targets
+        )
+        for (index, column), parts in zip(described.items(), zip(*by_partition))
+    ]
+    return [stats for stats in fitted if stats.cells and stats.column.width]
+
+
+def _survey(
+    surveys: dict[int, tuple[Callable[[Cells], Moments], int]],
+    chosen: np.ndarray,
+    shard: Shard,
+    partition: range,
+) -> list[Moments]:
+    nodes = partition.start + np.flatnonzero(chosen[partition.start : partition.stop])
+    totals = []
+    for index, (survey, size) in surveys.items():
+        chunks = (nodes[start : start + size] for start in range(0, len(nodes) or 1, size))
+        totals.append(reduce(add, (survey(*shard.fetch(chunk, [index])) for chunk in chunks)))
+    return totals

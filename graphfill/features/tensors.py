@@ -1,0 +1,28 @@
+"""Encoded cells as the tensors that models take."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from graphfill.features.types import ColumnType
+from graphfill.models.matrix import DenseMatrix, Matrix, SparseMatrix
+from graphfill.store.columns import Cells
+from graphfill.store.sparse import Sparse
+
+DENSE_ABOVE = 0.15  # past this fraction of entries, vector instructions beat skipping the zeros
+
+
+def stays_sparse(stats: ColumnType) -> bool:
+    return stats.column.sparse and stats.density <= DENSE_ABOVE
+
+
+def to_matrix(cells: Cells, stats: ColumnType) -> Matrix:
+    known, matrix, width = torch.from_numpy(cells.known), cells.matrix, stats.column.width
+    if isinstance(matrix, Sparse) and stays_sparse(stats):
+        values, indptr, indices = map(
+            torch.from_numpy, (matrix.values, matrix.indptr, matrix.indices)
+        )
+        return SparseMatrix(known, values, indptr, indices, width)
+    dense = matrix.dense(width) if isinstance(matrix, Sparse) else np.asarray(matrix)
+    return DenseMatrix(known, torch.from_numpy(dense))

@@ -1,0 +1,137 @@
+"""A date, or a date and a time of day. It is stored as days since 1970, in UTC."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+
+from graphfill.features.types.base import Encoder, Estimate, Writer
+from graphfill.features.types.dates import DATE, DAY, DateFormat
+from graphfill.features.types.moments import Moments
+from graphfill.features.types.quantity import to_cells
+from graphfill.features.types.scalar import IntervalCalibration, Scalar, ScalarEncoder
+from graphfill.features.types.source import SourceColumn
+from graphfill.runtime.arrow import all_match, is_text, pieces
+from graphfill.store.columns import Attribute, Cells, Column
+
+PERIODS = np.array([365.2425, 7, 1])  # in days
+MICROSECONDS = 1e6 * DAY
+RESOLUTIONS = {
+    "D": DAY * 10**6,
+    "h": 3600 * 10**6,
+    "m": 60 * 10**6,
+    "s": 10**6,
+    "ms": 1000,
+    "us": 1,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timestamp(Scalar):
+    """An encoded row is the time as a number, and then its phase in the year, the week and the
+    day, each as a sine and a cosine. The phases are inputs only. Errors are in days."""
+
+    kind: ClassVar = "timestamp"
+    extra_fields: ClassVar = {"earliest": pa.string(), "latest": pa.string()}
+
+    resolution: str = "us"  # the coarsest of `RESOLUTIONS` that holds the known cells
+
+    @classmethod
+    def recognizes(cls, source: SourceColumn) -> bool:
+        dtype = source.values.type
+        if not is_text(dtype):
+            return pa.types.is_date(dtype) or pa.types.is_timestamp(dtype)
+        if not all_match(source.values, DATE):
+            return False
+        try:
+            layout = DateFormat.of(source.values)
+            for run in pieces(source.values):
+                layout.parse(run.drop_null())
+        except ValueError:
+            return False
+        return True
+
+    @classmethod
+    def parse(cls, source: SourceColumn, like: Column | None = None) -> Attribute:
+        dtype, layout = source.values.type, _layout(source)
+
+        def days(known: pa.Array) -> pa.Array:
+            if layout:
+                return pa.array(layout.parse(known))
+            moments = known.cast(pa.timestamp("us", getattr(dtype, "tz", None)), safe=False)
+            return pa.array(moments.cast(pa.int64()).to_numpy() / MICROSECONDS)
+
+        cells = to_cells(source.values, days, 1, np.float64, source.budget)
+        return Attribute(Column(source.name, cls.kind, 1, sparse=False), cells)
+
+    @classmethod
+    def marker(cls, value: float) -> str:
+        return str(np.datetime_as_string(_moments(np.array(value), "s"), "auto"))
+
+    @classmethod
+    def fit(
+        cls, column: Column, vocabulary: list[str], moments: Moments, sample: Cells, is_target: bool
+    ) -> Self:
+        stats = super().fit(column, vocabulary, moments, sample, is_target)
+        ticks = np.asarray(sample.matrix) * MICROSECONDS
+        resolution = next(
+            unit
+            for unit, size in RESOLUTIONS.items()
+            if (np.abs(ticks - size * np.rint(ticks / size)) < 50).all()
+        )
+        width = 1 + 2 * len(PERIODS)
+        column, mean = replace(column, width=width), np.zeros(width, np.float32)
+        return replace(stats, column=column, mean=mean, resolution=resolution)
+
+    def encoder(self, vocabulary: Sequence[str]) -> Encoder:
+        return _WithPhases(self)
+
+    def predictions(
+        self, estimate: Estimate, calibration: IntervalCalibration, top: int, min_score: float
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        moments = _moments(self.intervals(estimate, calibration), self.resolution)
+        texts = np.datetime_as_string(moments, "s" if self.resolution in ("h", "m") else None)
+        return np.arange(texts.shape[1]), dict(zip(("value", "earliest", "latest"), texts))
+
+    def fills(
+        self, estimate: Estimate, calibration: IntervalCalibration, min_score: float
+    ) -> tuple[np.ndarray, pa.Array]:
+        moments = _moments(self.intervals(estimate, calibration)[0], self.resolution)
+        return np.ones(len(moments), bool), pa.array(moments.astype("datetime64[us]"))
+
+    @classmethod
+    def writer(cls, source: SourceColumn) -> Writer:
+        dtype = source.values.type
+        if layout := _layout(source):
+            return lambda moments: pa.array(layout.spell(moments.to_pylist()), dtype)
+        return lambda moments: moments.cast(dtype, safe=False)
+
+
+class _WithPhases(ScalarEncoder):
+    def __init__(self, stats: Timestamp) -> None:
+        super().__init__(stats)
+        self.affine = None
+
+    def __call__(self, cells: Cells, rows: np.ndarray, visible: np.ndarray) -> Cells:
+        encoded = super().__call__(cells, rows, visible)
+        angles = (2 * np.pi * (np.asarray(cells.matrix)[rows] / PERIODS % 1)).astype(np.float32)
+        phases = np.hstack([np.sin(angles), np.cos(angles)]) * encoded.known[:, None]
+        return Cells(encoded.known, np.hstack([np.asarray(encoded.matrix), phases]))
+
+
+def _layout(source: SourceColumn) -> DateFormat | None:
+    """How its cells are spelled, if they are text."""
+    if not is_text(source.values.type) or source.is_blank:
+        return None
+    if not all_match(source.values, DATE):
+        raise ValueError("some of its cells are not dates such as 2024-06-13")
+    return DateFormat.of(source.values)
+
+
+def _moments(days: np.ndarray, unit: str) -> np.ndarray:
+    ticks = np.rint(days * (MICROSECONDS / RESOLUTIONS[unit]))
+    return ticks.astype(np.int64).astype(f"datetime64[{unit}]")

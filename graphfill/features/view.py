@@ -1,0 +1,116 @@
+"""The graph as a run sees it."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphfill.errors import InputError
+from graphfill.features.types import ColumnType
+from graphfill.features.types.base import Truth
+from graphfill.ops.gather import pool_scaled
+from graphfill.sampler.relabel import relabel
+from graphfill.store.buffers import reused
+from graphfill.store.columns import Cells
+from graphfill.store.rows import Rows
+from graphfill.store.stored import StoredGraph
+from graphfill.store.topology import Topology
+
+
+class View:
+    """A graph's columns in a run's encoding, with the cells of held-out nodes hidden.
+
+    Models are fed by `cells`, which cannot return a hidden cell. `truths` serves scoring, where
+    a held-out cell is estimated from the same node's other columns too.
+    """
+
+    def __init__(
+        self, graph: StoredGraph, rows: Rows, stats: Sequence[ColumnType], shown: np.ndarray | None
+    ) -> None:
+        """`shown` lists the nodes whose cells may be seen. None shows all."""
+        self.graph, self.topology, self.column_stats, self._rows = graph, rows.topology, stats, rows
+        stored = {column.name: index for index, column in enumerate(graph.manifest.columns)}
+        # For each of the run's columns, its index in this graph, which may be newer than the run.
+        self.stored_columns, self._encoders = [], []
+        for each in stats:
+            name = each.column.name
+            if name not in stored:
+                raise InputError(
+                    f"{graph.root} has no column {name!r}, which the run was trained on."
+                )
+            column, vocabulary = (
+                graph.manifest.columns[stored[name]],
+                graph.vocabulary(stored[name]),
+            )
+            problem = (
+                each.check_reads(column, vocabulary)
+                if column.kind == each.kind
+                else f"is a {column.kind}, but the run was trained on a {each.kind}"
+            )
+            if problem:
+                raise InputError(
+                    f"Column {name!r} of {graph.root} {problem}. Import it alike, or train again."
+                )
+            self.stored_columns.append(stored[name])
+            self._encoders.append(each.encoder(vocabulary))
+        if shown is None:
+            self.visible = any_known(graph, self.stored_columns)
+        else:
+            self.visible = np.zeros(graph.manifest.nodes, bool)
+            self.visible[shown] = True
+
+    @property
+    def dense(self) -> bool:
+        """Whether `pooled` can be used."""
+        return bool(self.column_stats) and all(encoder.affine for encoder in self._encoders)
+
+    def on(self, topology: Topology) -> View:
+        """The same cells with other edges: those that a link run may see."""
+        view = copy.copy(self)
+        view.topology = topology
+        return view
+
+    def cells(self, nodes: np.ndarray) -> list[Cells]:
+        (stored, rows), visible = self._locate(nodes), self.visible.take(nodes)
+        return [encode(cells, rows, visible) for encode, cells in zip(self._encoders, stored)]
+
+    def pooled(self, nodes: np.ndarray, indptr: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
+        """[nodes, 2 × the columns' widths]: the mean of each node's neighbours' cells, beside its
+        own cells. No row is copied on the way."""
+        everyone = np.concatenate([nodes, neighbors])
+        (stored, rows), visible = self._locate(everyone), self.visible.take(everyone)
+        firsts = np.cumsum([0, *(each.column.width for each in self.column_stats)]).tolist()
+        out = reused((len(nodes), 2 * firsts[-1]))
+        for encoder, cells, first in zip(self._encoders, stored, firsts):
+            assert encoder.affine
+            matrix, known = np.asarray(cells.matrix), encoder.usable(cells, rows) & visible
+            shift, factor = (array.astype(matrix.dtype) for array in encoder.affine)
+            pool_scaled(matrix, indptr, rows, known, shift, factor, first, out)
+        return out
+
+    def truths(self, nodes: np.ndarray) -> list[Truth]:
+        """The nodes' cells, hidden or not."""
+        (stored, rows), everything = self._locate(nodes), np.ones(len(nodes), bool)
+        return [
+            Truth(encoder(cells, rows, everything), encoder.sizes(cells, rows))
+            for encoder, cells in zip(self._encoders, stored)
+        ]
+
+    def _locate(self, nodes: np.ndarray) -> tuple[list[Cells], np.ndarray]:
+        """Stored cells of the run's columns, and each node's row in them."""
+        if (whole := self._rows.mapped(len(nodes))) is not None:
+            return [whole[index] for index in self.stored_columns], nodes.astype(
+                np.int32, copy=False
+            )
+        distinct, rows = relabel(np.empty(0, np.int32), nodes.astype(np.int32), self.topology.nodes)
+        return self._rows.fetch(distinct, self.stored_columns), rows
+
+
+def any_known(graph: StoredGraph, columns: Sequence[int]) -> np.ndarray:
+    """Whether each node has a known cell in any of these columns."""
+    known = np.zeros(graph.manifest.nodes, bool)
+    for column in columns:
+        known |= graph.known(column)
+    return known

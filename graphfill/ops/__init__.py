@@ -1,0 +1,1 @@
+"""Kernels and their gradients, and the numerical methods that models and column types share."""

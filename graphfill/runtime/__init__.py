@@ -1,0 +1,1 @@
+"""What every layer needs of the machine: compilation, threads, memory, files and processes."""

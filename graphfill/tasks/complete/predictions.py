@@ -1,0 +1,45 @@
+"""The table of `predict`: rows for each blank cell, under the user's ids, names and units."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from graphfill.features.types.base import Calibration
+from graphfill.features.view import View
+from graphfill.tasks.complete.estimates import select
+from graphfill.tasks.complete.problem import Completer
+from graphfill.tasks.requests import Query, ids_of
+
+FIELDS = {"id": pa.string(), "column": pa.string(), "value": pa.string(), "score": pa.float32()}
+
+
+def prediction_table(
+    completer: Completer, calibrations: Sequence[Calibration], view: View, query: Query, unit: int
+) -> Iterator[pa.Table]:
+    """This worker's run of its rows. Workers divide the nodes at multiples of `unit`."""
+    graph, stats = view.graph, [view.column_stats[target] for target in completer.targets]
+    schema = pa.schema(FIELDS | {k: v for each in stats for k, v in each.extra_fields.items()})
+    yield schema.empty_table()
+
+    blanks = np.stack([~graph.known(view.stored_columns[target]) for target in completer.targets])
+    asked = query.asked(graph)
+    wanted = completer.team.share(asked[blanks[:, asked].any(0)], unit)
+    for nodes, estimates in completer.estimate(view, wanted):
+        ids, positions, tables = ids_of(graph, nodes), [], []
+        for each, calibration, blank, estimate in zip(
+            stats, calibrations, blanks[:, nodes], estimates
+        ):
+            cells, fields = each.predictions(
+                select(estimate, blank), calibration, query.top, query.min_score
+            )
+            positions.append(np.flatnonzero(blank)[cells])
+            names = {
+                "id": ids.take(positions[-1]),
+                "column": pa.repeat(each.column.name, len(cells)),
+            }
+            nulls = dict.fromkeys(schema.names, pa.nulls(len(cells)))
+            tables.append(pa.table(nulls | names | fields).cast(schema))
+        yield pa.concat_tables(tables).take(np.argsort(np.concatenate(positions), kind="stable"))

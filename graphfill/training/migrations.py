@@ -1,0 +1,69 @@
+"""Runs of earlier formats, brought to the present one as they are opened. Nothing is rewritten."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+Json = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+# Formats 1 and 2 gave every column the same fields. These are the ones that each kind now has.
+DISCRETE = ("cells", "density", "mean", "vocabulary", "frequencies")
+QUANTITY = ("cells", "density", "mean", "shift", "scale", "bounds")
+FIELDS = {
+    **dict.fromkeys(["category", "set", "text"], DISCRETE),
+    "number": (*QUANTITY, "knee", "average"),
+    "vector": (*QUANTITY, "counts"),
+}
+PLATT_PARAMETERS = 8
+
+
+def migrate_run(fields: Json, arrays: Arrays) -> tuple[Json, Arrays]:
+    """The contents of `run.json` and `weights.safetensors`, as the present format has them."""
+    if "facts" not in fields:
+        return fields, arrays
+    facts, fits = fields["facts"], arrays["calibration"]
+    migrated = {name: array for name, array in arrays.items() if name.startswith("model.")}
+    columns = []
+    for index, stored in enumerate(facts["columns"]):
+        columns.append({"column": stored["column"]})
+        for name in FIELDS[stored["column"]["kind"]]:
+            key = f"column{index}.{'shares' if name == 'frequencies' else name}"
+            if key in arrays:
+                migrated[f"column{index}.{name}"] = arrays[key]
+            elif name in stored:
+                columns[-1][name] = stored[name]
+
+    targets = facts.get("targets", [])
+    model = {
+        "metadata": {
+            "nodes": facts["nodes"],
+            "digest": facts["digest"],
+            "targets": targets,
+            "uses_row_features": facts.get("own", False),
+            "wide": facts.get("wide", []),
+            "classes": facts.get("classes", []),
+            "multilabel": facts.get("several", False),
+        },
+        "columns": columns,
+        "calibrations": [
+            _calibration(columns[target]["column"]["kind"], fit.tolist())
+            for target, fit in zip(targets, fits)
+        ],
+        "link_calibration": _platt(fits.tolist()) if fields["config"]["task"] == "link" else None,
+    }
+    return fields | {"model": model}, migrated
+
+
+def _calibration(kind: str, fit: list[float]) -> Json:
+    if kind == "vector":
+        return {}
+    if kind == "number":
+        return {"low": fit[0], "high": fit[1], "shrinkage": fit[2], "residuals": fit[3:]}
+    return _platt(fit) | {"has_unseen": any(fit[PLATT_PARAMETERS:])}
+
+
+def _platt(fit: list[float]) -> Json:
+    return {"knots": fit[:3], "slopes": fit[3:7], "intercept": fit[7]}
