@@ -16,6 +16,7 @@ from graphfill.models.ops import wide_product
 
 KNOTS = 24  # a number also comes as this many ramps, so that a step in it is easy to learn
 LONG_SET = 16
+SLICE_STATES = 1 << 13  # of nodes times targets, that evaluation computes at once
 LOG_SPREAD = 3.0  # the bound on the logarithm of a number's predicted error
 
 
@@ -101,7 +102,7 @@ class OwnPath(nn.Module):
         self.forgetting = dropout / 10  # the share of known cells that training hides
         self.register_buffer("availability", torch.ones(len(targets), len(column_stats)))
         self.register_buffer(
-            "others", 1 - torch.eye(len(column_stats))[[*targets]], persistent=False
+            "others", ~torch.eye(len(column_stats), dtype=torch.bool)[[*targets]], persistent=False
         )
 
     def forward(
@@ -111,14 +112,10 @@ class OwnPath(nn.Module):
         embedded = torch.stack(
             [embed(cells) for embed, cells in zip(self.embeddings, own.columns)], 1
         )
-        shown = self.others * (own.luck[:, None, None] < self.availability)
-        if self.training and self.forgetting:
-            shown = shown * (torch.rand_like(shown[:, :1]) >= self.forgetting)
-        h = (shown @ embedded + self.read_structure(z_a)[:, None]) * self.roles[0] + self.roles[1]
-        for block in self.blocks:
-            h = h + block(h)
-
-        states = F.pad(h, (0, 1), value=1).transpose(0, 1).contiguous()
+        # Without gradients to keep, a few nodes at a time take far less memory for many columns.
+        step = len(z_a) if torch.is_grad_enabled() else SLICE_STATES // len(self.others)
+        slices = zip(*(rows.split(max(1, step)) for rows in (embedded, own.luck, z_a)))
+        states = torch.cat([self._states(*rows) for rows in slices], 1)
         gates = 1 + 0.3 * torch.linalg.vecdot(states, self.gates[:, None])
         outputs = []
         for prior, gate, found, state, weight in zip(priors, gates, evidence, states, self.outputs):
@@ -126,3 +123,14 @@ class OwnPath(nn.Module):
             outputs.append(gated + wide_product(state / 3, weight))
         log_spreads = 0.3 * torch.linalg.vecdot(states.detach(), self.spreads[:, None])
         return outputs, (LOG_SPREAD * (log_spreads / LOG_SPREAD).tanh()).exp()
+
+    def _states(self, embedded: Tensor, luck: Tensor, z_a: Tensor) -> Tensor:
+        """[targets, nodes, hidden + 1]: h_t, and a 1 for the bias."""
+        shown = (luck[:, None, None] < self.availability) & self.others
+        if self.training and self.forgetting:
+            shown &= torch.rand_like(shown[:, :1], dtype=embedded.dtype) >= self.forgetting
+        h = shown.to(embedded.dtype) @ embedded + self.read_structure(z_a)[:, None]
+        h = h * self.roles[0] + self.roles[1]
+        for block in self.blocks:
+            h = h + block(h)
+        return F.pad(h, (0, 1), value=1).transpose(0, 1)

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
-from graphfill.features.tensors import to_matrix
+from graphfill.features.tensors import stays_sparse, to_matrix
 from graphfill.features.types import column_type
 from graphfill.features.view import View
 from graphfill.models.sat.attributes import LATENT
+from graphfill.models.sat.footprint import Footprint
 from graphfill.models.sat.model import SAT, Structure
 from graphfill.models.sat.own import Own
 from graphfill.sampler.random import key, normal, uniform
@@ -53,7 +54,24 @@ class SatCompleter(Completer):
         narrow = (c for c in columns if not is_wide(c, config.with_defaults(defaults)))
         width = sum(min(c.width, column_type(c.kind).most_values) for c in narrow)
         most = 2 ** int(np.clip(np.log2(BATCH_ENTRIES / (width + len(columns) ** 2)), 6, 10))
-        return {"batch_size": min(most, default_batch_size(training_nodes))} | defaults
+        stored = (graph.manifest.size(f"column{index}.") for index in range(len(columns)))
+        row_bytes = sum(
+            min(size / graph.manifest.nodes, 8 * column_type(column.kind).most_values)
+            for size, column in zip(stored, columns)
+        )
+        footprint = Footprint(
+            config.with_defaults(defaults), len(columns), row_bytes, graph.manifest.nodes
+        )
+        batch_size = min(most, default_batch_size(training_nodes))
+        return {"batch_size": footprint.most_nodes(batch_size, training=True)} | defaults
+
+    def chunk_size(self, most: int) -> int:
+        row_bytes = sum(
+            each.column.width * (8 * each.density + 4 * (not stays_sparse(each)))
+            for each in self.column_stats
+        )
+        footprint = Footprint(self.config, len(self.column_stats), row_bytes, self.nodes)
+        return footprint.most_nodes(super().chunk_size(most), training=False)
 
     def prepare(self, problem: Problem) -> Objective:
         if self.sat.own is not None:

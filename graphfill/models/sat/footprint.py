@@ -1,0 +1,35 @@
+"""How many nodes SAT can take at once. Long rows and many columns call for fewer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphfill.config import TrainConfig
+
+# These do not follow --memory, since a batch's size changes the result and a budget must not.
+CONTEXT_BYTES = 96 << 20  # for the rows of a batch's contexts
+ACTIVATION_BYTES = {"training": 768 << 20, "evaluation": 160 << 20}
+LEAST_NODES = 8
+
+
+@dataclass(frozen=True)
+class Footprint:
+    config: TrainConfig
+    columns: int
+    row_bytes: float  # of one node's cells
+    nodes: int  # in the graph
+
+    def most_nodes(self, wanted: int, training: bool) -> int:
+        """`wanted`, halved until so many nodes fit."""
+        context, hidden = self.config.context or 0, self.config.hidden or 0
+        # Floats for each node and column. Training keeps the attention over the context, the MLP
+        # over the other columns, and the mask of those columns.
+        floats = 50 * context + 16 * hidden + self.columns if training else 2 * context + 3 * hidden
+        activations = 4 * floats * self.columns
+        room = ACTIVATION_BYTES["training" if training else "evaluation"]
+        while wanted // 2 >= LEAST_NODES and (
+            wanted * activations > room
+            or min(wanted * context, self.nodes) * self.row_bytes > CONTEXT_BYTES
+        ):
+            wanted //= 2
+        return wanted
