@@ -44,6 +44,9 @@ class TableOptions:
     """COL=KIND, where the kind is number, category, set, vector or text. May be repeated."""
     header: bool | None = None
     """Whether text files start with the columns' names. Default: told from the first row."""
+    separator: str | None = None
+    """What separates the columns, in the text files whose first row has it; `tab` for a tab.
+    Default: found in each file."""
     list_separator: str | None = None
     """What separates the items of a list within a cell."""
     na: list[str] = field(default_factory=list)
@@ -52,6 +55,14 @@ class TableOptions:
     def __post_init__(self) -> None:
         for name in ("ignore", "kind", "na", "node_values"):
             object.__setattr__(self, name, listed(getattr(self, name)))
+        if self.separator in ("tab", "\\t"):
+            object.__setattr__(self, "separator", "\t")
+        if (mark := self.separator) is not None and (
+            not 1 <= len(mark.encode()) <= 4 or set(mark) & set('"\\\r\n')
+        ):
+            raise InputError(
+                f"--separator takes 1 to 4 bytes, and no quote, backslash or line end: {mark!r}."
+            )
         for pair in self.node_values:
             if not all(pair.partition("=")):
                 raise InputError(f"--node-values takes NAME=FILE, not {pair!r}.")

@@ -132,7 +132,10 @@ def test_a_first_row_that_could_be_either_is_asked_about(tmp_path):
         ({"edges": ""}, "edges.csv is empty"),
         ({"edges": "source\na1\n"}, "edges.csv has one column"),
         ({"edges": "source,target\na1,a2\na2,\n"}, "edges.csv, row 3: column 'target' is blank"),
-        ({"edges": "source,target\na1,a2\na2\n"}, "edges.csv.*#3"),
+        (
+            {"edges": "source,target\na1,a2\na2\n"},
+            "edges.csv, line 3: expected 2 columns, and found 1",
+        ),
         ({"nodes": NODES + "a2,red,1\n"}, "nodes.csv, row 6: id 'a2' is repeated"),
         ({"edges": "a,b\n1,2\n", "nodes": "id,n\n01,1\n02,1\n"}, "It has '01' and the edges"),
         ({"nodes": "row,key\n1,a1\n2,a2\n"}, "Column 'key' does: add --id"),

@@ -19,6 +19,7 @@ from graphfill.store.pool import Pool
 from graphfill.store.sources.headers import Table, find, first_blank, ids_in
 from graphfill.store.sources.ids import Keyed, Numbering, in_order_met
 from graphfill.store.sources.kinds import as_text, is_text
+from graphfill.store.sources.stray_rows import check_first_edge, check_last_edge
 
 CHUNK_ROWS = 1 << 20
 
@@ -41,8 +42,9 @@ class Edges:
             name and find(table.name, table.names, name, flag) for flag, name in given.items()
         ]
         carried *= any(carried) or options.directed
+        check_first_edge(table, columns)
         *spills, values = (Spill(pool.budget) for _ in range(3))
-        read = partial(_read, table.name, columns, carried)
+        read = partial(_read, table.name, columns, carried, table.sheet.semicolons)
         for *keyed, own in table.sheet.stream(table.header, read, pool):
             if len(bad := np.argwhere(~np.isfinite(own) | (own < [0, -np.inf]))):
                 row, place = bad[0]
@@ -54,6 +56,7 @@ class Edges:
                 spill.append(numbering.number(ids))
         ends = [spill.array(np.int32) for spill in spills]
 
+        check_last_edge(table, numbering.ids(), ends)
         if (blank := first_blank(numbering.ids())) >= 0:
             column, numbers = next(pair for pair in zip(columns, ends) if blank in pair[1])
             raise table.blank(int(np.argmax(numbers == blank)), column)
@@ -96,13 +99,15 @@ class Edges:
                 )
 
 
-def _read(table: str, columns: list[str], carried: list[str | None], rows: pa.Table) -> list[Any]:
+def _read(
+    table: str, columns: list[str], carried: list[str | None], semicolons: bool, rows: pa.Table
+) -> list[Any]:
     """Both ends, and [rows, 2] values or none."""
     values = np.ones((len(rows) if carried else 0, 2))
     for place, (name, dated) in enumerate(zip(carried, (False, True))):
         if name:
             try:
-                values[:, place] = _numbers(rows[name], dated).to_numpy()
+                values[:, place] = _numbers(rows[name], dated, semicolons).to_numpy()
             except pa.ArrowException as error:
                 wanted = "times, which are numbers or dates like 2024-06-13" if dated else "weights"
                 raise InputError(
@@ -111,11 +116,14 @@ def _read(table: str, columns: list[str], carried: list[str | None], rows: pa.Ta
     return [*(Keyed.of(ids_in(table, rows, column)) for column in columns), values]
 
 
-def _numbers(values: pa.ChunkedArray, dated: bool) -> pa.ChunkedArray:
+def _numbers(values: pa.ChunkedArray, dated: bool, semicolons: bool) -> pa.ChunkedArray:
     """Blanks are null. A date is its microseconds since 1970, in UTC unless it has a zone."""
     if is_text(values.type):
         values = pc.utf8_trim_whitespace(as_text(values))
         values = pc.if_else(pc.equal(values, ""), None, values)
+        # Beside decimal commas a point may group thousands, so a mix of the two is refused.
+        if semicolons and not pc.any(pc.match_substring(values, ".")).as_py():
+            values = pc.replace_substring(values, ",", ".")
         if dated and pc.any(pc.match_substring_regex(values, r"^\d{4}-\d\d-")).as_py():
             zoned = pc.any(pc.match_substring_regex(values, r":.*(Z|[-+]\d\d(:?\d\d)?)$")).as_py()
             values = values.cast(pa.timestamp("ns", "UTC" if zoned else None))

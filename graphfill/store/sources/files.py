@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import csv
 import io
 import json
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -18,8 +17,13 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from graphfill.errors import InputError
+from graphfill.store.budget import Budget
 from graphfill.store.location import Location
-from graphfill.store.sources.text import arrow_stream, check_width, read_text
+from graphfill.store.sources.delta import delta_files, is_delta
+from graphfill.store.sources.dialect import check_width
+from graphfill.store.sources.folders import File, list_files
+from graphfill.store.sources.text import arrow_stream, read_text
+from graphfill.store.sources.workbook import read_workbook
 
 FORMATS = {
     ".parquet": "parquet",
@@ -28,8 +32,9 @@ FORMATS = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".mtx": "mtx",
+    ".xlsx": "xlsx",
 }
-UNREAD = {".xlsx", ".xls", ".npz", ".feather", ".arrow", ".orc", ".avro", ".pkl"}
+UNREAD = {".xls", ".ods", ".npz", ".feather", ".arrow", ".orc", ".avro", ".pkl"}
 PIECE_BYTES = 16 << 20
 EDGE_PIECE_BYTES = 2 << 20  # of text: small, since Arrow reads many ahead
 GZIP_RATIO = 5
@@ -40,6 +45,7 @@ class Part:
     file: Location | None
     size: int  # about the bytes that it takes in memory
     read: Callable[[], Iterator[pa.Table]]
+    constants: dict[str, pa.Scalar] = field(default_factory=dict)  # as in `File`
 
     @classmethod
     def of(cls, table: pa.Table) -> Part:
@@ -54,32 +60,50 @@ class Part:
                 check_width(self.file or "A table", table.num_columns)
                 yield table
 
+    def completed(self, table: pa.Table) -> pa.Table:
+        """One of its tables, with the columns that the file itself does not hold."""
+        for name, value in self.constants.items():
+            if name not in table.column_names:
+                table = table.append_column(name, pa.repeat(value, len(table)))
+        described = len(self.constants) == table.num_columns  # by a Delta log, with their order
+        return table.select(list(self.constants)) if described else table
 
-def parts_in(location: Location, wide: bool) -> tuple[list[Part], bool]:
+
+def files_of(location: Location) -> list[Location]:
+    """The files that hold the rows of a table which is given as a file, a glob or a folder."""
+    return [file.location for file in _files(location)]
+
+
+def _files(location: Location) -> list[File]:
+    return delta_files(location) if is_delta(location) else list_files(location)
+
+
+def parts_in(
+    location: Location, wide: bool, separator: str | None, budget: Budget
+) -> tuple[list[Part], bool]:
     """The parts, and whether they come with their columns' names and types."""
-    files = location.retrying(lambda: _list_files(location))
-    if len(formats := {_format(file) for file in files}) > 1:
+    files = _files(location)
+    if len(formats := {_format(file.location) for file in files}) > 1:
         raise InputError(f"{location} mixes files of several formats. Name one with a glob.")
-    if (form := formats.pop()) == "parquet":
-        return [part for file in files for part in _parquet_parts(file)], True
-    block = PIECE_BYTES if wide else EDGE_PIECE_BYTES
-    read = WHOLE.get(form) or partial(read_text, block=block)
-    sizes = [size * (GZIP_RATIO if file.name.endswith("z") else 2) for file, size in files.items()]
-    parts = [Part(file, size, partial(read, file)) for file, size in zip(files, sizes)]
-    return parts, form != "text"
+    form, block = formats.pop(), PIECE_BYTES if wide else EDGE_PIECE_BYTES
 
+    def parts(file: Location, size: int) -> Iterator[Part]:
+        size *= GZIP_RATIO if file.name.endswith("z") else 2
+        if form == "parquet":
+            yield from _parquet_parts(file)
+        elif form == "xlsx":
+            yield Part.of(read_workbook(file))
+        elif form == "text":
+            yield Part(file, size, partial(read_text, file, separator, block, budget))
+        else:
+            yield Part(file, size, partial(WHOLE[form], file))
 
-def _list_files(location: Location) -> dict[Location, int]:
-    """Each with its size."""
-    fs, details = location.fs, location.details()
-    if details and details["type"] != "directory":
-        return {location: details["size"]}
-    found = (fs.find if details else fs.glob)(location.path, detail=True)
-    files = [Location(fs, path) for path in sorted(found)]
-    # Spark and Hadoop leave markers and checksums beside the parts.
-    if parts := [file for file in files if not file.name.startswith(("_", "."))]:
-        return {file: found[file.path]["size"] for file in parts}
-    raise InputError(f"{location} does not exist, or holds no files. Check the path.")
+    found = [
+        replace(part, constants=file.constants)
+        for file in files
+        for part in parts(file.location, file.size)
+    ]
+    return found, form not in ("text", "xlsx")
 
 
 def _format(file: Location) -> str:
@@ -88,7 +112,7 @@ def _format(file: Location) -> str:
         return named[-1]
     if unread := UNREAD.intersection(suffixes):
         raise InputError(
-            f"{file}: graphfill does not read {min(unread)} files as tables. Use CSV or Parquet."
+            f"{file}: graphfill does not read {min(unread)} files. Use CSV, Parquet or .xlsx."
         )
     return "text"
 
@@ -99,15 +123,7 @@ def _reading(file: Location | None) -> Iterator[None]:
         yield
     except UnicodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8, or as Parquet.") from None
-    except (
-        pa.ArrowException,
-        OSError,
-        EOFError,
-        ValueError,
-        OverflowError,
-        zlib.error,
-        csv.Error,
-    ) as error:
+    except (pa.ArrowException, OSError, EOFError, ValueError, OverflowError, zlib.error) as error:
         raise InputError(f"Cannot read {file}: {error}") from None
 
 
@@ -206,11 +222,7 @@ def _read_json_lines(file: Location) -> Iterator[pa.Table]:
 
     table = read(None)
     # Arrow takes text that looks like a date for one, which would change it.
-    dated = [
-        field.with_type(_undated(field.type))
-        for field in table.schema
-        if _undated(field.type) != field.type
-    ]
+    dated = [f.with_type(_undated(f.type)) for f in table.schema if _undated(f.type) != f.type]
     yield from Part.of(read(pa.schema(dated)).select(table.column_names) if dated else table).read()
 
 
@@ -226,7 +238,7 @@ def _read_matrix_market(file: Location) -> Iterator[pa.Table]:
 
     with file.open("infer") as stream:
         content = stream.read()
-    *_, field, symmetry = scipy.io.mminfo(io.BytesIO(content))
+    *_, entries, symmetry = scipy.io.mminfo(io.BytesIO(content))
     matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(content)))
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(
@@ -234,7 +246,7 @@ def _read_matrix_market(file: Location) -> Iterator[pa.Table]:
         )
     kept = (matrix.row >= matrix.col) | (symmetry == "general")
     columns = {"source": matrix.row[kept] + 1, "target": matrix.col[kept] + 1}
-    weights = {} if field == "pattern" else {"weight": matrix.data[kept]}
+    weights = {} if entries == "pattern" else {"weight": matrix.data[kept]}
     yield pa.table(columns | weights, metadata={"matrix_size": str(matrix.shape[0])})
 
 

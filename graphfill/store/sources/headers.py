@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,45 @@ import pyarrow.compute as pc
 from graphfill.errors import InputError
 from graphfill.store.location import Url
 from graphfill.store.pool import Pool, Threads
+from graphfill.store.sources.first_row import (
+    ID_WORDS,
+    check_untitled,
+    has_header,
+    starts_with_no_id,
+    unlike_its_columns,
+)
 from graphfill.store.sources.kinds import as_text
-from graphfill.store.sources.sheets import ID_WORDS, Sheet, read_sheet
+from graphfill.store.sources.sheets import Sheet, first_row, read_sheet
 
 Key = str | int  # a column as the user named it, or a position
+
+
+@dataclass(frozen=True)
+class Known:
+    """What the graph's other tables say about ids, for `has_header`."""
+
+    ids: list[pa.Array] = field(default_factory=list)
+    tops: dict[str, bool] = field(default_factory=dict)
+
+    @classmethod
+    def from_nodes(cls, sheets: list[Sheet], key: str | None) -> Known:
+        """From the first rows of node tables whose own headers are not settled yet."""
+        known = cls()
+        for sheet in sheets:
+            head = sheet.heads[0]
+            names = head.column_names if sheet.typed else first_row(head)
+            name = lookup(names, key or 0)
+            ids = head.column(0 if name is None else names.index(name))
+            if not sheet.typed:
+                known.tops[ids[0].as_py().strip()] = name == key or unlike_its_columns(head)
+            if not pa.types.is_nested(ids.type):
+                known.ids.append(as_text(ids if sheet.typed else ids[1:]))
+        return known
+
+    @classmethod
+    def from_edges(cls, table: Table, ids: pa.Array) -> Known:
+        named = table.header or table.sheet.typed
+        return cls([ids], dict.fromkeys(table.names if named else [], True))
 
 
 @dataclass(frozen=True)
@@ -29,15 +64,16 @@ class Table:
 
     @classmethod
     def settle(
-        cls, sheet: Sheet, given: Sequence[str | None], ids: list[pa.Array], header: bool | None
+        cls, sheet: Sheet, given: Sequence[str | None], known: Known, header: bool | None
     ) -> Table:
-        """Its columns of ids are those given, or else the first. `ids` are the other tables'."""
+        """Its columns of ids are those given, or else the first."""
         keys: list[Key] = [place if key is None else key for place, key in enumerate(given)]
         if header is None and not sheet.typed:
             found = [lookup(sheet.heads[0].column_names, key) for key in keys]
             positions = [int(name) for name in found if name is not None]
-            others = [as_text(column) for column in ids if not pa.types.is_nested(column.type)]
-            header = None in found or sheet.has_header(positions, others)
+            header = None in found or has_header(sheet, positions, known.ids, known.tops)
+        if not sheet.typed:
+            check_untitled(sheet, bool(header))
         first, *rest = names = sheet.head(bool(header)).column_names
 
         # pandas writes its row numbers as a first column without a name.
@@ -110,13 +146,14 @@ def find(table: str, names: list[str], column: Key, flag: str) -> str:
 
 def read_node_ids(source: Url | pa.Table, count: int, ids: pa.Array) -> np.ndarray:
     """[count, rows]: the places among `ids` of a table's first `count` columns."""
-    sheet = read_sheet(source, "id" if count == 1 else "pair")
+    pool = Threads()
+    sheet = read_sheet(source, "id" if count == 1 else "pair", pool.budget)
     if sheet.heads[0].num_columns < count:
         raise InputError(f"{sheet.name} needs {count} columns of ids.")
-    header = not sheet.typed and sheet.starts_with_no_id(count, ids)
-    table = Table.settle(sheet, [None] * count, [ids], header)
+    header = not sheet.typed and starts_with_no_id(sheet, count, ids)
+    table = Table.settle(sheet, [None] * count, Known(), header)
     found = []
-    if not len(rows := table.read(Threads())):
+    if not len(rows := table.read(pool)):
         raise InputError(f"{sheet.name} has no rows.")
     for column in table.names[:count]:
         found.append(pc.index_in(names := table.ids(rows, column), ids))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,13 +19,12 @@ from graphfill.store.pool import Pool
 from graphfill.store.sources import kinds
 from graphfill.store.sources.attributes import read_attributes
 from graphfill.store.sources.edges import Edges
-from graphfill.store.sources.headers import Table, find, ids_in, lookup
+from graphfill.store.sources.headers import Known, Table, find, ids_in, lookup
 from graphfill.store.sources.ids import Keyed, Numbering, in_order_met
 from graphfill.store.sources.sheets import Sheet, read_sheet
+from graphfill.store.sources.stray_rows import check_nodes
 from graphfill.store.tickets import deal
 from graphfill.store.topology import inverse
-
-TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
 
 
 def read_tables(
@@ -36,21 +34,25 @@ def read_tables(
     pool: Pool,
 ) -> Contents:
     """Stable ids follow the node tables' rows. Then come other sources, and then other targets."""
-    edge_sheet = read_sheet(edge_source, "edge")
-    sheets = [read_sheet(s, "node") for s in sources]
-    if edge_sheet.heads[0].num_columns < 2:
-        raise InputError(f"{edge_sheet.name} has one column. An edge needs a source and a target.")
+    edge_sheet = read_sheet(edge_source, "edge", pool.budget, options.separator)
+    sheets = [read_sheet(source, "node", pool.budget, options.separator) for source in sources]
+    if edge_sheet.head(header=False).num_columns < 2:
+        raise InputError(
+            f"{edge_sheet.name} has one column. An edge needs a source and a target. "
+            "If its separator is unusual, add --separator."
+        )
     numbering = Numbering(pool.budget)
-    firsts = [sheet.heads[0].column(0) for sheet in sheets]
-    edge_table = Table.settle(edge_sheet, [options.source, options.target], firsts, options.header)
+    known = Known.from_nodes(sheets, options.id)
+    edge_table = Table.settle(edge_sheet, [options.source, options.target], known, options.header)
     edges = Edges.read(edge_table, options, numbering, pool)
 
-    tables = [Table.settle(s, [options.id], [numbering.ids()], options.header) for s in sheets]
-    tables += [_grouped(pair, numbering.ids(), options, pool) for pair in options.node_values]
-    rows, listed = _join(tables, numbering, pool)
+    known = Known.from_edges(edge_table, numbering.ids())
+    tables = [Table.settle(sheet, [options.id], known, options.header) for sheet in sheets]
+    tables += [_grouped(pair, known, options, pool) for pair in options.node_values]
+    rows, listed = _join(tables, numbering, options, pool)
     declared = _declared(edge_sheet, numbering)
     ids, ends = numbering.ids(), edges.nodes(numbering.count)
-    del numbering
+    del numbering, known
     edges.check_spelling(ids, ends, listed)
     order = in_order_met(np.concatenate([listed, declared, *ends]), np.zeros(len(ids), bool))
     linked = link(edges.pairs(inverse(order)), len(ids), pool, options.directed)
@@ -80,11 +82,11 @@ def _declared(sheet: Sheet, numbering: Numbering) -> np.ndarray:
     return numbering.number(Keyed.of(kinds.as_text(pa.array(np.arange(1, count + 1)))))
 
 
-def _grouped(pair: str, ids: pa.Array, options: TableOptions, pool: Pool) -> Table:
+def _grouped(pair: str, known: Known, options: TableOptions, pool: Pool) -> Table:
     """Rows of (id, value), as a node table with a column of lists."""
     name, _, source = pair.partition("=")
-    sheet = read_sheet(source, "value")
-    table = Table.settle(sheet, [None], [ids], options.header)
+    sheet = read_sheet(source, "value", pool.budget, options.separator)
+    table = Table.settle(sheet, [None], known, options.header)
     if len(table.names) < 2:
         raise InputError(
             f"--node-values: {sheet.name} needs a column of ids, and then one of values."
@@ -95,19 +97,26 @@ def _grouped(pair: str, ids: pa.Array, options: TableOptions, pool: Pool) -> Tab
     pairs = pairs.filter(pc.not_equal(pc.utf8_trim_whitespace(values), ""))
     lists = pairs.group_by("id", use_threads=False).aggregate([("value", "list")])
     grouped = read_sheet(
-        pa.table([lists["id"], lists["value_list"]], [table.names[0], name]), "node"
+        pa.table([lists["id"], lists["value_list"]], [table.names[0], name]), "node", pool.budget
     )
-    return Table.settle(replace(grouped, name=sheet.name), [None], [], None)
+    return Table.settle(replace(grouped, name=sheet.name), [None], Known(), None)
 
 
 def _described(rows: pa.Table, tables: list[Table], options: TableOptions) -> pa.Table:
     """With what it takes to write filled cells in the manner of the others."""
     texts = [name for table in tables if not table.sheet.typed for name in table.names]
-    manner = {"text_columns": json.dumps(texts), "list_separator": options.list_separator or ""}
+    semicolons = [name for table in tables if table.sheet.semicolons for name in table.names]
+    manner = {
+        "text_columns": json.dumps(texts),
+        "semicolon_columns": json.dumps(semicolons),
+        "list_separator": options.list_separator or "",
+    }
     return rows.replace_schema_metadata(rows.schema.metadata | manner)
 
 
-def _join(tables: list[Table], numbering: Numbering, pool: Pool) -> tuple[pa.Table, np.ndarray]:
+def _join(
+    tables: list[Table], numbering: Numbering, options: TableOptions, pool: Pool
+) -> tuple[pa.Table, np.ndarray]:
     """One row for each id in any node table, and those ids' numbers.
 
     The id column's name is in the schema's metadata.
@@ -119,6 +128,8 @@ def _join(tables: list[Table], numbering: Numbering, pool: Pool) -> tuple[pa.Tab
         find(tables[0].name, tables[0].names, tables[0].keys[0], "--id")
     keys = [table.names[0] if name is None else name for name, table in zip(named, tables)]
     linked, contents = numbering.ids(), [table.read(pool) for table in tables]
+    for table, rows, key in zip(tables, contents, keys):
+        check_nodes(table, rows, key, linked, options.na)
     numbers = [_number(*own, linked, numbering) for own in zip(tables, contents, keys)]
     listed = in_order_met(np.concatenate(numbers), np.zeros(numbering.count, bool))
 
@@ -157,11 +168,6 @@ def _number(
                 f"No id in column {key!r} of {table.name} matches an edge. It has "
                 f"{ids[0].as_py()!r} and the edges have {linked[0].as_py()!r}; ids are text."
             )
-    if len(ids) and numbers[-1] >= len(linked) and TOTAL.fullmatch(ids[-1].as_py()):
-        raise InputError(
-            f"{table.at(len(ids) - 1)}: {ids[-1].as_py()!r} has no edge, and looks like a row of "
-            "totals. Remove it."
-        )
     if len(distinct) < len(numbers):
         row = int(np.argmax(np.append(distinct, -1) != numbers[: len(distinct) + 1]))
         raise InputError(
