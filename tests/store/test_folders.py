@@ -110,8 +110,8 @@ def test_a_delta_table_is_read_through_its_log(tmp_path, publish):
     added = NODES[2:].append_column("brand", [["x"]])
     deltalake.write_deltalake(folder, added, mode="append", schema_mode="merge", **options)
     url = publish(folder)
-    rows = deltalake.DeltaTable(folder).to_pyarrow_table().sort_by("id").to_pylist()
-    assert rows_of(Graph.from_tables(LINKS, url)) == rows and len(rows) == 3
+    rows = NODES.append_column("brand", [[None, None, "x"]]).to_pylist()
+    assert rows_of(Graph.from_tables(LINKS, url)) == rows
     for inside in ("/*/*/*.parquet", "/region=north"):
         with pytest.raises(InputError, match="nodes is a Delta table"):
             Graph.from_tables(LINKS, url + inside)

@@ -88,6 +88,8 @@ def test_a_quoted_line_end_is_kept_across_blocks(tmp_path, monkeypatch, shift):
         ('id\tx\na1\t"Weird Al" Y\na2\t\\N\n', [["a1", '"Weird Al" Y'], ["a2", "\\N"]]),
         ('id,"two\nlines"\r\na1,x\r\na2,y\r\n', [["a1", "x"], ["a2", "y"]]),
         ('id,x\na1,"y"\r\na2,z\n', [["a1", "y"], ["a2", "z"]]),
+        ("sep=;\nid;x\na1;y\n", [["a1", "y"]]),
+        ('id,x\ra1,"y\\" z"\r', [["a1", 'y" z']]),
         ('"id" "x"\n"a1" "y z"\n', [["a1", "y z"]]),
     ],
 )
@@ -106,9 +108,11 @@ def test_what_is_within_a_value_does_not_split_or_drop_it(tmp_path, nodes, rows)
     ],
 )
 @pytest.mark.parametrize("second", ["a2,y", "  ", 'a2,"y\\" z"'])
-def test_a_bad_row_is_never_skipped(tmp_path, second, last, cause):
+@pytest.mark.parametrize("separator", ",\t")
+def test_a_bad_row_is_never_skipped(tmp_path, separator, second, last, cause):
+    nodes = f"# a comment\nid,x\na1,x\n{second}\n\n{last}".replace(",", separator)
     with pytest.raises(InputError, match=f"nodes.csv, line 6: {cause}"):
-        load(tmp_path, nodes=f"# a comment\nid,x\na1,x\n{second}\n\n{last}")
+        load(tmp_path, nodes=nodes)
 
 
 def test_decimal_commas_in_a_file_of_semicolons(tmp_path):
@@ -167,6 +171,7 @@ LINKS = "1,2,3\n2,3,4\n"
         ({"nodes": "sku,price\n" + PRICES + "Total,9\n"}, "nodes.csv, row 8: .* row of totals"),
         ({"nodes": "sku,price\n" + PRICES + ",24\n"}, "nodes.csv, row 8: .* row of totals"),
         ({"nodes": "sku,price\n" + PRICES + "Razem,24\n"}, "nodes.csv, row 8: .* row of totals"),
+        ({"nodes": "sku,price\n-,-\n" + PRICES}, "nodes.csv, row 2: .* row of units"),
         ({"edges": "a,b,length\n,,km\n" + LINKS}, "edges.csv, row 2: .* row of units"),
         ({"edges": "a,b,length\nint,int,km\n" + LINKS}, "edges.csv, row 2: .* row of units"),
         ({"edges": "a,b,length\n" + LINKS + "Total,,7\n"}, "edges.csv, row 4: .* row of totals"),

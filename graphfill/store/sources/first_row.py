@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphfill.errors import InputError
+from graphfill.store.sources.dialect import TOTAL, UNDER_A_TITLE
 from graphfill.store.sources.sheets import NUMBER, Sheet, first_row, rows_equal_to
-from graphfill.store.sources.text import TOTAL, UNDER_A_TITLE
 
 ID_WORDS = re.compile(
     r"(source|target|src|dst|dest|from|to|head|tail|start|end|node|id|index)[ _]?(node|id|[12ab])?"

@@ -16,6 +16,7 @@ from graphfill.store.budget import Budget
 from graphfill.store.location import Location, Url
 from graphfill.store.pool import Pool, Threads
 from graphfill.store.sources.files import Part, parts_in, with_index
+from graphfill.store.sources.text import bytes_of
 
 Result = TypeVar("Result")
 
@@ -95,20 +96,23 @@ def _pieces(sheet: str, names: list[str], header: bool, part: Part) -> Iterator[
             name if name in known else folded.get(name.strip().casefold(), name)
             for name in piece.column_names
         ]
-        cells = piece.column_names
-        if (
-            header
-            and pc.index(piece[0], cells[0]).as_py() >= 0
-            and pc.any(rows_equal_to(cells, piece)).as_py()
-        ):
+        piece = piece.rename_columns(own)
+        if header and _repeats_header(piece):
             raise InputError(
                 f"{part.file or sheet} repeats its header among its rows. Remove the repeats, "
                 "or give the files that were joined as a folder of parts."
             )
-        piece = part.completed(piece.rename_columns(own))
+        piece = part.completed(piece)
         if sorted(found := piece.column_names) != sorted(names):
             raise InputError(f"The parts of {sheet} differ in their columns: {names} and {found}.")
         yield piece.select(names)
+
+
+def _repeats_header(piece: pa.Table) -> bool:
+    names = piece.column_names
+    if not len(piece) or names[0].encode() not in bytes_of(piece.column(0)):  # the quick way to no
+        return False
+    return pc.any(rows_equal_to(names, piece)).as_py()
 
 
 def _convert_part(

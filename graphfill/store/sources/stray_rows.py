@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphfill.errors import InputError
+from graphfill.store.sources.dialect import OF_TOTALS, TOTAL
 from graphfill.store.sources.first_row import BLANK, words_over_numbers
 from graphfill.store.sources.headers import Table, ids_in
 from graphfill.store.sources.sheets import first_row
-from graphfill.store.sources.text import OF_TOTALS, TOTAL
 
 FEW = 4  # so few numbers may add up to the next by chance
 
@@ -24,7 +24,7 @@ def check_nodes(table: Table, rows: pa.Table, key: str, linked: pa.Array, na: li
         return
     first, last = (ids_in(table.name, rows[at:][:1], key)[0].as_py() for at in (0, len(rows) - 1))
     if _is_word(first) and pc.index(linked, first).as_py() < 0:
-        _check_no_units(table, but=na)
+        _check_no_units(table, [first], but=na)
     unlinked = _is_word(last) and pc.index(linked, last).as_py() < 0
     if unlinked and (_says_total(last) or any(map(_ends_in_its_sum, rows.columns))):
         raise InputError(f"{table.at(len(rows) - 1)}: {last!r} has no edge, and {OF_TOTALS}")
@@ -36,7 +36,7 @@ def check_first_edge(table: Table, columns: list[str]) -> None:
         return
     words = list(words_over_numbers(ends))
     if all(cell in words or BLANK.fullmatch(str(cell)) for cell in first_row(ends)):
-        _check_no_units(table, but=words)
+        _check_no_units(table, first_row(ends), but=words)
 
 
 def check_last_edge(table: Table, ids: pa.Array, ends: list[np.ndarray]) -> None:
@@ -48,13 +48,14 @@ def check_last_edge(table: Table, ids: pa.Array, ends: list[np.ndarray]) -> None
             raise InputError(f"{table.at(row)}: it has no edge, and {OF_TOTALS}")
 
 
-def _check_no_units(table: Table, but: list[str]) -> None:
+def _check_no_units(table: Table, ids: list[str], but: list[str]) -> None:
+    """`ids` are the first row's. A dash there is what stands for no unit."""
     if table.header and not table.sheet.typed:
         words = words_over_numbers(table.sheet.head(header=True))
-        if units := [word for word in words if word.strip() not in but]:
+        units = [word for word in words if word.strip() not in but]
+        if units := units or [cell for cell in ids if cell in ("-", "[-]")]:
             raise InputError(
-                f"{table.at(0)}: it has {units[0]!r} above numbers, and looks like a row of "
-                "units. Remove it."
+                f"{table.at(0)}: it has {units[0]!r}, and looks like a row of units. Remove it."
             )
 
 

@@ -23,7 +23,8 @@ def read_workbook(file: Location) -> pa.Table:
         with file.open("infer") as stream:
             book = CalamineWorkbook.from_filelike(stream)
         names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-        sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+        loaded = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+        sheets = [sheet for sheet in loaded if sheet.height]
     except CalamineError as error:
         raise InputError(f"Cannot read {file} as a workbook: {error}") from None
     if len(sheets) > 1:
