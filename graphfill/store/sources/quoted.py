@@ -105,7 +105,8 @@ def _checked(
                 raise _BadRow(int(row[1]), row[2], row[3]) from None
             if "invalid state" in str(error):
                 raise _BadRow(0, "", "its lines end in several ways. Keep to one.") from None
-            raise ValueError(str(error).partition("\n")[0]) from None
+            # In the wrong quoting it may also run out of memory, and the right one is yet to come.
+            raise _BadRow(0, "", str(error).partition("\n")[0]) from None
 
     try:
         return read(), count()
