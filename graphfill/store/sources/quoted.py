@@ -39,7 +39,7 @@ def read_quoted(text: TextFile, budget: Budget) -> Iterator[pa.Table]:
     quotings = [*QUOTINGS, UNQUOTED] if text.separator == "\t" else QUOTINGS
     with _copy(text, budget) as copy, connect(text.width) as connection:
         size = copy.tell()
-        for (quote, escape), end in product(quotings, LINE_ENDS):
+        for (quote, escape), end in product(quotings, _line_ends(text)):
             if not quote and any(failure.unclosed for failure in failures):
                 break
             # DuckDB drops the rest of a file that ends within quotes, and says nothing. In such a
@@ -79,6 +79,13 @@ def read_quoted(text: TextFile, budget: Budget) -> Iterator[pa.Table]:
     raise ValueError(bad.cause)
 
 
+def _line_ends(text: TextFile) -> list[str]:
+    """The first line's, unless that may be within a cell. A wrong one costs DuckDB much memory."""
+    with text.open() as stream:
+        line = stream.readline()
+    return list(LINE_ENDS) if line.count('"') % 2 else [line[len(line.rstrip("\r\n")) :] or "\n"]
+
+
 def _copy(text: TextFile, budget: Budget) -> IO[bytes]:
     """The table as a plain local file, since DuckDB reads it more than once."""
     with budget.on_disk():
@@ -105,7 +112,6 @@ def _checked(
                 raise _BadRow(int(row[1]), row[2], row[3]) from None
             if "invalid state" in str(error):
                 raise _BadRow(0, "", "its lines end in several ways. Keep to one.") from None
-            # In the wrong quoting it may also run out of memory, and the right one is yet to come.
             raise _BadRow(0, "", str(error).partition("\n")[0]) from None
 
     try:
