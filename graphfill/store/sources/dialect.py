@@ -135,7 +135,7 @@ def connect(width: int) -> duckdb.DuckDBPyConnection:
     """A DuckDB that loads no extension, writes no file, and has memory only to stream rows."""
     import duckdb
 
-    return duckdb.connect(
+    connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
@@ -145,6 +145,8 @@ def connect(width: int) -> duckdb.DuckDBPyConnection:
             "arrow_large_buffer_size": True,
         }
     )
+    connection.execute("SET enable_progress_bar = false")
+    return connection
 
 
 def path_of(file: IO[bytes]) -> str:
