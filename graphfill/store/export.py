@@ -106,7 +106,9 @@ def write_table(pieces: Iterator[pa.Table], file: Location, form: str) -> int:
     if form != "parquet":
         pieces = map(_without_lists, pieces)
     held, rows, size = [next(pieces)], 0, 0
-    with file.create() as stream, WRITERS[form](stream, held[0].schema) as writer:
+    # Beside the staged file, a workbook's rows are cleaned up even after a kill.
+    options = {"scratch": file.parent.path} if form == "xlsx" and file.is_local else {}
+    with file.create() as stream, WRITERS[form](stream, held[0].schema, **options) as writer:
         for piece in pieces:
             held.append(piece)
             if (size := size + piece.nbytes) > GROUP_BYTES:

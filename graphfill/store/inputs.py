@@ -15,7 +15,7 @@ from fsspec.utils import glob_translate
 from graphfill.errors import InputError
 from graphfill.store.location import EXTRAS, Location
 from graphfill.store.manifest import FILE_NAME, generations
-from graphfill.store.sources.files import _list_files as files_of
+from graphfill.store.sources.files import files_of
 from graphfill.store.stored import StoredGraph
 
 SOURCES = pa.schema({"url": pa.binary(), "relative": pa.binary()})  # a path need not be UTF-8

@@ -17,10 +17,11 @@ EXACT = 10**15  # Excel keeps 15 digits
 class SheetWriter:
     """As Arrow's writers. What a cell cannot hold exactly as a number or a date becomes text."""
 
-    def __init__(self, stream: IO[bytes], schema: pa.Schema) -> None:
+    def __init__(self, stream: IO[bytes], schema: pa.Schema, scratch: str | None = None) -> None:
+        """The rows wait in a file in the folder `scratch`."""
         import xlsxwriter
 
-        self._book = xlsxwriter.Workbook(stream, {"constant_memory": True})
+        self._book = xlsxwriter.Workbook(stream, {"constant_memory": True, "tmpdir": scratch})
         # A fixed date, so that the same table gives the same bytes.
         self._book.set_properties({"created": datetime.datetime(2000, 1, 1)})
         self._sheet = self._book.add_worksheet()

@@ -64,7 +64,7 @@ class Dialect:
             values,
             budget,
             categorical=categorical,
-            semicolons=name in self.semicolon_columns,
+            semicolons=name in self.semicolon_columns and is_text(dtype),
             list_separator=self.list_separator,
         )
         if is_number(dtype):
