@@ -39,8 +39,10 @@ def ours(graph: Graph, device: str, steps: int, settings: dict) -> dict:
     config = TASKS[config.task].resolve(graph.stored, config)
     with alone(graph.stored, config, Resources(device=device)) as worker:
         # On a CPU too it samples with torch, as a GPU would.
-        team = replace(worker.team, device_room=worker.team.device_room or 1 << 32)
-        found = time_steps(config, replace(worker, team=team))
+        process_group = replace(
+            worker.process_group, device_room=worker.process_group.device_room or 1 << 32
+        )
+        found = time_steps(config, replace(worker, process_group=process_group))
     torch.cuda.empty_cache()
     return found
 

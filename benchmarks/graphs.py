@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from graphfill import Graph
+from graphfill.runtime.pool import Threads
+from graphfill.runtime.sparse import Sparse
 from graphfill.sampler.seeds import Split
 from graphfill.store.columns import Attribute
 from graphfill.store.partition import partition
-from graphfill.store.pool import Threads
-from graphfill.store.sparse import Sparse
 
 
 @cache

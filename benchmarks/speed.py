@@ -26,7 +26,7 @@ from benchmarks import graphs, measure
 from benchmarks.peers.common import BATCH, FANOUTS, endless, timed
 from benchmarks.reporting import markdown, processor, replace_section
 from graphfill import Graph
-from graphfill.models import tiles
+from graphfill.ops import tiles
 from graphfill.training.state import State
 from tests.network import enter_namespace
 

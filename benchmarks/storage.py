@@ -19,8 +19,8 @@ import graphfill
 from benchmarks import measure
 from benchmarks.graphs import actors, with_features
 from benchmarks.reporting import markdown, processor, replace_section
+from graphfill.runtime.sparse import spans
 from graphfill.store import partition, writer
-from graphfill.store.sparse import spans
 from tests.network import enter_namespace
 
 STEPS = 100

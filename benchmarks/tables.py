@@ -22,8 +22,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 import graphfill
 from benchmarks import graphs, measure
 from benchmarks.reporting import markdown, replace_section
-from graphfill.store.sparse import Sparse
-from graphfill.store.user_table import UserTable
+from graphfill.io.user_table import UserTable
+from graphfill.runtime.sparse import Sparse
 from tests.tables import catalogue, sellers, with_blanks
 
 HIDDEN, LEAST_CELLS = 0.35, 200

@@ -6,7 +6,7 @@ from hypothesis import settings
 
 import graphfill
 from graphfill.features.types import COLUMN_TYPES
-from graphfill.store.location import Location
+from graphfill.runtime.files.location import Location
 from tests.network import enter_namespace
 from tests.servers import MinIO, needs
 

@@ -106,7 +106,7 @@ def _arm(fault, at, after):
 def _run(command):
     from graphfill import GraphfillError
     from graphfill.launch.cli import run_command
-    from graphfill.store.location import Location
+    from graphfill.runtime.files.location import Location
     from tests.results import write_parts
 
     if command[0] != "parts":
@@ -123,7 +123,7 @@ def _serve():
     import botocore.session
     import s3fs  # noqa: F401
 
-    from graphfill.store.location import Location
+    from graphfill.runtime.files.location import Location
     from tests.results import BASELINE, generate, put_shop
 
     answers, sys.stdout = sys.stdout, open(os.devnull, "w")  # noqa: SIM115
@@ -140,7 +140,7 @@ def _serve():
     loader.load_service_model("s3", "endpoint-rule-set-1")
     loader.load_data("endpoints")
     botocore.session.create_loader = lambda *_: loader
-    if locks := sys.modules.get("graphfill.store.locks"):
+    if locks := sys.modules.get("graphfill.runtime.files.locks"):
         locks.PATIENCE_SECONDS, locks.RENEW_SECONDS, locks.LEASE_SECONDS = 0.05, 0.2, 1
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that no child lingers as a zombie
     for line in sys.stdin:

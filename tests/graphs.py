@@ -7,11 +7,11 @@ import pyarrow as pa
 from hypothesis import strategies as st
 
 from graphfill import Graph
-from graphfill.store.budget import Budget
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.pool import Threads
 from graphfill.store.contents import Contents
 from graphfill.store.linking import Pairs, link
-from graphfill.store.pool import Threads
-from graphfill.store.topology import Topology
+from graphfill.store.relation import Relation
 
 
 def topology_of(edges, nodes):
@@ -21,7 +21,7 @@ def topology_of(edges, nodes):
 def reordered(topology, order):
     """The same graph, where node `i` is the present node `order[i]`."""
     arrays = Contents(topology, []).arrays(order, Budget.of())
-    return Topology(*(np.concatenate([p.like[:0], *p.read()]) for _, p in arrays))
+    return Relation(*(np.concatenate([p.like[:0], *p.read()]) for _, p in arrays))
 
 
 def edges_of(topology):

@@ -41,8 +41,8 @@ def litter(folder):
 
 def write_parts(target, values, overwrite=False):
     """As several workers do, without starting them: a part for each value."""
-    from graphfill.store.export import table_output, write_table
-    from graphfill.store.parts import part_of
+    from graphfill.io.export import table_output, write_table
+    from graphfill.io.parts import part_of
 
     with table_output(target, overwrite, []) as output:
         output.parts_folder.make_folder()

@@ -105,7 +105,7 @@ class Sat(nn.Module):
     def structure(self, nodes, blocks):
         h = self.table(nodes)
         h = h * self.dropout(h.new_ones(len(h), 1))
-        h = self.dropout(F.elu(self.first((h, h[: blocks[0].size(0)]), blocks[0]) + self.bias))
+        h = self.dropout(F.elu(self.broadcast((h, h[: blocks[0].size(0)]), blocks[0]) + self.bias))
         return F.elu(self.second((h, h[: blocks[1].size(0)]), blocks[1]))
 
     def loss(self, z_a, x, reconstruction):

@@ -17,11 +17,11 @@ def rate(prepare, file, steps, threads=1, **settings):
 
 
 def by_graphfill(indptr, neighbors, batches, threads, sampler="native"):
+    from graphfill.runtime.prefetch import prefetch
+    from graphfill.runtime.random import key
     from graphfill.sampler.backends import hop_sampler
-    from graphfill.sampler.neighbors import sample_neighbors
-    from graphfill.sampler.random import key
-    from graphfill.store.prefetch import prefetch
-    from graphfill.store.topology import Topology
+    from graphfill.sampler.subgraph import sample_neighbors
+    from graphfill.store.relation import Topology
 
     topology = Topology(indptr, neighbors, np.arange(len(indptr) - 1, dtype=np.int32))
 

@@ -8,7 +8,7 @@ from graphfill.api.graph import Graph
 from graphfill.api.run import Run, train
 from graphfill.api.training import Training
 from graphfill.config import BASELINES, Resources, Supervision, TrainConfig
-from graphfill.store.location import Location, Url
+from graphfill.runtime.files.location import Location, Url
 
 log = logging.getLogger("graphfill")
 

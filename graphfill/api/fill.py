@@ -27,11 +27,12 @@ from graphfill.config import (
 )
 from graphfill.errors import InputError
 from graphfill.features.types import column_type
-from graphfill.store.budget import Budget
-from graphfill.store.export import TableOutput, table_output
-from graphfill.store.inputs import check_unmatched, files_in
-from graphfill.store.location import Location, Url
-from graphfill.store.publish import scratch_folder
+from graphfill.io.export import TableOutput, table_output
+from graphfill.io.inputs import files_in
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.files.collisions import check_unmatched
+from graphfill.runtime.files.location import Location, Url
+from graphfill.runtime.files.publish import scratch_folder
 from graphfill.store.stored import StoredGraph
 from graphfill.store.writer import prune
 from graphfill.tasks.complete.filled import check_fillable

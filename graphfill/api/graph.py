@@ -17,12 +17,12 @@ import pyarrow as pa
 from graphfill.checks import divide
 from graphfill.config import Layout, Machines, TableOptions
 from graphfill.errors import InputError
+from graphfill.io.inputs import files_in, named
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.files.location import Location, Url
+from graphfill.runtime.pool import Pool, Threads
 from graphfill.store import writer
-from graphfill.store.budget import Budget
 from graphfill.store.contents import Contents
-from graphfill.store.inputs import files_in, named
-from graphfill.store.location import Location, Url
-from graphfill.store.pool import Pool, Threads
 from graphfill.store.stored import StoredGraph
 
 
@@ -48,7 +48,7 @@ class Graph:
         A table is a path or URL, or an Arrow, pandas or polars table. This also takes the fields
         of `graphfill.config.TableOptions`.
         """
-        from graphfill.store.sources.tables import read_tables
+        from graphfill.io.tables.graph import read_tables
 
         read = partial(read_tables, as_source(edges), list(map(as_source, _listed(nodes))))
         tables = input_tables(edges, nodes, settings.get("node_values"))
@@ -57,7 +57,7 @@ class Graph:
     @classmethod
     def from_npz(cls, file: Url, **settings: Any) -> Graph:
         """From an `.npz` in the layout of gnn-benchmark."""
-        from graphfill.store.sources.npz import read_npz
+        from graphfill.io.npz import read_npz
 
         sources = [Location.of(file).resolved()]
         return cls._store(partial(read_npz, file), sources=sources, **settings)
@@ -65,14 +65,14 @@ class Graph:
     @classmethod
     def from_pyg(cls, data: Any, **settings: Any) -> Graph:
         """From a PyG `Data` with `edge_index` or `adj_t`, and perhaps `x`, `y` and masks."""
-        from graphfill.store.sources.pyg import read_data
+        from graphfill.io.pyg import read_data
 
         return cls._store(partial(read_data, data), **settings)
 
     @classmethod
     def from_dataset(cls, name: str, **settings: Any) -> Graph:
         """From `pyg:NAME` or `ogb:NAME`, downloaded into `cache_dir`, with its official split."""
-        from graphfill.store.sources.pyg import read_ogb, read_pyg
+        from graphfill.io.pyg import read_ogb, read_pyg
 
         library, _, member = name.partition(":")
         if library not in ("pyg", "ogb"):
@@ -93,7 +93,7 @@ class Graph:
         **settings: Any,
     ) -> Graph:
         """A seeded graph whose attributes and labels follow its communities."""
-        from graphfill.store.sources.synthetic import generate
+        from graphfill.io.synthetic import generate
 
         draw = partial(
             generate, nodes, edges, attributes, sparse=sparse, missing=missing, seed=seed

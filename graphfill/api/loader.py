@@ -12,17 +12,17 @@ import torch
 
 from graphfill.api.graph import Graph
 from graphfill.errors import InputError
+from graphfill.features.store import LocalFeatureStore
 from graphfill.features.types import column_type
 from graphfill.ops.gather import gather_dense, gather_sparse
+from graphfill.ops.relabel import relabel
+from graphfill.runtime.buffers import reused
+from graphfill.runtime.pool import cores
+from graphfill.runtime.prefetch import prefetch
+from graphfill.runtime.random import Key, draw_each, key
+from graphfill.runtime.sparse import Sparse
 from graphfill.sampler.neighbors import sample_hop
-from graphfill.sampler.random import Key, draw_each, key
-from graphfill.sampler.relabel import relabel
-from graphfill.store.buffers import reused
 from graphfill.store.columns import Cells, Column
-from graphfill.store.pool import cores
-from graphfill.store.prefetch import prefetch
-from graphfill.store.rows import LocalRows
-from graphfill.store.sparse import Sparse
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -67,7 +67,7 @@ class NeighborLoader:
         self.seed = seed
         self.threads = min(cores(), 4) if num_workers is None else num_workers
         stored = self._graph = graph.stored
-        self._shard = LocalRows(stored)
+        self._shard = LocalFeatureStore(stored)
         self._label = stored.label()
         self._stages = stored.optional("node_stages")
         # Whole-number labels are themselves. Others are numbered by their place in `classes`.

@@ -15,15 +15,15 @@ from graphfill.api.graph import as_source
 from graphfill.api.workers import alone, is_alone, run_job
 from graphfill.config import PredictOptions, Resources, Supervision, TrainConfig
 from graphfill.errors import InputError
-from graphfill.store.budget import Budget
-from graphfill.store.export import TableOutput, write_table
-from graphfill.store.location import Location
-from graphfill.store.parts import part_of
-from graphfill.store.sources.headers import read_node_ids
+from graphfill.io.export import TableOutput, write_table
+from graphfill.io.parts import part_of
+from graphfill.io.tables.headers import read_node_ids
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.files.location import Location
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
-from graphfill.tasks.learned import TrainedModel
 from graphfill.tasks.requests import Query
+from graphfill.tasks.trained import TrainedModel
 from graphfill.training.job import Job, Outcome, Worker
 from graphfill.training.record import Record
 from graphfill.training.watch import Watch
@@ -35,7 +35,7 @@ FEW_NODES = 1 << 10  # for no more than this, only the blocks that they need are
 class Request:
     graph: StoredGraph
     config: TrainConfig
-    learned: TrainedModel
+    trained_model: TrainedModel
     query: Query
     resources: Resources
 
@@ -49,7 +49,7 @@ class Request:
         query = Query(
             options.top, options.min_score, options.embeddings, nodes, pairs, options.filled
         )
-        return cls(graph, record.config, record.result.learned, query, resources)
+        return cls(graph, record.config, record.result.trained_model, query, resources)
 
     def table(self) -> pa.Table:
         if is_alone(self.config, self.resources):
@@ -72,7 +72,12 @@ class Request:
     def _pieces(self, worker: Worker) -> Iterator[pa.Table]:
         task = TASKS[self.config.task]
         return task.predict(
-            worker.graph, worker.rows, self.config, self.learned, self.query, worker.team
+            worker.graph,
+            worker.rows,
+            self.config,
+            self.trained_model,
+            self.query,
+            worker.process_group,
         )
 
     def _alone(self) -> Iterator[pa.Table]:
@@ -81,12 +86,18 @@ class Request:
             yield from self._pieces(worker)
 
     def _gather(self, worker: Worker) -> pa.Table:
-        return pa.concat_tables(worker.team.gather(pa.concat_tables(self._pieces(worker))))
+        return pa.concat_tables(
+            worker.process_group.all_gather(pa.concat_tables(self._pieces(worker)))
+        )
 
     def _write_part(self, folder: Location, worker: Worker) -> int:
-        worker.team.first(_empty, folder)  # more workers may have begun before a restart
-        rows = write_table(self._pieces(worker), part_of(folder, worker.team.rank), "parquet")
-        return sum(worker.team.gather(rows))
+        worker.process_group.broadcast(
+            _empty, folder
+        )  # more workers may have begun before a restart
+        rows = write_table(
+            self._pieces(worker), part_of(folder, worker.process_group.rank), "parquet"
+        )
+        return sum(worker.process_group.all_gather(rows))
 
 
 def _empty(folder: Location) -> None:

@@ -16,12 +16,14 @@ from graphfill.api.workers import alone
 from graphfill.checks import divide
 from graphfill.config import PredictOptions, Resources, Supervision, TrainConfig
 from graphfill.errors import InputError
-from graphfill.store.export import table_output
-from graphfill.store.inputs import check_spared, files_in, files_of_graph, is_in_store_of, named
-from graphfill.store.location import Location, Url
+from graphfill.io.export import table_output
+from graphfill.io.inputs import files_in, named
+from graphfill.io.reread import read_as
+from graphfill.runtime.files.collisions import check_spared
+from graphfill.runtime.files.location import Location, Url
+from graphfill.runtime.files.publish import publishing_at, publishing_in
 from graphfill.store.manifest import fingerprint
-from graphfill.store.publish import publishing_at, publishing_in
-from graphfill.store.reread import read_as
+from graphfill.store.provenance import files_of_graph, is_in_store_of
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
 from graphfill.tasks.complete.task import restore
@@ -92,7 +94,7 @@ class Run:
 
         It replaces an earlier report, and with `overwrite` any file that is not an input.
         """
-        from graphfill.api.report import page
+        from graphfill.report.page import page
 
         stored = self.record.graph.open() if graph is None else stored_graph(graph)
         target = Location.of(out).resolved()
@@ -116,7 +118,7 @@ class Run:
         """The values that the run knows in a column, in the order of `restore`'s matrix."""
         known = {
             c.column.name: getattr(c, "vocabulary", [])
-            for c in self.record.result.learned.column_stats
+            for c in self.record.result.trained_model.column_stats
         }
         if column not in known:
             raise InputError(f"The run has no column {column!r}. It has: {', '.join(known)}.")
@@ -131,10 +133,10 @@ class Run:
         """
         if self.config.task != "complete" or not self.metrics.get(stage):
             raise InputError(f"This run completed no cells of {stage} nodes.")
-        graph, learned = self.record.graph.open(), self.record.result.learned
+        graph, trained_model = self.record.graph.open(), self.record.result.trained_model
         with alone(graph, self.config, Resources(device=device)) as worker:
             stable_ids, columns = restore(
-                graph, worker.rows, self.config, learned, stage, worker.team
+                graph, worker.rows, self.config, trained_model, stage, worker.process_group
             )
         return graph.ids.take(stable_ids), columns
 
@@ -148,9 +150,10 @@ class Run:
             raise InputError("Only a run with --model api-gnn has attention to show.")
         (place,) = nodes_named(stored, [node], 1)[0]
         with alone(stored, self.config, Resources(device=device), ahead=False) as worker:
-            learned = self.record.result.learned
+            trained_model = self.record.result.trained_model
             return attention_table(
-                task.load(stored, worker.rows, self.config, learned, worker.team), place
+                task.load(stored, worker.rows, self.config, trained_model, worker.process_group),
+                place,
             )
 
     def _request(self, graph: Graph | Url | None, settings: dict[str, Any]) -> Request:
@@ -160,9 +163,9 @@ class Run:
         if options.filled and self.config.task != "complete":
             raise InputError("--filled needs a run with --task complete.")
         stored = self.record.graph.open() if graph is None else stored_graph(graph)
-        self.record.result.learned.check_serves(stored, self.config)
+        self.record.result.trained_model.check_serves(stored, self.config)
         stored = read_as(
-            stored, [stats.column for stats in self.record.result.learned.column_stats]
+            stored, [stats.column for stats in self.record.result.trained_model.column_stats]
         )
         return Request.of(stored, self.record, options, resources)
 

@@ -13,9 +13,9 @@ from graphfill.api.run import stored_graph
 from graphfill.checks import divide
 from graphfill.config import BASELINES, Resources, Supervision, TrainConfig
 from graphfill.errors import InputError
-from graphfill.store.budget import Budget
-from graphfill.store.location import Location, Url
-from graphfill.store.publish import publishing_in
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.files.location import Location, Url
+from graphfill.runtime.files.publish import publishing_in
 from graphfill.tasks import TASKS
 from graphfill.training import job, scaling
 from graphfill.training.experiment import Experiment
@@ -60,22 +60,37 @@ def scale(
         "device": resources.device,
     }
     # The counts take turns, so that a slow spell of the machines falls on all of them.
-    wanted = [(team, repeat) for repeat in range(repeats) for team in teams]
+    wanted = [(process_group, repeat) for repeat in range(repeats) for process_group in teams]
     with publishing_in(Location.of(out)) as publication:
         experiment = Experiment(publication, inputs, overwrite)
         done = {(run["workers"], run["repeat"]) for run in experiment.runs}
-        if todo := [(team, at) for team, at in wanted if (team.workers, at) not in done]:
+        if todo := [
+            (process_group, at)
+            for process_group, at in wanted
+            if (process_group.workers, at) not in done
+        ]:
             with ray_session(resources.address, teams[-1].most_workers * (resources.cpus or 1)):
-                for team, repeat in todo:
-                    batch = (config.batch_size or 0) * (team.most_workers if mode == "weak" else 1)
-                    work = partial(job.time_steps, replace(config, batch_size=batch))
-                    found = run_on_cluster(work, stored, config.seed, team, supervision, Watch())
-                    experiment.add(
-                        {"workers": team.workers, "repeat": repeat, "batch_size": batch, **found}
+                for process_group, repeat in todo:
+                    batch = (config.batch_size or 0) * (
+                        process_group.most_workers if mode == "weak" else 1
                     )
-                    log.info(f"{team.workers} workers: {found['seeds_per_s']:,.0f} seeds/s")
+                    work = partial(job.time_steps, replace(config, batch_size=batch))
+                    found = run_on_cluster(
+                        work, stored, config.seed, process_group, supervision, Watch()
+                    )
+                    experiment.add(
+                        {
+                            "workers": process_group.workers,
+                            "repeat": repeat,
+                            "batch_size": batch,
+                            **found,
+                        }
+                    )
+                    log.info(
+                        f"{process_group.workers} workers: {found['seeds_per_s']:,.0f} seeds/s"
+                    )
 
-        chosen = {(team.workers, repeat) for team, repeat in wanted}
+        chosen = {(process_group.workers, repeat) for process_group, repeat in wanted}
         runs = [run for run in experiment.runs if (run["workers"], run["repeat"]) in chosen]
         measured = scaling.summarize(runs)
         experiment.conclude(measured)

@@ -13,13 +13,13 @@ from typing import Any
 from graphfill.api.workers import run_job
 from graphfill.config import Resources, Supervision, TrainConfig
 from graphfill.errors import InputError, Stalled
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.files.location import Location
+from graphfill.runtime.files.publish import Publication, publishing_in, recover
+from graphfill.runtime.termination import Stopped
 from graphfill.sampler.backends import hop_sampler
-from graphfill.store.budget import Budget
 from graphfill.store.cache import TIERS
-from graphfill.store.location import Location
-from graphfill.store.publish import Publication, publishing_in, recover
 from graphfill.store.stored import StoredGraph
-from graphfill.store.termination import Stopped
 from graphfill.tasks import TASKS
 from graphfill.training import job
 from graphfill.training.checkpoints import Checkpoints

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 
 from graphfill.config import BASELINES, Resources, Supervision, TrainConfig
 from graphfill.errors import Stalled
-from graphfill.store.location import Location
-from graphfill.store.rows import LocalRows
+from graphfill.features.store import LocalFeatureStore
+from graphfill.runtime.files.location import Location
 from graphfill.store.stored import StoredGraph
 from graphfill.training.board import Board, Pulse
 from graphfill.training.job import Job, Outcome, Worker
@@ -63,8 +63,8 @@ def alone(
     ahead: bool = True,
 ) -> Iterator[Worker]:
     """This process as the only worker. See `Shard` for `ahead`."""
-    with working(choose_device(resources.device), config.seed, resources.cpus) as team:
-        yield Worker.of(graph, LocalRows(graph, ahead), team, vitals or Vitals())
+    with working(choose_device(resources.device), config.seed, resources.cpus) as process_group:
+        yield Worker.of(graph, LocalFeatureStore(graph, ahead), process_group, vitals or Vitals())
 
 
 @contextmanager

@@ -14,12 +14,12 @@ import numpy as np
 import ray
 
 from graphfill.cluster.session import on_this_node, unwrapped
+from graphfill.features.hot import likeliest_first
+from graphfill.features.store import Job, Result, Shard
+from graphfill.runtime.jit import kernel
+from graphfill.runtime.sparse import offsets, spans
 from graphfill.store.columns import Cells
-from graphfill.store.hot import likeliest_first
-from graphfill.store.jit import kernel
 from graphfill.store.narrow import widened
-from graphfill.store.rows import Job, Result, Shard
-from graphfill.store.sparse import offsets, spans
 from graphfill.store.stored import StoredGraph
 
 CALLS = 4  # that an actor serves at once
@@ -35,8 +35,8 @@ class PartitionActor(Shard):
         return self._traffic.bytes.copy()
 
 
-class ClusterRows:
-    """One worker's `Rows`. It copies what its budget allows: the neighbour lists, and then the
+class ClusterFeatureStore:
+    """A worker copies what its budget allows: the neighbour lists, and then the
     rows too. Otherwise it reads its own partitions, keeps the remote lists and rows that it is
     likeliest to sample, and asks the other workers' actors for the rest."""
 

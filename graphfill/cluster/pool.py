@@ -12,12 +12,12 @@ import ray
 
 from graphfill.cluster.session import ray_session, unwrapped
 from graphfill.config import Machines
-from graphfill.store.budget import Budget
-from graphfill.store.location import Location
-from graphfill.store.pool import Result
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.files.location import Location
+from graphfill.runtime.pool import Result
 
 
-class Hand:
+class PoolActor:
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
         return function(*arguments)
 
@@ -28,7 +28,7 @@ class Actors:
     def __init__(self, workers: int, budget: Budget) -> None:
         self.workers, self.budget = workers, budget
         # The functions are pure, so an actor that is lost can simply start again.
-        kind = ray.remote(num_cpus=1, max_restarts=3, max_task_retries=3)(Hand)
+        kind = ray.remote(num_cpus=1, max_restarts=3, max_task_retries=3)(PoolActor)
         self.actors: list[Any] = [kind.remote() for _ in range(workers)]
 
     def map(

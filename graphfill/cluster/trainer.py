@@ -25,7 +25,7 @@ from graphfill.cluster.session import on_this_node, ray_session
 from graphfill.cluster.worker import Assignment
 from graphfill.config import Resources, Supervision
 from graphfill.errors import GraphfillError, InputError
-from graphfill.store.location import Location
+from graphfill.runtime.files.location import Location
 from graphfill.store.stored import StoredGraph
 from graphfill.training.board import Board
 from graphfill.training.job import Job, Outcome

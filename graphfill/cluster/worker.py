@@ -13,10 +13,10 @@ import torch.distributed as dist
 from ray.train.torch import get_device
 from ray.train.v2._internal.execution.context import get_train_context
 
-from graphfill.cluster.actors import ClusterRows
+from graphfill.cluster.actors import ClusterFeatureStore
 from graphfill.config import Resources, Supervision
-from graphfill.store.budget import Budget
-from graphfill.store.location import Location
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.files.location import Location
 from graphfill.store.stored import StoredGraph
 from graphfill.training.job import Job, Outcome, Worker
 from graphfill.training.machine import working
@@ -41,15 +41,15 @@ class Assignment(Generic[Outcome]):
         board.hold.remote(get_train_context().controller_actor)
         # Beside NCCL, small messages go over gloo, and so never wait for the device.
         group = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
-        with working(get_device(), self.seed, self.cores, rank, size, group) as team:
-            vitals = Vitals(rank, attempt=team.first(lambda: uuid.uuid4().hex))
+        with working(get_device(), self.seed, self.cores, rank, size, group) as process_group:
+            vitals = Vitals(rank, attempt=process_group.broadcast(lambda: uuid.uuid4().hex))
             logging.getLogger("graphfill").addHandler(Relay(vitals))
             address = supervision.metrics_host, port and port + context.get_local_rank()
             with vitals.pulsing(lambda pulse: ray.get(board.beat.remote(pulse)), *address):
                 for location in self.needed:
                     location.check_shared()
                 graph = self.graph.within(Budget.of(self.resources, context.get_local_world_size()))
-                rows = ClusterRows(graph, rank, size, team.gather)
-                outcome = self.job(Worker.of(graph, rows, team, vitals))
-                team.gather(None)  # each worker's actor lives until no other needs it
+                rows = ClusterFeatureStore(graph, rank, size, process_group.all_gather)
+                outcome = self.job(Worker.of(graph, rows, process_group, vitals))
+                process_group.all_gather(None)  # each worker's actor lives until no other needs it
         return None if rank else outcome

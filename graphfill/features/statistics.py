@@ -8,10 +8,10 @@ from operator import add
 
 import numpy as np
 
+from graphfill.features.store import FeatureStore, Shard
 from graphfill.features.types import ColumnType, column_type
 from graphfill.features.types.moments import Moments
 from graphfill.store.columns import Cells
-from graphfill.store.rows import Rows, Shard
 from graphfill.store.stored import StoredGraph
 
 CHUNK_BYTES = 8 << 20  # of one column, surveyed at once
@@ -19,7 +19,7 @@ CHUNK_BYTES = 8 << 20  # of one column, surveyed at once
 
 def fit_statistics(
     graph: StoredGraph,
-    rows: Rows,
+    rows: FeatureStore,
     nodes: np.ndarray,
     columns: Sequence[int],
     targets: Sequence[int] = (),

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from graphfill.features.types import ColumnType
-from graphfill.models.matrix import DenseMatrix, Matrix, SparseMatrix
+from graphfill.ops.matrix import DenseMatrix, Matrix, SparseMatrix
+from graphfill.runtime.sparse import Sparse
 from graphfill.store.columns import Cells
-from graphfill.store.sparse import Sparse
 
 DENSE_ABOVE = 0.15  # past this fraction of entries, vector instructions beat skipping the zeros
 

@@ -8,15 +8,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphfill.errors import InputError
+from graphfill.features.store import FeatureStore
 from graphfill.features.types import ColumnType
 from graphfill.features.types.base import Truth
 from graphfill.ops.gather import pool_scaled
-from graphfill.sampler.relabel import relabel
-from graphfill.store.buffers import reused
+from graphfill.ops.relabel import relabel
+from graphfill.runtime.buffers import reused
 from graphfill.store.columns import Cells
-from graphfill.store.rows import Rows
+from graphfill.store.relation import Relation
 from graphfill.store.stored import StoredGraph
-from graphfill.store.topology import Topology
 
 
 class View:
@@ -27,7 +27,11 @@ class View:
     """
 
     def __init__(
-        self, graph: StoredGraph, rows: Rows, stats: Sequence[ColumnType], shown: np.ndarray | None
+        self,
+        graph: StoredGraph,
+        rows: FeatureStore,
+        stats: Sequence[ColumnType],
+        shown: np.ndarray | None,
     ) -> None:
         """`shown` lists the nodes whose cells may be seen. None shows all."""
         self.graph, self.topology, self.column_stats, self._rows = graph, rows.topology, stats, rows
@@ -66,7 +70,7 @@ class View:
         """Whether `pooled` can be used."""
         return bool(self.column_stats) and all(encoder.affine for encoder in self._encoders)
 
-    def on(self, topology: Topology) -> View:
+    def on(self, topology: Relation) -> View:
         """The same cells with other edges: those that a link run may see."""
         view = copy.copy(self)
         view.topology = topology

@@ -33,7 +33,7 @@ def expand(arguments: list[str]) -> list[str]:
 def _read(url: str) -> dict[str, Any]:
     import yaml
 
-    from graphfill.store.location import Location
+    from graphfill.runtime.files.location import Location
 
     try:
         text = Location.of(url).read_bytes().decode("utf-8-sig")

@@ -102,7 +102,7 @@ def scale(
         mode: Strong keeps --batch-size over all workers, and weak gives that to each.
         repeats: Runs for each count. Each takes --max-steps: by default 50.
     """
-    from graphfill.store.location import Location
+    from graphfill.runtime.files.location import Location
 
     given = settings(training, resources, supervision) | {"workers": _counts(workers)}
     graphfill.scale(graph, out=out, mode=mode, repeats=repeats, overwrite=overwrite, **given)

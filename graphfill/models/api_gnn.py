@@ -15,8 +15,7 @@ from torch import Tensor, nn
 
 from graphfill.models.encoders import LayeredEncoder, Terms
 from graphfill.models.layers import Dropout, Projection
-from graphfill.models.matrix import DenseMatrix, Matrix, drop_out
-from graphfill.models.ops import (
+from graphfill.ops.functional import (
     attended,
     attention,
     dense_layer,
@@ -25,7 +24,8 @@ from graphfill.models.ops import (
     scale_groups,
     weighted_sum,
 )
-from graphfill.sampler.neighbors import Block
+from graphfill.ops.matrix import DenseMatrix, Matrix, drop_out
+from graphfill.sampler.subgraph import Block
 
 CUTS = 4  # a graph with one wide column has it cut into this many groups
 

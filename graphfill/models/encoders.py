@@ -10,9 +10,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from graphfill.models.layers import GAT, GRAPH_LAYERS, Dropout, GraphLayer, Own
-from graphfill.models.matrix import Matrix, drop_out
-from graphfill.sampler.neighbors import Block
+from graphfill.models.layers import GAT, GRAPH_LAYERS, Dropout, GraphLayer, SelfOnly
+from graphfill.ops.matrix import Matrix, drop_out
+from graphfill.sampler.subgraph import Block
 
 GAT_HEADS = 4
 Terms = dict[str, Tensor]
@@ -77,7 +77,7 @@ class Stack(LayeredEncoder):
         def layer(width_in: int) -> GraphLayer:
             if name == "gat":
                 return GAT(width_in, hidden, math.gcd(GAT_HEADS, hidden))
-            return GRAPH_LAYERS.get(name, Own)(width_in, hidden)
+            return GRAPH_LAYERS.get(name, SelfOnly)(width_in, hidden)
 
         self.layers: Any = nn.ModuleList(map(layer, [sum(widths), *[hidden] * (depth - 1)]))
         self.dropout, self.pools = Dropout(dropout), name == "sage"
@@ -92,11 +92,11 @@ class Stack(LayeredEncoder):
     ) -> Tensor:
         dropped = (drop_out(column, self.dropout.p, self.training) for column in columns)
         inputs = list(dropped) if state is None else state
-        return self.layers[depth].activated(inputs, block, degrees, self._share_after(depth))
+        return self.layers[depth].activated(inputs, block, degrees, self._dropout_after(depth))
 
     def advance_pooled(self, depth: int, pooled: Tensor) -> Tensor:
         pooled = pooled if depth else self.dropout(pooled)
-        return self.layers[depth].finish(pooled, self._share_after(depth))
+        return self.layers[depth].finish(pooled, self._dropout_after(depth))
 
-    def _share_after(self, depth: int) -> float:
+    def _dropout_after(self, depth: int) -> float:
         return self.dropout.p * (self.training and depth < len(self.layers) - 1)

@@ -14,19 +14,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from graphfill.models.matrix import DenseMatrix, Matrix, side_by_side
-from graphfill.models.ops import (
+from graphfill.ops.functional import (
     attention,
     dense_layer,
     dropout,
     elu,
     extend_rows,
     long_product,
-    mean_and_own,
+    mean_and_self,
     weighted_sum,
 )
-from graphfill.sampler.neighbors import Block
-from graphfill.store.topology import Topology
+from graphfill.ops.matrix import DenseMatrix, Matrix, side_by_side
+from graphfill.sampler.subgraph import Block
+from graphfill.store.relation import Relation
 
 
 class Dropout(nn.Dropout):
@@ -49,7 +49,7 @@ def mlp(width_in: int, hidden: int, width_out: int, dropout: float = 0.0) -> nn.
 Inputs = Tensor | list[Matrix]
 
 
-def degrees_of(topology: Topology, nodes: np.ndarray) -> Tensor:
+def degrees_of(topology: Relation, nodes: np.ndarray) -> Tensor:
     """[nodes] float, as the models take them."""
     return torch.from_numpy(topology.degrees(nodes)).float()
 
@@ -80,12 +80,14 @@ class GraphLayer(nn.Module):
         self.project = Projection(width_in, width_out)
         self.bias = nn.Parameter(torch.zeros(width_out))
 
-    def activated(self, h: Inputs, block: Block[Tensor], degrees: Tensor, share: float) -> Tensor:
+    def activated(
+        self, h: Inputs, block: Block[Tensor], degrees: Tensor, dropout_p: float
+    ) -> Tensor:
         """The layer, then ELU, then dropout of this share."""
-        return elu(self(h, block, degrees), share)
+        return elu(self(h, block, degrees), dropout_p)
 
 
-class Own(GraphLayer):
+class SelfOnly(GraphLayer):
     """h'_i = W h_i: a layer of an MLP, which ignores the edges."""
 
     def forward(self, h: Inputs, block: Block[Tensor], degrees: Tensor) -> Tensor:
@@ -126,7 +128,7 @@ class SAGE(Summing):
 
     def __init__(self, width_in: int | None, width_out: int) -> None:
         super().__init__(width_in, width_out)
-        self.project_own = Projection(width_in, width_out)
+        self.project_self = Projection(width_in, width_out)
 
     def weights(self, block: Block[Tensor], degrees: Tensor) -> tuple[Tensor, Tensor]:
         sampled = block.indptr.diff()
@@ -138,17 +140,19 @@ class SAGE(Summing):
         of_edges, _ = self.weights(block, degrees)
         mean = partial(weighted_sum, block.indptr, block.sources, of_edges)
         own = h[:count] if isinstance(h, Tensor) else [column.head(count) for column in h]
-        return self.project(h, mean) + self.project_own(own) + self.bias
+        return self.project(h, mean) + self.project_self(own) + self.bias
 
-    def activated(self, h: Inputs, block: Block[Tensor], degrees: Tensor, share: float) -> Tensor:
+    def activated(
+        self, h: Inputs, block: Block[Tensor], degrees: Tensor, dropout_p: float
+    ) -> Tensor:
         if isinstance(h, Tensor) and self.project.weight is not None:
-            return self.finish(mean_and_own(block.indptr, block.sources, h), share)
-        return super().activated(h, block, degrees, share)
+            return self.finish(mean_and_self(block.indptr, block.sources, h), dropout_p)
+        return super().activated(h, block, degrees, dropout_p)
 
-    def finish(self, pooled: Tensor, share: float) -> Tensor:
+    def finish(self, pooled: Tensor, dropout_p: float) -> Tensor:
         """`activated`, from the neighbours' mean beside the node's own row."""
-        weights: Any = self.project.weight, self.project_own.weight
-        return dense_layer(pooled, torch.cat(weights), self.bias, share)
+        weights: Any = self.project.weight, self.project_self.weight
+        return dense_layer(pooled, torch.cat(weights), self.bias, dropout_p)
 
 
 class GAT(GraphLayer):

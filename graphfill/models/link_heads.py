@@ -14,15 +14,15 @@ from torch import Tensor, nn
 
 from graphfill.features.types import ColumnType
 from graphfill.models.layers import Dropout, mlp
-from graphfill.models.matrix import Matrix
-from graphfill.models.ops import paired_dots
+from graphfill.ops.functional import paired_dots
+from graphfill.ops.matrix import Matrix
 from graphfill.sampler.overlap import OVERLAPS
 
 HIDDEN = 64
 
 
 @dataclass(frozen=True)
-class Surrounds:
+class PairFeatures:
     """What the default head knows of some pairs, beside the embeddings."""
 
     overlaps: Tensor  # [pairs, OVERLAPS]
@@ -43,7 +43,7 @@ class DotHead(nn.Module):
         super().__init__()
         self.decode = mlp(width, HIDDEN, HIDDEN)
 
-    def forward(self, first: Tensor, second: Tensor, surrounds: None) -> Tensor:
+    def forward(self, first: Tensor, second: Tensor, pair_features: None) -> Tensor:
         return _all_correction((self.decode(first) * self.decode(second)).sum(1))
 
 
@@ -54,12 +54,12 @@ class ConcatHead(nn.Module):
         super().__init__()
         self.score = mlp(2 * width, HIDDEN, 1)
 
-    def forward(self, first: Tensor, second: Tensor, surrounds: None) -> Tensor:
+    def forward(self, first: Tensor, second: Tensor, pair_features: None) -> Tensor:
         orders = torch.stack([torch.cat([first, second], 1), torch.cat([second, first], 1)])
         return _all_correction(self.score(orders).mean(0)[:, 0])
 
 
-class Likeness(nn.Module):
+class Similarity(nn.Module):
     """How alike two nodes are in one column, at its full width: in their own cells, and in those
     around them. Embeddings lose the rare values, which say most about an edge."""
 
@@ -75,18 +75,18 @@ class Likeness(nn.Module):
         self.register_buffer("rarity", rarity, persistent=False)
 
     @torch.no_grad()
-    def forward(self, rows: Matrix, surrounds: Surrounds) -> Tensor:
-        weights = surrounds.weights * rows.known[surrounds.index]
+    def forward(self, rows: Matrix, pair_features: PairFeatures) -> Tensor:
+        weights = pair_features.weights * rows.known[pair_features.index]
         own = F.pad(weights[:, :1], (0, weights.shape[1] - 1))
         weights = torch.stack([own, weights], 1)  # [nodes, 2, K]
         mass = weights.sum(2, keepdim=True)
         profiles = (
-            rows.pool(surrounds.index, weights)
+            rows.pool(pair_features.index, weights)
             .addcmul_(mass, self.mean, value=-1)
             .mul_(self.rarity)
         )
         lengths = torch.linalg.vector_norm(profiles, dim=2).clamp(min=1e-6)
-        first, second = surrounds.ends
+        first, second = pair_features.ends
         by_node = profiles.flatten(0, 1)
         cosines = [
             paired_dots(by_node, 2 * first + part, 2 * second + part)
@@ -103,18 +103,19 @@ class OverlapHead(nn.Module):
 
     def __init__(self, width: int, column_stats: Sequence[ColumnType], dropout: float) -> None:
         super().__init__()
-        self.likenesses = nn.ModuleList(map(Likeness, column_stats))
-        features = OVERLAPS + Likeness.FEATURES * len(column_stats)
-        self.judge = nn.Sequential(
+        self.similarities = nn.ModuleList(map(Similarity, column_stats))
+        features = OVERLAPS + Similarity.FEATURES * len(column_stats)
+        self.hidden = nn.Sequential(
             nn.Linear(features, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, HIDDEN), nn.SiLU()
         )
         self.score = nn.Linear(HIDDEN, 1)
         self.correct = nn.Sequential(Dropout(dropout), mlp(2 * width + HIDDEN, HIDDEN, 1))
 
-    def forward(self, first: Tensor, second: Tensor, surrounds: Surrounds) -> Tensor:
+    def forward(self, first: Tensor, second: Tensor, pair_features: PairFeatures) -> Tensor:
         alike = [
-            likeness(rows, surrounds) for likeness, rows in zip(self.likenesses, surrounds.columns)
+            similarity(rows, pair_features)
+            for similarity, rows in zip(self.similarities, pair_features.columns)
         ]
-        judged = self.judge(torch.cat([surrounds.overlaps, *alike], 1))
-        correction = self.correct(torch.cat([first * second, first + second, judged.detach()], 1))
-        return torch.stack([self.score(judged)[:, 0], correction[:, 0]])
+        hidden = self.hidden(torch.cat([pair_features.overlaps, *alike], 1))
+        correction = self.correct(torch.cat([first * second, first + second, hidden.detach()], 1))
+        return torch.stack([self.score(hidden)[:, 0], correction[:, 0]])

@@ -19,10 +19,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from graphfill.features.types.discrete import Discrete
-from graphfill.models.matrix import Matrix, SparseMatrix
-from graphfill.models.ops import entry_rows, wide_product
-from graphfill.models.tiles import in_runs
+from graphfill.ops.functional import entry_rows, wide_product
 from graphfill.ops.likelihoods import Multinomial
+from graphfill.ops.matrix import Matrix, SparseMatrix
+from graphfill.ops.tiles import in_runs
 
 RANK = 64
 SLOPE = 0.2  # scales log p, so that its slope learns no faster than the query
@@ -37,8 +37,10 @@ class SampledSoftmax(Multinomial):
         super().__init__(stats.frequencies, stats.mean, stats.cells)
         self.width = listed + 1 + RANK
         for purpose, draws in DRAWS.items():
-            chances = inclusion_chances(self.prior.double() ** 0.75, min(draws, len(self.prior)))
-            self.register_buffer(f"{purpose}_bounds", chances.cumsum(0), persistent=False)
+            probabilities = inclusion_chances(
+                self.prior.double() ** 0.75, min(draws, len(self.prior))
+            )
+            self.register_buffer(f"{purpose}_bounds", probabilities.cumsum(0), persistent=False)
 
     def baseline(self) -> Tensor:
         return self.prior.new_zeros(self.width)
@@ -50,8 +52,8 @@ class SampledSoftmax(Multinomial):
         # Evenly spaced points meet each value at most once, and the common ones always.
         points = torch.arange(min(DRAWS[purpose], len(bounds)), device=bounds.device)
         drawn = torch.searchsorted(bounds, points.double() + shift).clamp(max=len(bounds) - 1)
-        chances = bounds[drawn] - F.pad(bounds, (1, 0))[drawn]
-        return Listing(listed, table, self.prior.log(), drawn, -chances.log().float())
+        probabilities = bounds[drawn] - F.pad(bounds, (1, 0))[drawn]
+        return Listing(listed, table, self.prior.log(), drawn, -probabilities.log().float())
 
 
 def inclusion_chances(weights: Tensor, draws: int) -> Tensor:
@@ -61,7 +63,7 @@ def inclusion_chances(weights: Tensor, draws: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Terms:
+class LogitParts:
     """What the logits of some values are made of."""
 
     offsets: Tensor  # [...]: log p
@@ -69,12 +71,12 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Truth:
+class Candidates:
     """The values over which n nodes' softmax is taken. E true values are among them."""
 
-    listed: Terms  # [n, M]
-    drawn: Terms  # [n, draws], and features [draws, ·]. Each is weighed for those not drawn.
-    true: Terms  # [E]
+    listed: LogitParts  # [n, M]
+    drawn: LogitParts  # [n, draws], and features [draws, ·]. Each is weighed for those not drawn.
+    true: LogitParts  # [E]
     nodes: Tensor  # [E]: whose each true value is
     slots: Tensor  # [E]: its place among the n × M listed values
     is_listed: Tensor  # [E]: whether it has one
@@ -91,7 +93,7 @@ class Listing:
     drawn: Tensor  # [draws], ascending
     log_weights: Tensor  # [draws]: of how many values each stands for
 
-    def truth(self, cells: Matrix) -> Truth:
+    def truth(self, cells: Matrix) -> Candidates:
         assert isinstance(cells, SparseMatrix)
         count, size = self.listed.shape
         width = len(self.table)
@@ -108,7 +110,7 @@ class Listing:
         offsets = self.log_prior[wanted]
         sizes = [count * size, draws, len(values)]
         features = torch.cat([SLOPE * offsets[:, None], F.embedding(wanted, self.table)], 1)
-        listed, drawn, true = map(Terms, offsets.split(sizes), features.split(sizes))
+        listed, drawn, true = map(LogitParts, offsets.split(sizes), features.split(sizes))
 
         # A drawn value that is listed or true is counted there, and not again.
         places = values.new_full([width], draws)
@@ -116,8 +118,10 @@ class Listing:
         weighed = F.pad(drawn.offsets + self.log_weights, (0, 1)).repeat(count, 1)
         weighed.scatter_(1, places[self.listed], -torch.inf)
         weighed.view(-1).index_fill_(0, nodes * (draws + 1) + places[values], -torch.inf)
-        return Truth(
-            Terms(listed.offsets.view(count, size), listed.features.view(count, size, 1 + RANK)),
+        return Candidates(
+            LogitParts(
+                listed.offsets.view(count, size), listed.features.view(count, size, 1 + RANK)
+            ),
             replace(drawn, offsets=weighed[:, :draws]),
             true,
             nodes,
@@ -126,7 +130,7 @@ class Listing:
             shares=1 / cells.indptr.diff()[nodes],
         )
 
-    def loss(self, output: Tensor, truth: Truth) -> Tensor:
+    def loss(self, output: Tensor, truth: Candidates) -> Tensor:
         """As `Multinomial.loss`, with the sum over unlisted values estimated from those drawn."""
         boosts, query = output.tensor_split([self.listed.shape[1]], dim=1)
         listed = truth.listed.offsets + boosts + (query[:, None] @ truth.listed.features.mT)[:, 0]

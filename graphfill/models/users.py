@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from graphfill.errors import InputError
 from graphfill.models.encoders import Terms
-from graphfill.models.matrix import Matrix
+from graphfill.ops.matrix import Matrix
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphfill.store.jit import exact_row_kernel, warm_row
+from graphfill.runtime.jit import exact_row_kernel, prefetch_row
 
 Array = np.ndarray
 AHEAD = 24  # rows
@@ -16,7 +16,7 @@ def gather_scaled(
 ) -> None:
     """out[i] = (matrix[rows[i]] − shift) · factor, or zero where `shown[i]` is false."""
     for i, row in enumerate(rows):
-        warm_row(matrix, rows[min(i + AHEAD, len(rows) - 1)])
+        prefetch_row(matrix, rows[min(i + AHEAD, len(rows) - 1)])
         source, target = matrix[row], out[i]
         if shown[i]:
             for k in range(len(source)):
@@ -45,12 +45,12 @@ def pool_scaled(
     for i in range(count):
         mean = out[i, first:]
         own = out[i, out.shape[1] // 2 + first :]
-        warm_row(matrix, rows[min(i + 4, count - 1)])
+        prefetch_row(matrix, rows[min(i + 4, count - 1)])
         source, weight = matrix[rows[i]], np.float32(shown[i])
         for k in range(width):
             mean[k], own[k] = 0, (source[k] - shift[k]) * factor[k] if weight else 0
         for entry in range(count + indptr[i], count + indptr[i + 1]):
-            warm_row(matrix, rows[min(entry + AHEAD, len(rows) - 1)])
+            prefetch_row(matrix, rows[min(entry + AHEAD, len(rows) - 1)])
             if shown[entry]:
                 source = matrix[rows[entry]]
                 for k in range(width):
@@ -64,7 +64,7 @@ def pool_scaled(
 def gather_dense(matrix: Array, rows: Array, first: int, out: Array) -> None:
     """Rows as they are stored, into `out` from column `first` on."""
     for i, row in enumerate(rows):
-        warm_row(matrix, rows[min(i + AHEAD, len(rows) - 1)])
+        prefetch_row(matrix, rows[min(i + AHEAD, len(rows) - 1)])
         source, target = matrix[row], out[i, first:]
         for k in range(len(source)):
             target[k] = source[k]

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphfill.models.matrix import Matrix
-from graphfill.models.ops import softmax_loss
+from graphfill.ops.functional import softmax_loss
+from graphfill.ops.matrix import Matrix
 
 # A column's values are scarce if such a share of its entries have values seen so seldom.
 SCARCE_SHARE, FEW_SIGHTINGS = 0.2, 10

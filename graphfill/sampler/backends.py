@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from graphfill.errors import InputError
+from graphfill.runtime.random import Key
+from graphfill.runtime.sparse import offsets, take_ragged
 from graphfill.sampler.labor import sample_labor
 from graphfill.sampler.neighbors import HopSampler, sample_hop
-from graphfill.sampler.random import Key
-from graphfill.store.sparse import offsets, take_ragged
-from graphfill.store.topology import Topology
+from graphfill.store.relation import Relation
 
 LIBRARIES = ("pyg_lib", "torch_sparse")
 
@@ -38,10 +38,10 @@ class PygSampler:
     def __init__(self, library: str) -> None:
         import_module(library)  # which registers its operators
         self.library = library
-        self._graph: tuple[Topology, torch.Tensor, torch.Tensor] | None = None
+        self._graph: tuple[Relation, torch.Tensor, torch.Tensor] | None = None
 
     def __call__(
-        self, topology: Topology, nodes: np.ndarray, fanout: int, stream: Key
+        self, topology: Relation, nodes: np.ndarray, fanout: int, stream: Key
     ) -> tuple[np.ndarray, np.ndarray]:
         if (graph := self._graph) is None or graph[0] is not topology:
             graph = self._graph = (

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphfill.sampler.random import Key, below, draw
-from graphfill.store.buffers import reused
-from graphfill.store.jit import kernel
+from graphfill.runtime.buffers import reused
+from graphfill.runtime.jit import kernel
+from graphfill.runtime.random import Key, below, draw
 
 LANES = 64  # lists that are drawn for at once, in vector instructions
 NARROW = 40  # up to this fan-out, comparing with each earlier choice is faster than a table

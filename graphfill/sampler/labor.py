@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphfill.runtime.jit import kernel
+from graphfill.runtime.random import Key, draw
+from graphfill.runtime.sparse import offsets
 from graphfill.sampler.neighbors import sample_hop
-from graphfill.sampler.random import Key, draw
-from graphfill.store.jit import kernel
-from graphfill.store.sparse import offsets
-from graphfill.store.topology import Topology
+from graphfill.store.relation import Relation
 
 
 def sample_labor(
-    topology: Topology, nodes: np.ndarray, fanout: int, stream: Key
+    topology: Relation, nodes: np.ndarray, fanout: int, stream: Key
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `sample_hop`. It reads each whole list, and so is slower for each edge."""
     if fanout <= 0:

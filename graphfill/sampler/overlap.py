@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphfill.ops.relabel import scratch_table
+from graphfill.runtime.jit import kernel, reducing_kernel
 from graphfill.sampler.pairs import holds
-from graphfill.sampler.relabel import scratch_table
 from graphfill.sampler.walks import BANDS
-from graphfill.store.jit import kernel, reducing_kernel
-from graphfill.store.topology import Topology
+from graphfill.store.relation import Relation
 
 OVERLAPS = 11
 LOPSIDED = 32  # past this ratio of degrees, searching the longer list beats reading it
 
 
-def common_neighbors(topology: Topology, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def common_neighbors(topology: Relation, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """[pairs, 3]: over the common neighbours, the sums of 1, of 1/√degree and of 1/degree.
 
     A node paired with itself, which stands for no pair, gets zeros.
@@ -27,7 +27,7 @@ def common_neighbors(topology: Topology, first: np.ndarray, second: np.ndarray) 
 
 
 def reach_of(
-    topology: Topology, nodes: np.ndarray, visited: np.ndarray, visits: np.ndarray, walks: int
+    topology: Relation, nodes: np.ndarray, visited: np.ndarray, visits: np.ndarray, walks: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Walk contexts as [nodes, 1 + K] entries and weights, each node itself first with weight 1."""
     ratio = topology.degrees(nodes)[:, None] / np.maximum(topology.degrees(visited), 1)
@@ -37,7 +37,7 @@ def reach_of(
 
 
 def overlaps(
-    topology: Topology, entries: np.ndarray, weights: np.ndarray, ends: np.ndarray
+    topology: Relation, entries: np.ndarray, weights: np.ndarray, ends: np.ndarray
 ) -> np.ndarray:
     """[pairs, OVERLAPS] figures of about unit size, for pairs given as `ends` [2, pairs] among
     the rows of `reach_of`. They do not depend on which end is first."""

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphfill.sampler.random import Key, below, draw
-from graphfill.store.jit import kernel
-from graphfill.store.topology import Topology
+from graphfill.runtime.jit import kernel
+from graphfill.runtime.random import Key, below, draw
+from graphfill.store.relation import Relation
 
 NONE = -1
 TRIES = 32
 
 
 def sample_positives(
-    topology: Topology, nodes: np.ndarray, allowed: np.ndarray, streams: np.ndarray
+    topology: Relation, nodes: np.ndarray, allowed: np.ndarray, streams: np.ndarray
 ) -> np.ndarray:
     """For each node and its stream, a neighbour for which `allowed` is true, or else `NONE`."""
     return _positives(*topology.around(nodes), allowed, streams)
 
 
 def sample_negatives(
-    topology: Topology, nodes: np.ndarray, candidates: np.ndarray, streams: np.ndarray
+    topology: Relation, nodes: np.ndarray, candidates: np.ndarray, streams: np.ndarray
 ) -> np.ndarray:
     """For each node and its stream, another node that is not its neighbour, or else `NONE`.
 
@@ -29,7 +29,7 @@ def sample_negatives(
     return _negatives(*topology.around(nodes), topology.stable_ids, nodes, candidates, streams)
 
 
-def are_linked(topology: Topology, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def are_linked(topology: Relation, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return _are_linked(*topology.around(first), topology.stable_ids, second)
 
 

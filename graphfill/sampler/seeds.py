@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from graphfill.config import TrainConfig
-from graphfill.sampler.random import key, shuffle
+from graphfill.runtime.random import key, shuffle
 
 
 @dataclass(frozen=True)

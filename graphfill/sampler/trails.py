@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphfill.sampler.random import HALF, LOW_HALF, below, draw
-from graphfill.store.buffers import reused
-from graphfill.store.jit import AHEAD, kernel, warm
-from graphfill.store.topology import Topology
+from graphfill.runtime.buffers import reused
+from graphfill.runtime.jit import AHEAD, kernel, prefetch_item
+from graphfill.runtime.random import HALF, LOW_HALF, below, draw
+from graphfill.store.relation import Relation
 
 # Far steps say less about the start, so only one walk in two goes past step 4, and one in four
 # past step 8.
@@ -18,7 +18,7 @@ STRIDE_OF_STEP = np.array([1] * 4 + [2] * 4 + [4] * 8)
 
 
 def walk(
-    topology: Topology, starts: np.ndarray, streams: np.ndarray, walks: int
+    topology: Relation, starts: np.ndarray, streams: np.ndarray, walks: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The nodes reached, and how many walks take each step. Every start must have a neighbour.
 
@@ -73,7 +73,7 @@ def _aim(
         first = np.uint64(row * (len(here) // len(streams)))
         for place in range(np.uint64(width)):
             at = first + place * thinning
-            warm(indptr, np.uint32(here[min(at + np.uint64(AHEAD) * thinning, last)]))
+            prefetch_item(indptr, np.uint32(here[min(at + np.uint64(AHEAD) * thinning, last)]))
             node = np.uint64(here[at])
             degrees[place] = indptr[node + np.uint64(1)] - indptr[node]
             aimed[place], own[place] = addresses[node], own[place * thinning]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.jit import kernel, prefetch_item
+from graphfill.runtime.random import Key, draw_each
 from graphfill.sampler.pairs import holds
-from graphfill.sampler.random import Key, draw_each
 from graphfill.sampler.trails import walk
-from graphfill.store.budget import Budget
-from graphfill.store.jit import kernel, warm
-from graphfill.store.topology import Topology
+from graphfill.store.relation import Relation
 
 # Visits are counted in bands of steps: 1, 2, 3, 4, 5-8 and 9-16.
 BAND_OF_STEP = np.array([0, 1, 2, 3] + [4] * 4 + [5] * 8)
@@ -25,16 +25,16 @@ class Walker:
 
     def __init__(
         self,
-        topology: Topology,
+        topology: Relation,
         visible: np.ndarray,
         walks: int,
         size: int,
         stream: Key,
         budget: Budget,
-        strangers: bool = False,
+        negatives: bool = False,
     ) -> None:
-        """With `strangers`, a node's neighbours are left out of its context."""
-        self.strangers = strangers
+        """With `negatives`, a node's neighbours are left out of its context."""
+        self.negatives = negatives
         self.topology, self.visible = topology, visible
         self.walks, self.size, self.stream = walks, size, stream
         fits = topology.nodes * size * (4 + 2 * BANDS) <= min(CACHE_BYTES, budget.largest)
@@ -70,7 +70,7 @@ class Walker:
                 self.visible.view(np.uint8),  # on booleans, the compiler would branch
                 starts,
                 *walk(topology, starts, streams, self.walks),
-                topology.around(starts) if self.strangers else None,
+                topology.around(starts) if self.negatives else None,
                 own,
                 visited,
                 visits,
@@ -123,7 +123,7 @@ def _meet(
     for step, width in enumerate(widths):
         own, coming = trails[first + row * width :], trails[first + following * width :]
         for place in range(width):
-            warm(visible, np.uint32(coming[place]))
+            prefetch_item(visible, np.uint32(coming[place]))
             met[count] = node = own[place]
             count += np.uint64(visible[np.uint32(node)]) & np.uint64(node != start)
         ends[BAND_OF_STEP[step]] = count
@@ -153,7 +153,7 @@ def _count_visits(
     for band, end in enumerate(ends):
         worth = np.int32(WORTH // (band + 1))
         for node in met[first:end]:
-            warm(indptr, np.uint32(node))  # for `_strongest`
+            prefetch_item(indptr, np.uint32(node))  # for `_strongest`
             slot = (np.uint64(node) * np.uint64(0x9E3779B1) >> np.uint64(12)) & mask
             while (slots[slot, 0] != node) & (slots[slot, 0] >= 0):
                 slot = (slot + np.uint64(1)) & mask

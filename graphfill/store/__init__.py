@@ -1,1 +1,1 @@
-"""A graph at rest: import, partitioning, the manifest and checksummed arrays."""
+"""A graph at rest: the manifest, checksummed arrays and their caches, CSR and partitioning."""

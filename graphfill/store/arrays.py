@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from graphfill.store.budget import Budget, Spill
-from graphfill.store.location import Location
+from graphfill.runtime.budget import Budget, Spill
+from graphfill.runtime.files.location import Location
 
 BLOCK_BYTES = 4 << 20
 GROUP_BYTES = 32 << 20  # of a Parquet row group

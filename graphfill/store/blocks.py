@@ -12,13 +12,13 @@ from functools import cached_property
 import numpy as np
 
 from graphfill.errors import InputError
+from graphfill.runtime.files.location import Location
+from graphfill.runtime.jit import kernel
+from graphfill.runtime.prefetch import prefetch
+from graphfill.runtime.sparse import offsets
 from graphfill.store.arrays import ArraySpec
 from graphfill.store.cache import TURNS, Caches, Copy
-from graphfill.store.jit import kernel
-from graphfill.store.location import Location
 from graphfill.store.manifest import FILE_NAME
-from graphfill.store.prefetch import prefetch
-from graphfill.store.sparse import offsets
 
 READERS = 6  # blocks under way at once
 HUGE_PAGES = 16 << 20  # bytes; a smaller array gains nothing from them

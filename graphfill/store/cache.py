@@ -21,7 +21,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphfill.store.budget import Budget
+from graphfill.runtime.budget import Budget
 
 log = logging.getLogger("graphfill")
 TIERS = ("local", "memory", "disk", "bucket", "remote")

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphfill.store.sparse import Sparse
+from graphfill.runtime.sparse import Sparse
 
 # How text is cut into tokens: into words alone, as up to format 2, or also into character n-grams.
 Tokenizer = Literal["words", "ngrams"]

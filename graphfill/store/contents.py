@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.pool import Threads
+from graphfill.runtime.sparse import Sparse, offsets, spans, take_ragged
 from graphfill.store.arrays import Pieces, table_to_bytes
-from graphfill.store.budget import Budget
 from graphfill.store.columns import Attribute
-from graphfill.store.pool import Threads
-from graphfill.store.sparse import Sparse, offsets, spans, take_ragged
-from graphfill.store.topology import Topology, inverse
+from graphfill.store.relation import Relation, inverse
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Tally:
 class Contents:
     """Everything about a graph. Attributes have their nodes in the topology's order."""
 
-    topology: Topology
+    topology: Relation
     attributes: Sequence[Attribute]
     label: Attribute | None = None
     ids: pa.Array | None = None  # the user's ids as text, by stable id; by default the same
@@ -43,7 +43,7 @@ class Contents:
     held_out_edges: np.ndarray | None = None  # official split: [n, 3] two stable ids, and 1 or 2
     weights: np.ndarray | None = None  # for each arc: of the edge from that neighbour, or else 0
     times: np.ndarray | None = None  # for each arc
-    tickets: Topology | None = None  # the lists to sample from, if weights or direction count
+    tickets: Relation | None = None  # the lists to sample from, if weights or direction count
     directed_edges: int | None = None
 
     @property

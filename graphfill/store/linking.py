@@ -8,10 +8,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from graphfill.store.budget import Spill
-from graphfill.store.jit import kernel
-from graphfill.store.pool import Pool
-from graphfill.store.topology import Topology
+from graphfill.runtime.budget import Spill
+from graphfill.runtime.jit import kernel
+from graphfill.runtime.pool import Pool
+from graphfill.store.relation import Relation
 
 SKIP = 256  # one arc in this many decides where the ranges of nodes are cut
 # What an arc may carry. The arc in a node's list stands for the edge from that neighbour to it.
@@ -29,7 +29,7 @@ class Pairs:
 
 @dataclass(frozen=True)
 class Linked:
-    topology: Topology  # with both arcs of every pair, directed or not
+    topology: Relation  # with both arcs of every pair, directed or not
     self_loops: int
     repeats: int
     edges: int
@@ -70,7 +70,7 @@ def link(pieces: Iterable[Pairs], nodes: int, pool: Pool, directed: bool = False
         weights.append(merged[:, WEIGHT].clip(max=np.finfo(np.float32).max).astype(np.float32))
         times.append(merged[:, TIME])
         forward += int(np.count_nonzero(merged[:, ROWS]))
-    topology = Topology(indptr, lists.array(np.int32), np.arange(nodes, dtype=np.int32))
+    topology = Relation(indptr, lists.array(np.int32), np.arange(nodes, dtype=np.int32))
     edges, kept = forward if directed else topology.edges, len(arcs) // 2
     return Linked(
         topology,

@@ -9,10 +9,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from graphfill.errors import InputError
+from graphfill.runtime.files.location import Location
 from graphfill.store.arrays import ArraySpec
 from graphfill.store.columns import Column
 from graphfill.store.contents import Tally
-from graphfill.store.location import Location
 
 FORMAT = 3
 FILE_NAME = "manifest.json"

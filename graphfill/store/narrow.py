@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from graphfill.errors import InputError
-from graphfill.store.budget import Budget
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.jit import kernel
 from graphfill.store.columns import Attribute, Cells
-from graphfill.store.jit import kernel
 
 SCALE_BYTES = 4
 FLOAT16_VALUES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)

@@ -10,16 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.files.location import Location, Url
+from graphfill.runtime.sparse import Sparse, offsets
 from graphfill.store.arrays import open_parquet
 from graphfill.store.blocks import StoredArray
-from graphfill.store.budget import Budget
 from graphfill.store.cache import Caches
 from graphfill.store.columns import Attribute, Cells, Column
 from graphfill.store.contents import Contents
-from graphfill.store.location import Location, Url
 from graphfill.store.manifest import Manifest
-from graphfill.store.sparse import Sparse, offsets
-from graphfill.store.topology import Topology
+from graphfill.store.relation import Relation
 
 
 @dataclass(frozen=True)
@@ -73,20 +73,20 @@ class StoredGraph:
         return {name: StoredArray(folder / name, spec, self.caches) for name, spec in specs.items()}
 
     @cached_property
-    def topology(self) -> Topology:
+    def topology(self) -> Relation:
         """The edges both ways, without weights, and with their lists still unread."""
-        return Topology(self._whole("indptr"), self.arrays["neighbors"], self._whole("stable_ids"))
+        return Relation(self._whole("indptr"), self.arrays["neighbors"], self._whole("stable_ids"))
 
     @property
     def sampled_lists(self) -> StoredArray:
         return self.arrays.get("tickets", self.arrays["neighbors"])
 
     @cached_property
-    def sampled(self) -> Topology:
-        """The same, or the tickets if it has them. `Rows.topology` is this, ready to sample."""
+    def sampled(self) -> Relation:
+        """The same, or the tickets if it has them."""
         if "tickets" not in self.arrays:
             return self.topology
-        return Topology(self._whole("tickets.indptr"), self.sampled_lists, self.topology.stable_ids)
+        return Relation(self._whole("tickets.indptr"), self.sampled_lists, self.topology.stable_ids)
 
     @cached_property
     def ids(self) -> pa.Array:

@@ -10,16 +10,16 @@ from itertools import starmap
 
 import numpy as np
 
-from graphfill.store.budget import Spill
-from graphfill.store.jit import kernel
-from graphfill.store.pool import Pool
-from graphfill.store.sparse import offsets, spans
-from graphfill.store.topology import Topology
+from graphfill.runtime.budget import Spill
+from graphfill.runtime.jit import kernel
+from graphfill.runtime.pool import Pool
+from graphfill.runtime.sparse import offsets, spans
+from graphfill.store.relation import Relation
 
 TICKETS = 4  # for each edge, on average, if the edges have weights
 
 
-def deal(topology: Topology, weights: np.ndarray, weighted: bool, pool: Pool) -> Topology:
+def deal(topology: Relation, weights: np.ndarray, weighted: bool, pool: Pool) -> Relation:
     """Unless `weighted`, a weight tells only whether the edge leads to the node. A node to which
     no edge has any weight keeps all its neighbours alike."""
     indptr, spill, counts = topology.indptr, Spill(pool.budget), []
@@ -32,7 +32,7 @@ def deal(topology: Topology, weights: np.ndarray, weighted: bool, pool: Pool) ->
     for own, tickets in pool.map(_deal, calls):
         counts.append(own)
         spill.append(tickets)
-    return Topology(offsets(np.concatenate(counts)), spill.array(np.int32), topology.stable_ids)
+    return Relation(offsets(np.concatenate(counts)), spill.array(np.int32), topology.stable_ids)
 
 
 @kernel

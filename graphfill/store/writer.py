@@ -15,16 +15,16 @@ import pyarrow.parquet as pq
 
 from graphfill.config import Layout
 from graphfill.errors import InputError
+from graphfill.runtime.files.location import Location
+from graphfill.runtime.files.moves import inherit_access
+from graphfill.runtime.files.publish import Publication, publishing_in, recover
+from graphfill.runtime.pool import Pool
 from graphfill.store.arrays import Pieces, open_parquet, table_to_bytes, write_array
 from graphfill.store.contents import Contents
-from graphfill.store.inputs import sources_table
-from graphfill.store.location import Location
 from graphfill.store.manifest import FILE_NAME, Manifest, generations, is_sealed
-from graphfill.store.moves import inherit_access
 from graphfill.store.narrow import narrowed
 from graphfill.store.partition import partition
-from graphfill.store.pool import Pool
-from graphfill.store.publish import Publication, publishing_in, recover
+from graphfill.store.provenance import sources_table
 from graphfill.store.stored import StoredGraph
 
 COMPARED_ROWS = 1 << 14

@@ -11,13 +11,19 @@ import pyarrow as pa
 from torch import nn
 
 from graphfill.config import TrainConfig
-from graphfill.store.rows import Rows
+from graphfill.features.store import FeatureStore
+from graphfill.runtime.process_group import ProcessGroup
 from graphfill.store.stored import StoredGraph
-from graphfill.tasks.learned import TrainedModel
 from graphfill.tasks.requests import Query
-from graphfill.tasks.team import Team
+from graphfill.tasks.trained import TrainedModel
 
-TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)  # the shares of a correction that validation chooses among
+BLEND_WEIGHTS = (
+    0.0,
+    0.25,
+    0.5,
+    0.75,
+    1.0,
+)  # the shares of a correction that validation chooses among
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,13 @@ class Task(ABC):
     objective: Objective | None  # None for a baseline that takes no steps
 
     @abstractmethod
-    def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None: ...
+    def __init__(
+        self,
+        graph: StoredGraph,
+        rows: FeatureStore,
+        config: TrainConfig,
+        process_group: ProcessGroup,
+    ) -> None: ...
 
     @staticmethod
     @abstractmethod
@@ -81,10 +93,10 @@ class Task(ABC):
     def predict(
         cls,
         graph: StoredGraph,
-        rows: Rows,
+        rows: FeatureStore,
         config: TrainConfig,
-        learned: TrainedModel,
+        trained_model: TrainedModel,
         query: Query,
-        team: Team,
+        process_group: ProcessGroup,
     ) -> Iterator[pa.Table]:
         """This worker's run of the predictions, in one or more pieces of one schema."""

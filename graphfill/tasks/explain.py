@@ -7,8 +7,9 @@ import pyarrow as pa
 import torch
 
 from graphfill.models.api_gnn import ApiGnn, cuts_for
-from graphfill.sampler.neighbors import Block, sample_hop
-from graphfill.sampler.random import key
+from graphfill.runtime.random import key
+from graphfill.sampler.neighbors import sample_hop
+from graphfill.sampler.subgraph import Block
 from graphfill.tasks.embedding.blocks import BlockEmbedder
 from graphfill.tasks.requests import ids_of
 from graphfill.tasks.supervised import Trained
@@ -32,7 +33,9 @@ def attention_table(trained: Trained, node: int) -> pa.Table:
         state = embedder.states(encoder, view, nodes, depth, quick=False) if depth else None
         block = Block(indptr, np.arange(1, len(nodes), dtype=np.int32))
         _, found = encoder.attend(
-            depth, state, *embedder.team.move([embedder.host_columns(view, nodes), block])
+            depth,
+            state,
+            *embedder.process_group.to_device([embedder.host_columns(view, nodes), block]),
         )
         topology = found.topology
         columns = {

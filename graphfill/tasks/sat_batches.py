@@ -11,16 +11,16 @@ from torch import Tensor
 
 from graphfill.config import TrainConfig
 from graphfill.features.view import View
-from graphfill.models.matrix import Matrix
 from graphfill.models.sat.attributes import LATENT
 from graphfill.models.sat.model import SatBatch, Structure
 from graphfill.models.sat.table import Neighborhood
 from graphfill.models.sat.walk import Context
-from graphfill.sampler.neighbors import widened
+from graphfill.ops.matrix import Matrix
+from graphfill.runtime.process_group import ProcessGroup
+from graphfill.runtime.random import Key, choose, draw_each, key, normal, uniform
 from graphfill.sampler.pairs import NONE
-from graphfill.sampler.random import Key, choose, draw_each, key, normal, uniform
+from graphfill.sampler.subgraph import at_least
 from graphfill.tasks.reading import Reader, Readers
-from graphfill.tasks.team import Team
 
 # Pairs drawn from the whole graph for each seed. A row per node is learned mostly from them,
 # while for the walk encoder they are a side task.
@@ -29,15 +29,17 @@ EVALUATION_FANOUT = 32
 
 
 class SatSampler:
-    def __init__(self, config: TrainConfig, targets: Sequence[int], team: Team) -> None:
-        self.config, self.targets, self.team = config, targets, team
-        self.readers = Readers(config, team)
+    def __init__(
+        self, config: TrainConfig, targets: Sequence[int], process_group: ProcessGroup
+    ) -> None:
+        self.config, self.targets, self.process_group = config, targets, process_group
+        self.readers = Readers(config, process_group)
 
     def evaluation(self, view: View, nodes: np.ndarray, with_cells: bool = False) -> list:
         """On the device: the structure around the nodes, and if asked their own cells."""
         reader = self.readers.evaluation(view)
         own = reader.nodes(nodes)
-        return self.team.move(
+        return self.process_group.to_device(
             [*self._surroundings(reader, own, own[: len(own) * with_cells], None)[:2]]
         )
 
@@ -53,7 +55,7 @@ class SatSampler:
         known, known_found = _triples(reader, seeds, True, key(seed, "known", step), ids)
 
         pairs = math.ceil(all_seeds * PAIRS_PER_SEED["walk" if self.config.walks else "table"])
-        slots = self.team.share(np.arange(pairs))
+        slots = self.process_group.shard(np.arange(pairs))
         anchors = choose(topology.by_stable_id, key(seed, "anchors", step), slots)
         triples, found = _triples(reader, anchors, False, key(seed, "pairs", step), slots)
 
@@ -69,7 +71,7 @@ class SatSampler:
             prior_samples=torch.from_numpy(normal(key(seed, "prior", step), ids, LATENT)),
             seed_weight=1 / all_seeds,
             # Half of the seeds show all their other columns, as a newer graph's blanks may.
-            luck=torch.from_numpy(2 * uniform(key(seed, "luck", step), ids) - 1),
+            mask_draw=torch.from_numpy(2 * uniform(key(seed, "luck", step), ids) - 1),
         )
         return batch, edges
 
@@ -82,7 +84,7 @@ class SatSampler:
         """
         config = self.config
         if not (config.walks and config.context):
-            fanouts = widened(config.fanouts, EVALUATION_FANOUT if step is None else 0)
+            fanouts = at_least(config.fanouts, EVALUATION_FANOUT if step is None else 0)
             stream = key(config.seed, "neighbors", "evaluation" if step is None else step)
             sample = reader.neighborhood(nodes, fanouts, stream)
             around = Neighborhood(

@@ -88,7 +88,7 @@ def sat_settings(config: Any, own: bool = False, wide: Sequence[int] = ()) -> Sa
         self_weight=config.self_weight,
         cross_weight=config.cross_weight,
         adversary_weight=config.adversary_weight,
-        own=own,
+        uses_row_features=own,
         wide=wide,
         context=config.context or 0,
     )

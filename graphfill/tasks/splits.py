@@ -7,9 +7,9 @@ import numpy as np
 from graphfill.config import DEFAULT_SPLIT, TrainConfig
 from graphfill.errors import InputError
 from graphfill.features.types import column_type
-from graphfill.sampler.random import key, shuffle
+from graphfill.runtime.random import key, shuffle
+from graphfill.runtime.sparse import Sparse
 from graphfill.sampler.seeds import Split
-from graphfill.store.sparse import Sparse
 from graphfill.store.stored import StoredGraph
 
 STAGES = ("validation", "test")

@@ -15,16 +15,16 @@ from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
 from graphfill.features.statistics import fit_statistics
+from graphfill.features.store import FeatureStore
 from graphfill.features.types import ColumnType
 from graphfill.features.view import View
-from graphfill.store.rows import Rows
+from graphfill.runtime.process_group import ProcessGroup
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Group, Objective, Task
 from graphfill.tasks.embedding import Embedder, embedder_for
-from graphfill.tasks.learned import ModelMetadata, TrainedModel
 from graphfill.tasks.requests import Query, chunks, embedding_table
 from graphfill.tasks.splits import input_columns
-from graphfill.tasks.team import Team
+from graphfill.tasks.trained import ModelMetadata, TrainedModel
 
 PIECE_ROWS = 1 << 12
 
@@ -52,36 +52,49 @@ class Trained:
     network: Any
     embedder: Embedder
     view: View
-    learned: TrainedModel
+    trained_model: TrainedModel
 
     def embed(self, nodes: np.ndarray) -> Tensor:
         return self.embedder.embed(self.network.encoder, self.view, nodes)
 
     def share(self, query: Query) -> np.ndarray:
         """This worker's run of the nodes that are asked for."""
-        return self.embedder.team.share(query.asked(self.view.graph), PIECE_ROWS)
+        return self.embedder.process_group.shard(query.asked(self.view.graph), PIECE_ROWS)
 
     def pieces(self, query: Query) -> Iterator[tuple[np.ndarray, Tensor]]:
         """One or more runs of this worker's nodes, with their embeddings."""
         nodes = self.share(query)
-        embeddings = map(self.embedder.team.move, self.embed(nodes).split(PIECE_ROWS))
+        embeddings = map(self.embedder.process_group.to_device, self.embed(nodes).split(PIECE_ROWS))
         return zip(chunks(nodes, PIECE_ROWS) or [nodes], embeddings)
 
 
 class Supervised(Task, Objective):
     """Attributes are inputs here, so all of them are visible. Labels or edges are held out."""
 
-    def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None:
-        self.graph, self.config, self.team, self.objective = graph, config, team, self
+    def __init__(
+        self,
+        graph: StoredGraph,
+        rows: FeatureStore,
+        config: TrainConfig,
+        process_group: ProcessGroup,
+    ) -> None:
+        self.graph, self.config, self.process_group, self.objective = (
+            graph,
+            config,
+            process_group,
+            self,
+        )
         column_stats = fit_statistics(
             graph, rows, graph.topology.by_stable_id, input_columns(graph, config)
         )
         self.view = self.view_of(graph, rows, column_stats)
-        self.embedder = embedder_for(config.model)(config, column_stats, graph.manifest.nodes, team)
+        self.embedder = embedder_for(config.model)(
+            config, column_stats, graph.manifest.nodes, process_group
+        )
         self.average = 0.0 if config.preset == "paper" else 0.9
 
     @staticmethod
-    def view_of(graph: StoredGraph, rows: Rows, column_stats: Sequence[ColumnType]) -> View:
+    def view_of(graph: StoredGraph, rows: FeatureStore, column_stats: Sequence[ColumnType]) -> View:
         return View(graph, rows, column_stats, shown=None)
 
     @staticmethod
@@ -99,28 +112,38 @@ class Supervised(Task, Objective):
 
     @classmethod
     def load(
-        cls, graph: StoredGraph, rows: Rows, config: TrainConfig, learned: TrainedModel, team: Team
+        cls,
+        graph: StoredGraph,
+        rows: FeatureStore,
+        config: TrainConfig,
+        trained_model: TrainedModel,
+        process_group: ProcessGroup,
     ) -> Trained:
-        column_stats = learned.column_stats
+        column_stats = trained_model.column_stats
         config = replace(config, sampler="native")  # only training uses another
-        embedder = embedder_for(config.model)(config, column_stats, learned.metadata.nodes, team)
-        network = cls.build(embedder, learned.metadata)
-        learned.load_into(network)
+        embedder = embedder_for(config.model)(
+            config, column_stats, trained_model.metadata.nodes, process_group
+        )
+        network = cls.build(embedder, trained_model.metadata)
+        trained_model.load_into(network)
         return Trained(
-            network.to(team.device), embedder, cls.view_of(graph, rows, column_stats), learned
+            network.to(process_group.device),
+            embedder,
+            cls.view_of(graph, rows, column_stats),
+            trained_model,
         )
 
     @classmethod
     def predict(
         cls,
         graph: StoredGraph,
-        rows: Rows,
+        rows: FeatureStore,
         config: TrainConfig,
-        learned: TrainedModel,
+        trained_model: TrainedModel,
         query: Query,
-        team: Team,
+        process_group: ProcessGroup,
     ) -> Iterator[pa.Table]:
-        trained = cls.load(graph, rows, config, learned, team)
+        trained = cls.load(graph, rows, config, trained_model, process_group)
         if query.embeddings:
             return (embedding_table(graph, *piece) for piece in trained.pieces(query))
         return cls.tables(trained, query)

@@ -17,7 +17,7 @@ from torch import Tensor
 from graphfill.checks import flag
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
-from graphfill.store.location import Location
+from graphfill.runtime.files.location import Location
 from graphfill.store.manifest import fingerprint
 
 log = logging.getLogger("graphfill")

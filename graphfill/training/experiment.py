@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from graphfill.errors import InputError
-from graphfill.store.location import Location, json_bytes
-from graphfill.store.publish import Publication
+from graphfill.runtime.files.location import Location, json_bytes
+from graphfill.runtime.files.publish import Publication
 from graphfill.training import scaling
 from graphfill.training.scaling import Row
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from graphfill.config import TrainConfig
-from graphfill.store.rows import Rows
+from graphfill.features.store import FeatureStore
+from graphfill.runtime.process_group import ProcessGroup
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
-from graphfill.tasks.learned import TrainedModel
-from graphfill.tasks.team import Team
+from graphfill.tasks.trained import TrainedModel
 from graphfill.training.checkpoints import Checkpoints
 from graphfill.training.loop import Loop
 from graphfill.training.state import Trace
@@ -24,7 +24,7 @@ WAITING_THREADS = 3  # that make batches while reads wait for the network
 class Result:
     metrics: dict[str, Any]
     history: list[dict[str, Any]]
-    learned: TrainedModel
+    trained_model: TrainedModel
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,17 @@ class Worker:
     """What a job has to work with."""
 
     graph: StoredGraph
-    rows: Rows
-    team: Team
+    rows: FeatureStore
+    process_group: ProcessGroup
     vitals: Vitals
 
     @classmethod
-    def of(cls, graph: StoredGraph, rows: Rows, team: Team, vitals: Vitals) -> Worker:
+    def of(
+        cls, graph: StoredGraph, rows: FeatureStore, process_group: ProcessGroup, vitals: Vitals
+    ) -> Worker:
         vitals.traffic, vitals.actor_traffic = graph.caches.traffic.bytes.copy, rows.actor_traffic
-        threads = max(team.loader_threads, WAITING_THREADS * rows.waits)
-        return cls(graph, rows, replace(team, loader_threads=threads), vitals)
+        threads = max(process_group.loader_threads, WAITING_THREADS * rows.waits)
+        return cls(graph, rows, replace(process_group, loader_threads=threads), vitals)
 
 
 Outcome = TypeVar("Outcome")
@@ -51,17 +53,17 @@ def train(
     config: TrainConfig, checkpoints: Checkpoints | None, every: float, worker: Worker
 ) -> Result:
     """Train and score. Every worker returns the same result."""
-    team, trace, resumed = worker.team, Trace(), 0
-    task = TASKS[config.task](worker.graph, worker.rows, config, team)
+    process_group, trace, resumed = worker.process_group, Trace(), 0
+    task = TASKS[config.task](worker.graph, worker.rows, config, process_group)
     rates: dict[str, Any] = {}
     if task.objective:
-        loop = Loop(task.objective, config, team, worker.vitals, checkpoints, every)
+        loop = Loop(task.objective, config, process_group, worker.vitals, checkpoints, every)
         loop.run()
         trace = loop.trace
         resumed = loop.first_step
         rates = loop.throughput.figures()
         del loop  # with the optimiser's state
-    scores, learned = task.conclude()
+    scores, trained_model = task.conclude()
     metrics = scores | {
         "steps": trace.steps,
         "best_step": trace.best_step,
@@ -71,17 +73,17 @@ def train(
         "final_loss": trace.final_loss,
         "throughput": {name: rates.get(name, 0.0) for name in ("seeds_per_s", "edges_per_s")},
         "remote_bytes_per_step": rates.get("remote_bytes_per_step", 0.0),
-        "remote_rows": sum(team.gather(worker.rows.remote_rows)),
-        "workers": team.size,
-        "device": team.device.type,
+        "remote_rows": sum(process_group.all_gather(worker.rows.remote_rows)),
+        "workers": process_group.size,
+        "device": process_group.device.type,
     }
-    return Result(metrics, trace.history, learned)
+    return Result(metrics, trace.history, trained_model)
 
 
 def time_steps(config: TrainConfig, worker: Worker) -> dict[str, Any]:
     """The throughput of training alone."""
-    task = TASKS[config.task](worker.graph, worker.rows, config, worker.team)
+    task = TASKS[config.task](worker.graph, worker.rows, config, worker.process_group)
     assert task.objective
-    loop = Loop(task.objective, config, worker.team, worker.vitals)
+    loop = Loop(task.objective, config, worker.process_group, worker.vitals)
     loop.run(validating=False)
-    return loop.throughput.figures() | {"device": worker.team.device.type}
+    return loop.throughput.figures() | {"device": worker.process_group.device.type}

@@ -14,11 +14,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from graphfill.config import TrainConfig
 from graphfill.errors import GraphfillError
-from graphfill.models.tiles import in_bfloat16
-from graphfill.store.prefetch import prefetch
-from graphfill.store.termination import Stopped
+from graphfill.ops.tiles import in_bfloat16
+from graphfill.runtime.prefetch import prefetch
+from graphfill.runtime.process_group import ProcessGroup
+from graphfill.runtime.termination import Stopped
 from graphfill.tasks.base import Objective, Step
-from graphfill.tasks.team import Team
 from graphfill.training.checkpoints import Checkpoints
 from graphfill.training.state import State, Trace
 from graphfill.training.throughput import Throughput
@@ -37,26 +37,31 @@ class Loop:
         self,
         objective: Objective,
         config: TrainConfig,
-        team: Team,
+        process_group: ProcessGroup,
         vitals: Vitals,
         checkpoints: Checkpoints | None = None,
         checkpoint_every: float = math.inf,
     ) -> None:
-        self.objective, self.config, self.team, self.vitals = objective, config, team, vitals
+        self.objective, self.config, self.process_group, self.vitals = (
+            objective,
+            config,
+            process_group,
+            vitals,
+        )
         self.checkpoints, self.checkpoint_every = checkpoints, checkpoint_every
         self.forward: Callable[[Any], Terms] = objective.model
-        if team.size > 1 or team.group:
+        if process_group.size > 1 or process_group.group:
             # Only a user's own module can have weights that no term reaches.
             self.forward = DistributedDataParallel(
                 objective.model, broadcast_buffers=False, find_unused_parameters=":" in config.model
             )
-        self.state = State(objective, team)
-        if checkpoints and (snapshot := team.first(checkpoints.latest)):
+        self.state = State(objective, process_group)
+        if checkpoints and (snapshot := process_group.broadcast(checkpoints.latest)):
             self.state.restore(snapshot)
         assert config.epochs
         self.first_step = self.trace.steps
         self.last_step = min(config.epochs * objective.steps_per_epoch, config.max_steps or 2**62)
-        self.throughput = Throughput(team, vitals)
+        self.throughput = Throughput(process_group, vitals)
         self._saved_at = self._read_at = time.monotonic()
 
     @property
@@ -65,13 +70,13 @@ class Loop:
 
     def run(self, validating: bool = True) -> None:
         """To the last step, or until patience ends. The model is left at its best weights."""
-        trace, team, vitals = self.trace, self.team, self.vitals
+        trace, process_group, vitals = self.trace, self.process_group, self.vitals
         interval = min(max(self.objective.steps_per_epoch, VALIDATE_EVERY[0]), VALIDATE_EVERY[1])
         numbers = range(self.first_step, self.last_step)
-        vote = team.vote(False, False)
+        vote = process_group.vote(False, False)
         with (
             vitals.training(trace.steps, self.last_step),
-            closing(prefetch(self._sample, numbers, team.loader_threads)) as steps,
+            closing(prefetch(self._sample, numbers, process_group.loader_threads)) as steps,
         ):
             self.throughput.start()
             while trace.steps < self.last_step and trace.stale < (self.config.patience or math.inf):
@@ -85,34 +90,34 @@ class Loop:
 
                 # The workers act on the last step's vote, so that none waits for the count.
                 due = self._is_due()
-                saving, stopping = vote() if team.size > 1 else (due, vitals.stopping)
+                saving, stopping = vote() if process_group.size > 1 else (due, vitals.stopping)
                 if saving or stopping:
                     self._save(stopping)
-                vote = team.vote(due and not saving, vitals.stopping)
+                vote = process_group.vote(due and not saving, vitals.stopping)
             vote()
             self.throughput.stop()
-            saving, stopping = team.vote(self._is_due(0.25), vitals.stopping)()
+            saving, stopping = process_group.vote(self._is_due(0.25), vitals.stopping)()
             if saving or stopping:  # since scoring may take long too
                 self._save(stopping)
         if validating:
             self.state.model.load_state_dict(self.state.best)
 
     def _sample(self, number: int) -> Step:
-        with self.vitals.timing("sample"), self.team.aside():
+        with self.vitals.timing("sample"), self.process_group.side_stream():
             return self.objective.step(number)
 
     def _descend(self, step: Step) -> Terms:
-        vitals, team = self.vitals, self.team
+        vitals, process_group = self.vitals, self.process_group
         with in_bfloat16() if self.config.precision == "bfloat16" else nullcontext():
             with vitals.stage("forward"):
                 terms = self.forward(step.batch)
                 # The terms are already over global counts, and DDP averages the gradients.
-                loss = torch.stack(list(terms.values())).sum() * team.size
+                loss = torch.stack(list(terms.values())).sum() * process_group.size
             with vitals.stage("backward"):
                 loss.backward()
         with vitals.stage("optimize"):
             self.state.advance()
-        if team.device.type == "cpu" or time.monotonic() - self._read_at > LOSS_SECONDS:
+        if process_group.device.type == "cpu" or time.monotonic() - self._read_at > LOSS_SECONDS:
             self._read_at = time.monotonic()
             if not math.isfinite(value := loss.item()):
                 self._values(terms)
@@ -134,7 +139,7 @@ class Loop:
 
     def _validate(self, terms: Terms) -> None:
         with self.throughput.paused(), self.vitals.stage("validate"):
-            shares, trace = self.team.gather(self._values(terms)), self.trace
+            shares, trace = self.process_group.all_gather(self._values(terms)), self.trace
             losses = {name: sum(share[name] for share in shares) for name in terms}
             figures = self.objective.validate(self.state.averaged)
             if not all(map(math.isfinite, figures.values())):
@@ -152,7 +157,9 @@ class Loop:
             with self.vitals.stage("checkpoint"):
                 if not self.state.is_finite():
                     raise self._diverged("The weights are")
-                self.team.first(self.checkpoints.save, self.trace.steps, self.state.snapshot())
+                self.process_group.broadcast(
+                    self.checkpoints.save, self.trace.steps, self.state.snapshot()
+                )
             self.vitals.last_checkpoint.set_to_current_time()
         self._saved_at = time.monotonic()
         if stopping:

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from graphfill.errors import GraphfillError, InputError
-from graphfill.models.tiles import on_cores
-from graphfill.store import buffers
-from graphfill.tasks.team import Team
+from graphfill.ops.tiles import on_cores
+from graphfill.runtime import buffers
+from graphfill.runtime.process_group import ProcessGroup
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
 CPU_THREADS = 8  # a step's tensors are too small to keep more of them busy
@@ -37,7 +37,7 @@ def working(
     rank: int = 0,
     size: int = 1,
     group: Any = None,
-) -> Iterator[Team]:
+) -> Iterator[ProcessGroup]:
     """Seed torch and share the cores between it and the loader. Both are put back afterwards."""
     _keep_freed_memory()
     before = torch.get_num_threads()
@@ -54,7 +54,7 @@ def working(
         with torch.random.fork_rng([device] if device.type == "cuda" else []), on_cores(usable):
             # DDP starts all workers from the first one's weights; the rank varies the dropout.
             torch.manual_seed(seed + rank)
-            yield Team(device, rank, size, loaders, usable, group, device_room(device))
+            yield ProcessGroup(device, rank, size, loaders, usable, group, device_room(device))
     except torch.OutOfMemoryError:
         raise GraphfillError(
             f"{device} ran out of memory. Lower --batch-size, or else --fanout or --context."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,16 @@ FIELDS = {
     "vector": (*QUANTITY, "counts"),
 }
 PLATT_PARAMETERS = 8
+# Weights that had other names. Those of a user's module, under `encoder.module`, keep theirs.
+RENAMED = {
+    r"^model\.own\.": "model.row_path.",
+    r"\.own_trust$": ".row_blend_weight",
+    r"\.trust$": ".blend_weight",
+    r"^model\.sharpness$": "model.inverse_temperature",
+    r"\.sharpness$": ".reach_exponent",
+    r"\.project_own\.": ".project_self.",
+    r"^model\.head\.judge\.": "model.head.hidden.",
+}
 
 
 def migrate_run(fields: Json, arrays: Arrays) -> tuple[Json, Arrays]:
@@ -25,7 +36,9 @@ def migrate_run(fields: Json, arrays: Arrays) -> tuple[Json, Arrays]:
     if "facts" not in fields:
         return fields, arrays
     facts, fits = fields["facts"], arrays["calibration"]
-    migrated = {name: array for name, array in arrays.items() if name.startswith("model.")}
+    migrated = {
+        _renamed(name): array for name, array in arrays.items() if name.startswith("model.")
+    }
     columns = []
     for index, stored in enumerate(facts["columns"]):
         columns.append({"column": stored["column"]})
@@ -55,6 +68,13 @@ def migrate_run(fields: Json, arrays: Arrays) -> tuple[Json, Arrays]:
         "link_calibration": _platt(fits.tolist()) if fields["config"]["task"] == "link" else None,
     }
     return fields | {"model": model}, migrated
+
+
+def _renamed(name: str) -> str:
+    if not name.startswith("model.encoder.module."):
+        for old, new in RENAMED.items():
+            name = re.sub(old, new, name)
+    return name
 
 
 def _calibration(kind: str, fit: list[float]) -> Json:

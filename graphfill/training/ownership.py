@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import zlib
 
-from graphfill.store.location import Location
+from graphfill.runtime.files.location import Location
 from graphfill.store.manifest import is_sealed
 from graphfill.training.record import FILE_NAME, HISTORY, METRICS, WEIGHTS
 

@@ -10,13 +10,13 @@ import safetensors.numpy
 
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
+from graphfill.runtime.files.journal import read_committed
+from graphfill.runtime.files.location import Location
+from graphfill.runtime.files.publish import workspace_of
 from graphfill.store import manifest
-from graphfill.store.journal import read_committed
-from graphfill.store.location import Location
 from graphfill.store.manifest import unseal, write_sealed
-from graphfill.store.publish import workspace_of
 from graphfill.store.stored import StoredGraph
-from graphfill.tasks.learned import TrainedModel
+from graphfill.tasks.trained import TrainedModel
 from graphfill.training.job import Result
 from graphfill.training.migrations import migrate_run
 
@@ -58,7 +58,7 @@ class Record:
     result: Result
 
     def write(self, folder: Location) -> None:
-        model, arrays = self.result.learned.serialize()
+        model, arrays = self.result.trained_model.serialize()
         weights = safetensors.numpy.save(arrays)
         (folder / WEIGHTS).write_bytes(weights)
         (folder / METRICS).write_json(self.result.metrics)

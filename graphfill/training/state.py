@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from graphfill.errors import InputError
 from graphfill.models.users import user_layers
+from graphfill.runtime.process_group import ProcessGroup
 from graphfill.tasks.base import Objective
-from graphfill.tasks.team import Team
 from graphfill.training.checkpoints import Snapshot
 from graphfill.training.optimizer import Adam
 
@@ -33,8 +33,8 @@ class Trace:
 class State:
     """The weights, Adam's moments, the weights' running mean, and that mean at its best."""
 
-    def __init__(self, objective: Objective, team: Team) -> None:
-        self.model, self.team, self.trace = objective.model.train(), team, Trace()
+    def __init__(self, objective: Objective, process_group: ProcessGroup) -> None:
+        self.model, self.process_group, self.trace = objective.model.train(), process_group, Trace()
         self.optimizer, self._decay = Adam(objective.groups()), objective.average
         self._least_gain = objective.least_gain
         self.averaged = copy.deepcopy(self.model).eval()
@@ -77,10 +77,12 @@ class State:
             "mean": self.averaged.state_dict(),
             "best": self.best,
             "adam": dict(enumerate(self._moments())),
-            "random": dict(enumerate(self.team.gather(self._generator().get_state()))),
+            "random": dict(enumerate(self.process_group.all_gather(self._generator().get_state()))),
         }
         tensors = {f"{part}.{name}": t for part, own in parts.items() for name, t in own.items()}
-        return Snapshot(tensors, {"trace": asdict(self.trace), "device": self.team.device.type})
+        return Snapshot(
+            tensors, {"trace": asdict(self.trace), "device": self.process_group.device.type}
+        )
 
     def restore(self, snapshot: Snapshot) -> None:
         self.trace = Trace(**snapshot.facts["trace"])
@@ -90,15 +92,18 @@ class State:
         for place, moment in enumerate(self._moments()):
             moment.copy_(snapshot.tensors[f"adam.{place}"])
         generators = snapshot.under("random.")
-        if (len(generators), snapshot.facts["device"]) == (self.team.size, self.team.device.type):
-            self._generator().set_state(generators[str(self.team.rank)])
+        if (len(generators), snapshot.facts["device"]) == (
+            self.process_group.size,
+            self.process_group.device.type,
+        ):
+            self._generator().set_state(generators[str(self.process_group.rank)])
 
     def _moments(self) -> list[Tensor]:
         return [tensor for moments in self.optimizer.state.values() for tensor in moments]
 
     def _generator(self) -> torch.Generator:
-        if self.team.device.type == "cuda":
-            return torch.cuda.default_generators[self.team.device.index or 0]
+        if self.process_group.device.type == "cuda":
+            return torch.cuda.default_generators[self.process_group.device.index or 0]
         return torch.default_generator
 
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from graphfill.tasks.team import Team
+from graphfill.runtime.process_group import ProcessGroup
 from graphfill.training.vitals import Vitals
 
 
 class Throughput:
-    def __init__(self, team: Team, vitals: Vitals) -> None:
-        self.team, self.vitals = team, vitals
+    def __init__(self, process_group: ProcessGroup, vitals: Vitals) -> None:
+        self.process_group, self.vitals = process_group, vitals
         self.start()
 
     def start(self) -> None:
@@ -40,7 +40,7 @@ class Throughput:
 
     def figures(self) -> dict[str, Any]:
         """All workers must call it."""
-        shares = self.team.gather(self._totals)
+        shares = self.process_group.all_gather(self._totals)
         seconds = max(share["seconds"] for share in shares)
         steps = max(self._totals["steps"], 1)
         total = {
@@ -58,7 +58,7 @@ class Throughput:
         }
 
     def _readings(self) -> dict[str, Any]:
-        if self.team.device.type == "cuda":
-            torch.cuda.synchronize(self.team.device)
+        if self.process_group.device.type == "cuda":
+            torch.cuda.synchronize(self.process_group.device)
         remote = self.vitals.traffic()["remote"]
         return {"seconds": time.perf_counter(), "remote": remote, **self.vitals.seconds}

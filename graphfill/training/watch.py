@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from graphfill.errors import GraphfillError
-from graphfill.store.location import Location
-from graphfill.store.termination import Stopped, on_sigterm
+from graphfill.runtime.files.location import Location
+from graphfill.runtime.termination import Stopped, on_sigterm
 from graphfill.training.board import News, Progress
 from graphfill.training.exporter import Series
 

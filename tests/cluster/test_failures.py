@@ -13,7 +13,7 @@ import pytest
 import graphfill
 from graphfill import Graph, GraphfillError
 from graphfill.errors import Stalled
-from graphfill.store.location import Location
+from graphfill.runtime.files.location import Location
 from tests.servers import wait_for
 
 SETTINGS = {

@@ -58,7 +58,7 @@ def chosen():
 def test_each_worker_gets_its_own_gpu_and_the_actors_none(chosen, sets):
     def look(worker):
         of_actor = ray.get(worker.rows._own_actor.__ray_call__.remote(lambda _: ray.get_gpu_ids()))
-        return worker.team.gather((ray.get_gpu_ids(), of_actor))
+        return worker.process_group.all_gather((ray.get_gpu_ids(), of_actor))
 
     found = trainer.run_on_cluster(
         look,
@@ -83,7 +83,9 @@ def test_scale_gives_each_worker_one(chosen, sets, cli, tmp_path):
     time_steps = job.time_steps
 
     def counting(config, worker):
-        return time_steps(config, worker) | {"gpus": worker.team.gather(len(ray.get_gpu_ids()))}
+        return time_steps(config, worker) | {
+            "gpus": worker.process_group.all_gather(len(ray.get_gpu_ids()))
+        }
 
     with patch.object(job, "time_steps", counting):
         cli(

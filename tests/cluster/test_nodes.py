@@ -10,8 +10,8 @@ import pytest
 
 import graphfill
 from graphfill import Graph
+from graphfill.runtime.files.location import Location
 from graphfill.store import arrays
-from graphfill.store.location import Location
 
 
 @pytest.fixture(scope="module")
@@ -29,10 +29,12 @@ def test_workers_that_cannot_copy_the_topology_give_one_workers_results(
     for cache in nodes.caches:  # in the last run, a node may have had the other rank
         shutil.rmtree(cache / "graphfill/blocks", ignore_errors=True)
     alone = graphfill.train(graph, **settings)
-    team = graphfill.train(graph, out=f"{bucket}/run", **settings, **tight)
-    assert team.metrics["final_loss"] == pytest.approx(alone.metrics["final_loss"], rel=1e-4)
-    assert team.metrics["test"] == pytest.approx(alone.metrics["test"], abs=0.005)
-    assert team.metrics["remote_bytes_per_step"] > 0
+    process_group = graphfill.train(graph, out=f"{bucket}/run", **settings, **tight)
+    assert process_group.metrics["final_loss"] == pytest.approx(
+        alone.metrics["final_loss"], rel=1e-4
+    )
+    assert process_group.metrics["test"] == pytest.approx(alone.metrics["test"], abs=0.005)
+    assert process_group.metrics["remote_bytes_per_step"] > 0
 
     for cache in nodes.caches:
         (copy,) = cache.glob("graphfill/blocks/*-neighbors.copy")

@@ -11,11 +11,11 @@ import ray
 
 import graphfill
 from graphfill import Graph, InputError
-from graphfill.cluster.actors import ClusterRows, owned_partitions
+from graphfill.cluster.actors import ClusterFeatureStore, owned_partitions
 from graphfill.config import Machines
-from graphfill.store.budget import Budget
-from graphfill.store.location import Location
-from graphfill.store.rows import Shard
+from graphfill.features.store import Shard
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.files.location import Location
 from tests.results import write_parts
 from tests.tables import sellers, shop
 
@@ -41,17 +41,21 @@ def test_several_workers_take_one_workers_steps(workers, parts, settings):
 def test_several_workers_take_one_workers_steps_with_a_wide_column():
     graph = Graph.from_tables(*sellers(9000, values=5000), parts=4)
     run = assert_same_steps(graph, 2, walks=32, context=8)
-    assert run.record.result.learned.metadata.wide == [1]
+    assert run.record.result.trained_model.metadata.wide == [1]
 
 
 def assert_same_steps(graph, workers, **settings):
     settings |= {"memory": "10kB", "dropout": 0, "max_steps": 20, "device": "cpu"}
-    alone, team = (graphfill.train(graph, workers=count, **settings) for count in (1, workers))
-    assert team.metrics["final_loss"] == pytest.approx(alone.metrics["final_loss"], rel=1e-3)
-    assert team.metrics["test"] == pytest.approx(alone.metrics["test"], rel=0.01, abs=0.01)
-    assert (team.metrics["workers"], team.metrics["steps"]) == (workers, 20)
-    assert team.metrics["remote_rows"] > 0
-    return team
+    alone, process_group = (
+        graphfill.train(graph, workers=count, **settings) for count in (1, workers)
+    )
+    assert process_group.metrics["final_loss"] == pytest.approx(
+        alone.metrics["final_loss"], rel=1e-3
+    )
+    assert process_group.metrics["test"] == pytest.approx(alone.metrics["test"], rel=0.01, abs=0.01)
+    assert (process_group.metrics["workers"], process_group.metrics["steps"]) == (workers, 20)
+    assert process_group.metrics["remote_rows"] > 0
+    return process_group
 
 
 @pytest.mark.parametrize(("workers", "parts"), [(1, 4), (3, 4), (5, 2), (4, 4)])
@@ -72,7 +76,7 @@ def test_rows_arrive_from_the_other_workers_actor():
             everyone_is_here.wait()
             return [names[0], names[1]]
 
-        return ClusterRows(graph, rank, 2, gather)
+        return ClusterFeatureStore(graph, rank, 2, gather)
 
     with ThreadPoolExecutor(2) as pool:
         first, _second = pool.map(join, [0, 1])
@@ -106,17 +110,19 @@ def test_another_process_joins_by_address_and_leaves_only_the_run(sets, tmp_path
 
 def test_actors_build_the_graph_that_one_process_does(tmp_path):
     made = [Graph.generate(30_000, 1_100_000, 8, parts=4, memory="8MB", workers=n) for n in (1, 3)]
-    alone, team = (graph.stored.manifest for graph in made)
-    assert team.digest == alone.digest and team.balance <= 1.05
-    assert team.edge_cut < 1.1 * alone.edge_cut
+    alone, process_group = (graph.stored.manifest for graph in made)
+    assert process_group.digest == alone.digest and process_group.balance <= 1.05
+    assert process_group.edge_cut < 1.1 * alone.edge_cut
     again = made[0].partition(6, workers=2, memory="8MB").stored
     assert again.contents().digest(again.budget) == alone.digest
 
     edges, nodes = shop()
     for number in range(4):
         pq.write_table(edges[500 * number : 500 * number + 500], tmp_path / f"{number}.parquet")
-    alone, team = (Graph.from_tables(tmp_path, nodes, workers=n).stored.manifest for n in (1, 2))
-    assert team.digest == alone.digest
+    alone, process_group = (
+        Graph.from_tables(tmp_path, nodes, workers=n).stored.manifest for n in (1, 2)
+    )
+    assert process_group.digest == alone.digest
     pq.write_table(edges.rename_columns(["a", "b"]), tmp_path / "4.parquet")
     with pytest.raises(InputError, match=r"^The parts of .* differ in their columns"):
         Graph.from_tables(tmp_path, nodes, workers=2)

@@ -14,7 +14,7 @@ from graphfill import Graph, InputError
 from graphfill.features.types.lists import as_postgres_arrays, parse_lists
 from graphfill.features.types.outliers import fences
 from graphfill.features.types.tokens import tokenize
-from graphfill.store.budget import Budget
+from graphfill.runtime.budget import Budget
 
 EDGES = pa.table({"a": ["n0"], "b": ["n1"]})
 

@@ -71,7 +71,7 @@ def test_the_day_of_the_week_is_an_input():
     dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(
         np.random.default_rng(0).integers(2000, size=ROWS), "D"
     )
-    weekend = np.where(dates.dayofweek >= 5, "yes", "no")
+    weekend = np.where(dates.day_of_week >= 5, "yes", "no")
     nodes = frame(weekend=weekend).assign(at=dates)
     filled = graphfill.fill(edges(within=False), nodes, **BRIEF | {"max_steps": 100}).table
     assert (filled["weekend"] == weekend)[BLANK].mean() > 0.95

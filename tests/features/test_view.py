@@ -4,10 +4,10 @@ import pytest
 
 from graphfill import Graph
 from graphfill.features.statistics import fit_statistics
+from graphfill.features.store import LocalFeatureStore
 from graphfill.features.view import View
+from graphfill.runtime.random import key
 from graphfill.sampler.neighbors import sample_hop
-from graphfill.sampler.random import key
-from graphfill.store.rows import LocalRows
 from tests.graphs import adjacency_of
 from tests.tables import shop
 
@@ -23,7 +23,10 @@ def view():
     graph = Graph.from_tables(pa.table({"a": [0, 1], "b": [1, 2]}), pa.table(nodes)).stored
     shown = np.array([0, 1])
     return View(
-        graph, LocalRows(graph), fit_statistics(graph, LocalRows(graph), shown, [0, 1]), shown
+        graph,
+        LocalFeatureStore(graph),
+        fit_statistics(graph, LocalFeatureStore(graph), shown, [0, 1]),
+        shown,
     )
 
 
@@ -49,7 +52,7 @@ def test_truths_count_values_outside_the_vocabulary(view):
 @pytest.mark.parametrize("ahead", [True, False])
 def test_pooled_rows_are_the_means_of_the_visible_cells(ahead):
     graph = Graph.from_tables(*shop(60), ignore=["brand", "tags", "title"], parts=2).stored
-    rows = LocalRows(graph, ahead)
+    rows = LocalFeatureStore(graph, ahead)
     nodes = np.arange(60, dtype=np.int32)
     view = View(graph, rows, fit_statistics(graph, rows, nodes[::2], [0, 1]), nodes[::2])
     x = np.hstack([cells.matrix for cells in view.cells(nodes)])

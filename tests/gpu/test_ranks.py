@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 import graphfill
 from graphfill.config import TrainConfig
-from graphfill.store.rows import LocalRows
+from graphfill.features.store import LocalFeatureStore
 from graphfill.tasks import TASKS
 from graphfill.training import job, machine
 from graphfill.training.vitals import Vitals
@@ -22,8 +22,8 @@ def loss_of(graph, device, backend, rendezvous, rank, size):
     config = TASKS["complete"].resolve(graph, TrainConfig(**SETTINGS))
     with machine.working(
         machine.choose_device(device), 0, 2, rank, size, dist.new_group(backend="gloo")
-    ) as team:
-        worker = job.Worker.of(graph, LocalRows(graph), team, Vitals(rank))
+    ) as process_group:
+        worker = job.Worker.of(graph, LocalFeatureStore(graph), process_group, Vitals(rank))
         loss = job.train(config, None, 60, worker).metrics["final_loss"]
     dist.destroy_process_group()
     return loss

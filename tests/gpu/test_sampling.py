@@ -10,12 +10,12 @@ import graphfill
 from graphfill import Graph, GraphfillError
 from graphfill.config import TrainConfig
 from graphfill.features.statistics import fit_statistics
+from graphfill.features.store import LocalFeatureStore
 from graphfill.features.view import View
-from graphfill.sampler.random import draw_each, key
-from graphfill.store.rows import LocalRows
+from graphfill.runtime.process_group import ProcessGroup
+from graphfill.runtime.random import draw_each, key
 from graphfill.tasks import TASKS
 from graphfill.tasks.reading import DeviceReader, Reader, TieredColumns
-from graphfill.tasks.team import Team
 from graphfill.training import machine
 from graphfill.training.loop import Loop
 from graphfill.training.vitals import Vitals
@@ -67,7 +67,7 @@ def random_view(seed):
         "w": rng.random(ends.shape[1]),
     }
     graph = Graph.from_tables(edges, nodes, weight="w" if seed % 2 else None).stored
-    rows, shown = LocalRows(graph), np.flatnonzero(np.arange(count) % 3)
+    rows, shown = LocalFeatureStore(graph), np.flatnonzero(np.arange(count) % 3)
     return View(graph, rows, fit_statistics(graph, rows, shown, range(5)), shown)
 
 
@@ -75,9 +75,9 @@ def random_view(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_the_device_samples_what_numba_does(device, seed):
     view = random_view(seed)
-    team = Team(torch.device(device))
+    process_group = ProcessGroup(torch.device(device))
     rng = np.random.default_rng(seed)
-    tiers = TieredColumns(view, team, room=[0, 3000, 1 << 30][seed % 3])
+    tiers = TieredColumns(view, process_group, room=[0, 3000, 1 << 30][seed % 3])
     count = view.topology.nodes
     seeds = rng.integers(count, size=[0, 1, 30, 30][seed % 4])
     fanouts = rng.choice([-1, 0, 1, 3, 8, 999], 3).tolist()
@@ -95,32 +95,39 @@ def test_the_device_samples_what_numba_does(device, seed):
         ]
         return sample, pairs, of_nodes, reader.contexts(nodes, walks, size, key(seed))
 
-    assert_same(read(DeviceReader(view, tiers, team)), read(Reader(view)))
+    assert_same(read(DeviceReader(view, tiers, process_group)), read(Reader(view)))
 
 
-def task_for(team, dense=False, **settings):
+def task_for(process_group, dense=False, **settings):
     graph = Graph.generate(500, 2000, 12) if dense else Graph.from_tables(*shop(), label="brand")
     torch.manual_seed(0)
     config = TrainConfig(dropout=0, batch_size=40, max_steps=3, **settings)
     config = TASKS[config.task].resolve(graph.stored, config)
-    return TASKS[config.task](graph.stored, LocalRows(graph.stored), config, team), config
+    return TASKS[config.task](
+        graph.stored, LocalFeatureStore(graph.stored), config, process_group
+    ), config
 
 
 @on_each_device
 @pytest.mark.parametrize("room", ROOMS)
 @pytest.mark.parametrize("settings", RUNS, ids=str)
 def test_batches_are_the_same_wherever_they_are_read(device, settings, room):
-    teams = Team(torch.device(device), device_room=ROOMS[room]), Team(torch.device("cpu"))
-    found, expected = (task_for(team, **settings)[0].objective.step(5) for team in teams)
+    teams = (
+        ProcessGroup(torch.device(device), device_room=ROOMS[room]),
+        ProcessGroup(torch.device("cpu")),
+    )
+    found, expected = (
+        task_for(process_group, **settings)[0].objective.step(5) for process_group in teams
+    )
     assert_same(found, expected, exact=False)
 
 
 @pytest.mark.parametrize("room", ["all of it", "no edges"])
 @pytest.mark.parametrize("settings", RUNS, ids=str)
 def test_on_a_stand_in_a_step_never_waits_and_the_loss_is_the_cpus(settings, room):
-    def run(team, mode):
-        task, config = task_for(team, **settings)
-        loop = Loop(task.objective, config, team, Vitals())
+    def run(process_group, mode):
+        task, config = task_for(process_group, **settings)
+        loop = Loop(task.objective, config, process_group, Vitals())
         step, before = task.objective.step(0), mode.waits
         loop._read_at = float("inf")
         loop._descend(step)
@@ -129,8 +136,8 @@ def test_on_a_stand_in_a_step_never_waits_and_the_loss_is_the_cpus(settings, roo
         return loop.trace.final_loss, task.conclude()[0]["test"]
 
     with StandIn() as mode:
-        loss, scores = run(Team(DEVICE, loader_threads=0, device_room=ROOMS[room]), mode)
-    expected = run(Team(torch.device("cpu")), mode)
+        loss, scores = run(ProcessGroup(DEVICE, loader_threads=0, device_room=ROOMS[room]), mode)
+    expected = run(ProcessGroup(torch.device("cpu")), mode)
     assert loss == pytest.approx(expected[0], rel=1e-3) and scores.keys() == expected[1].keys()
 
 
@@ -141,9 +148,11 @@ def test_on_a_stand_in_wide_columns_never_wait_either(wide):
 @on_each_device
 def test_prefetching_changes_no_loss(device):
     def loss(threads):
-        team = Team(torch.device(device), loader_threads=threads, device_room=90_000)
-        task, config = task_for(team, task="classify")
-        (loop := Loop(task.objective, replace(config, max_steps=20), team, Vitals())).run()
+        process_group = ProcessGroup(
+            torch.device(device), loader_threads=threads, device_room=90_000
+        )
+        task, config = task_for(process_group, task="classify")
+        (loop := Loop(task.objective, replace(config, max_steps=20), process_group, Vitals())).run()
         return loop.trace.final_loss
 
     assert loss(3) == pytest.approx(loss(0), rel=1e-4)

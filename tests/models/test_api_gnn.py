@@ -5,14 +5,14 @@ import torch.nn.functional as F
 
 from graphfill.models.api_gnn import ApiGnn, ApiGnnSettings
 from graphfill.models.encoders import Blocks, Stack
-from graphfill.models.matrix import DenseMatrix
 from graphfill.models.sat.table import Neighborhood, TableEncoder
-from graphfill.sampler.neighbors import sample_neighbors
-from graphfill.sampler.random import key
-from graphfill.tasks.team import Team
+from graphfill.ops.matrix import DenseMatrix
+from graphfill.runtime.process_group import ProcessGroup
+from graphfill.runtime.random import key
+from graphfill.sampler.subgraph import sample_neighbors
 from tests.devices import on_each_device
 from tests.graphs import adjacency_of, random_topology
-from tests.models.test_ops import assert_same_with_gradients
+from tests.ops.test_ops import assert_same_with_gradients
 
 NODES, SEEDS, DEPTH = 30, 11, 3
 TOPOLOGY = random_topology(NODES, 40)  # some nodes are isolated
@@ -58,7 +58,7 @@ def dense_api_gnn(model, groups, known, linked):
 def full_sample(device):
     sample = sample_neighbors(TOPOLOGY, np.arange(SEEDS), [-1] * DEPTH, key())
     degrees = TOPOLOGY.degrees(sample.nodes).astype(np.float32)
-    return Team(torch.device(device)).move(
+    return ProcessGroup(torch.device(device)).move(
         [sample.nodes, sample.blocks, degrees, adjacency_of(TOPOLOGY)]
     )
 
@@ -101,7 +101,7 @@ def dense_layer(name, layer, h, adjacency):
     if name == "gcn":
         x = looped / (looped.sum(0) * looped.sum(1, keepdim=True)).sqrt() @ x
     elif name == "sage":
-        x = adjacency @ x / adjacency.sum(1, keepdim=True).clamp(min=1) + times(layer.project_own)
+        x = adjacency @ x / adjacency.sum(1, keepdim=True).clamp(min=1) + times(layer.project_self)
     elif name == "gat":
         heads = zip(x.chunk(len(layer.attention), 1), layer.attention)
         x = torch.cat(

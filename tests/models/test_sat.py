@@ -3,9 +3,9 @@ import torch
 
 from graphfill import Graph
 from graphfill.config import TrainConfig
-from graphfill.store.rows import LocalRows
+from graphfill.features.store import LocalFeatureStore
+from graphfill.runtime.process_group import ProcessGroup
 from graphfill.tasks.complete.task import Completion
-from graphfill.tasks.team import Team
 from tests.devices import needs_gpu
 from tests.tables import shop
 
@@ -21,7 +21,7 @@ def objective(graph, device="cpu", rank=0, size=1, **settings):
     torch.manual_seed(0)
     config = Completion.resolve(graph, TrainConfig(dropout=0, **settings))
     made = Completion(
-        graph, LocalRows(graph), config, Team(torch.device(device), rank, size)
+        graph, LocalFeatureStore(graph), config, ProcessGroup(torch.device(device), rank, size)
     ).objective
     for parameter in made.model.decode_attributes.parameters():  # zeros would stop the gradients
         parameter.data.copy_(0.05 * torch.randn(parameter.shape))

@@ -13,12 +13,12 @@ import graphfill
 from graphfill import Graph
 from graphfill.features.types import COLUMN_TYPES
 from graphfill.models import sampled_softmax
-from graphfill.models.matrix import SparseMatrix
 from graphfill.models.sampled_softmax import RANK, SLOPE, SampledSoftmax
 from graphfill.models.sat.evidence import Evidence, Pools, evidence_for
 from graphfill.models.sat.walk import Summary
 from graphfill.models.sat.wide import WideEvidence
-from graphfill.models.shortlist import Shortlist, plain_heaviest
+from graphfill.ops.matrix import SparseMatrix
+from graphfill.ops.shortlist import Shortlist, plain_heaviest
 from graphfill.store.columns import Column
 from graphfill.tasks.complete.estimates import Votes
 from tests.tables import with_blanks
@@ -150,7 +150,7 @@ def test_wide_columns_are_filled_from_neighbours_and_from_own_columns(monkeypatc
     )
     nodes = with_blanks(truth, 0.3)
     found = graphfill.fill(edges, nodes, run=tmp_path, max_steps=150, context=8, progress=False)
-    assert found.run.record.result.learned.metadata.wide == [0, 1, 2]
+    assert found.run.record.result.trained_model.metadata.wide == [0, 1, 2]
     for name in ("seller", "maker"):
         scores = found.run.metrics["columns"][name]
         right = np.equal(found.table[name], truth[name])[np.asarray(nodes[name].is_null())]

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from graphfill import Graph, Run, train
-from graphfill.store.location import Location
+from graphfill.runtime.files.location import Location
 from tests.faults import forking
 from tests.results import BASELINE, contents, generate, litter, put, put_shop
 

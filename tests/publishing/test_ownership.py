@@ -13,7 +13,7 @@ import pytest
 
 import graphfill
 from graphfill import Graph, InputError, Run
-from graphfill.store.location import Location
+from graphfill.runtime.files.location import Location
 from tests.results import BASELINE, contents, generate, litter, put, put_shop, write_parts
 
 
@@ -30,7 +30,7 @@ def run(graph):
 @pytest.fixture
 def quick_page(monkeypatch):
     """A report without its charts, which take a second to draw."""
-    monkeypatch.setattr("graphfill.api.report._sections", lambda *_: [])
+    monkeypatch.setattr("graphfill.report.page._sections", lambda *_: [])
 
 
 def parquet(table):
@@ -204,7 +204,7 @@ def test_modes_and_links_are_kept(tmp_path, graph, run, cli):
 
 
 def test_an_experiment_replaces_only_its_own_files(place, monkeypatch):
-    from graphfill.store.publish import publishing_in
+    from graphfill.runtime.files.publish import publishing_in
     from graphfill.training import scaling
     from graphfill.training.experiment import Experiment
 

@@ -10,9 +10,9 @@ from torch_geometric.data import Data
 
 import graphfill
 from graphfill import Graph, InputError
+from graphfill.runtime.random import key
 from graphfill.sampler.backends import LIBRARIES, PygSampler
 from graphfill.sampler.neighbors import sample_hop
-from graphfill.sampler.random import key
 from tests.graphs import edges_of, random_topology
 
 INSTALLED = all(map(find_spec, LIBRARIES)) or "REQUIRE_PYG_LIB" in os.environ

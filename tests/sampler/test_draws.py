@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare, kstest
 
 from graphfill.config import TrainConfig
+from graphfill.runtime.random import draw_each, key, normal
 from graphfill.sampler.pairs import NONE, sample_negatives, sample_positives
-from graphfill.sampler.random import draw_each, key, normal
 from graphfill.sampler.seeds import Schedule, Split
 from tests.graphs import neighbors_of, topologies, topology_of
 

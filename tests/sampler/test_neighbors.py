@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from graphfill import InputError
+from graphfill.runtime.prefetch import prefetch
+from graphfill.runtime.random import below, draw, draw_each, key
+from graphfill.runtime.sparse import offsets
 from graphfill.sampler.floyd import NARROW, choose
 from graphfill.sampler.labor import sample_labor
-from graphfill.sampler.neighbors import sample_neighbors
-from graphfill.sampler.random import below, draw, draw_each, key
-from graphfill.store.prefetch import prefetch
-from graphfill.store.sparse import offsets
+from graphfill.sampler.subgraph import sample_neighbors
 from tests.graphs import neighbors_of, random_topology, reordered, topologies, topology_of
 
 

@@ -3,11 +3,11 @@ from functools import partial
 import numpy as np
 from hypothesis import given
 
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.random import key
 from graphfill.sampler import walks
-from graphfill.sampler.random import key
 from graphfill.sampler.trails import STRIDE_OF_STEP
 from graphfill.sampler.walks import BAND_OF_STEP, BANDS, Walker
-from graphfill.store.budget import Budget
 from tests.graphs import adjacency_of, random_topology, reordered, topologies
 
 walker_of = partial(Walker, budget=Budget.of())

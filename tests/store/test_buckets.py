@@ -13,8 +13,9 @@ import pytest
 
 import graphfill
 from graphfill import Graph, GraphfillError, InputError
-from graphfill.store import arrays, location
-from graphfill.store.location import Location
+from graphfill.runtime.files import location
+from graphfill.runtime.files.location import Location
+from graphfill.store import arrays
 from graphfill.store.manifest import generations
 from tests.servers import Proxy, s3_environment, started, wait_for
 from tests.tables import shop

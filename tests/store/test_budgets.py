@@ -14,18 +14,18 @@ from hypothesis import strategies as st
 import graphfill
 from graphfill import Graph, InputError
 from graphfill.config import Machines
+from graphfill.features.store import LocalFeatureStore
+from graphfill.io.tables import files
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.files.location import Location
+from graphfill.runtime.random import key
 from graphfill.sampler.neighbors import sample_hop
-from graphfill.sampler.random import key
 from graphfill.store import arrays
 from graphfill.store.arrays import ArraySpec, Pieces, write_array
 from graphfill.store.blocks import StoredArray
-from graphfill.store.budget import Budget
 from graphfill.store.cache import Caches
-from graphfill.store.location import Location
-from graphfill.store.rows import LocalRows
-from graphfill.store.sources import files
-from graphfill.store.sources.ids import HASHED, Keyed, Numbering
-from graphfill.store.topology import Topology
+from graphfill.store.numbering import HASHED, HashedIds, Numbering
+from graphfill.store.relation import Relation
 from tests.tables import shop
 
 
@@ -69,7 +69,7 @@ def test_lists_past_entry_two_to_the_32nd_are_sampled(tmp_path):
     indptr = np.array([0, first, first + 3])
     ids = np.arange(2, dtype=np.int32)
     for lists in (far, np.asarray(np.memmap(tmp_path / "neighbors", np.int32, "r"))):
-        picked = sample_hop(Topology(indptr, lists, ids), ids[1:], 2, key())[1]
+        picked = sample_hop(Relation(indptr, lists, ids), ids[1:], 2, key())[1]
         assert len(picked) == 2 and set(picked) < {7, 8, 9}
 
 
@@ -80,7 +80,7 @@ def test_lists_past_entry_two_to_the_32nd_are_sampled(tmp_path):
 def test_ids_are_numbered_as_they_come_even_if_all_keys_collide(batches, collide):
     numbering, numbers = Numbering(Budget.of()), {}
     for batch in batches:
-        keyed = Keyed.of(pa.array(batch, pa.large_string()))
+        keyed = HashedIds.of(pa.array(batch, pa.large_string()))
         keyed = replace(keyed, keys=np.full_like(keyed.keys, HASHED)) if collide else keyed
         assert numbering.number(keyed).tolist() == [
             numbers.setdefault(x, len(numbers)) for x in batch
@@ -138,7 +138,9 @@ def test_narrow_vectors_are_small_and_close(dtype, size, error):
     wide, narrow = (
         Graph.generate(500, 2000, 32, missing=0.1, parts=2, dtype=d) for d in ("float32", dtype)
     )
-    true, found = (LocalRows(g.stored).fetch(np.arange(500))[0].matrix for g in (wide, narrow))
+    true, found = (
+        LocalFeatureStore(g.stored).fetch(np.arange(500))[0].matrix for g in (wide, narrow)
+    )
     assert narrow.stored.manifest.size("column0.values") == 500 * size
     assert (np.abs(found - true) <= 1.001 * error * np.abs(true).max(1, keepdims=True)).all()
     scores = [

@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from graphfill import InputError, Run
-from graphfill.store import location
-from graphfill.store.location import Location
+from graphfill.runtime.files import location
+from graphfill.runtime.files.location import Location
 from tests.results import BASELINE, contents, generate, litter, put, put_shop, write_parts
 from tests.servers import azurite
 

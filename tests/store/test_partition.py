@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphfill import Graph
+from graphfill.runtime.pool import Threads
 from graphfill.store.partition import partition
 from graphfill.store.partition.coarsen import contract
 from graphfill.store.partition.level import Level
-from graphfill.store.pool import Threads
 from tests.graphs import adjacency_of, topologies, topology_of
 
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphfill import Graph, InputError
+from graphfill.features.store import Shard
+from graphfill.runtime.budget import Budget
 from graphfill.store import writer
-from graphfill.store.budget import Budget
-from graphfill.store.rows import Shard
 from tests.graphs import neighbors_of, topology_of
 from tests.tables import shop
 

@@ -9,11 +9,11 @@ import torch
 import graphfill
 from graphfill import Graph, InputError
 from graphfill.config import EMBEDDERS, TrainConfig
-from graphfill.store.rows import LocalRows
+from graphfill.features.store import LocalFeatureStore
+from graphfill.runtime.process_group import ProcessGroup
 from graphfill.tasks import TASKS
 from graphfill.tasks.embedding import layerwise
 from graphfill.tasks.supervised import smoothness
-from graphfill.tasks.team import Team
 from tests.devices import needs_gpu, on_each_device
 from tests.graphs import noise
 from tests.tables import shop
@@ -39,8 +39,13 @@ def task_of(graph, device="cpu", rank=0, size=1, **settings):
     torch.manual_seed(0)
     config = TrainConfig(dropout=0, **settings)
     kind = TASKS[config.task]
-    team = Team(torch.device(device), rank, size)
-    return kind(graph.stored, LocalRows(graph.stored), kind.resolve(graph.stored, config), team)
+    process_group = ProcessGroup(torch.device(device), rank, size)
+    return kind(
+        graph.stored,
+        LocalFeatureStore(graph.stored),
+        kind.resolve(graph.stored, config),
+        process_group,
+    )
 
 
 def terms_and_gradients(task):
@@ -120,7 +125,7 @@ def test_the_users_split_is_followed_and_held_out_labels_change_no_weight(tmp_pa
         run = classify(graph, out=tmp_path / name, split_column="stage", max_steps=40)
         assert run.metrics["test"]["accuracy"] == pytest.approx(0.2 if name == "a" else 0, abs=0.02)
         assert "stage" not in [
-            stats.column.name for stats in run.record.result.learned.column_stats
+            stats.column.name for stats in run.record.result.trained_model.column_stats
         ]
     assert len({(tmp_path / name / "weights.safetensors").read_bytes() for name in "ab"}) == 1
 

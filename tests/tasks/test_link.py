@@ -9,10 +9,10 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import graphfill
 from graphfill import Graph, InputError
 from graphfill.config import EMBEDDERS, Layout
+from graphfill.runtime.pool import Threads
 from graphfill.sampler import overlap
 from graphfill.sampler.pairs import are_linked
 from graphfill.store import writer
-from graphfill.store.pool import Threads
 from graphfill.tasks.link.scores import pair_scores, rank_scores, ranks
 from tests.devices import on_each_device
 from tests.graphs import adjacency_of, edges_of, noise, reordered, topologies, topology_of
@@ -88,7 +88,7 @@ def test_held_out_edges_change_no_weight(graph, tmp_path):
             Threads(),
             False,
         )
-    runs = [link(tmp_path / name, max_steps=15).record.result.learned.arrays for name in "ab"]
+    runs = [link(tmp_path / name, max_steps=15).record.result.trained_model.arrays for name in "ab"]
     assert all(
         np.array_equal(runs[0][k], runs[1][k]) for k in runs[0] if k.startswith("model.encoder")
     )

@@ -138,8 +138,8 @@ def test_calibration_follows_a_curve_and_keeps_the_order():
     rng = np.random.default_rng(0)
     log_odds = np.sort(rng.normal(size=40000))
     true = expit(np.where(log_odds > 0, 0.3, 3) * log_odds - 1)
-    chances = Platt.fit(log_odds, rng.random(40000) < true)(log_odds)
-    assert np.abs(chances - true).mean() < 0.01 and (np.diff(chances) > 0).all()
+    probabilities = Platt.fit(log_odds, rng.random(40000) < true)(log_odds)
+    assert np.abs(probabilities - true).mean() < 0.01 and (np.diff(probabilities) > 0).all()
     assert Platt.fit(log_odds[:0], log_odds[:0], 2)(log_odds) == pytest.approx(expit(log_odds + 2))
 
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from graphfill.features.types.moments import Moments
 from graphfill.features.types.source import SourceColumn
+from graphfill.runtime.sparse import Sparse
 from graphfill.store.columns import Attribute, Cells, Column
-from graphfill.store.sparse import Sparse
 
 if TYPE_CHECKING:  # it imports torch, which importing a graph does without
     from graphfill.ops.likelihoods import Likelihood

@@ -25,10 +25,10 @@ from graphfill.features.types.ranking import (
 from graphfill.features.types.tokens import Tokens, composed
 from graphfill.ops.platt import Platt
 from graphfill.runtime.arrow import as_text
-from graphfill.store.budget import Budget, Spill
+from graphfill.runtime.budget import Budget, Spill
+from graphfill.runtime.sparse import Sparse, offsets, sorted_pairs
 from graphfill.store.columns import Attribute, Cells, Column
-from graphfill.store.sources.ids import Keyed, Numbering
-from graphfill.store.sparse import Sparse, offsets, sorted_pairs
+from graphfill.store.numbering import HashedIds, Numbering
 
 if TYPE_CHECKING:
     from graphfill.ops.likelihoods import Likelihood
@@ -187,7 +187,7 @@ def index_values(pieces: Iterable[tuple[int, Tokens]], budget: Budget) -> tuple[
     """The stored matrix and its sorted vocabulary, from the values of each run of so many rows."""
     numbering, spill, sizes = Numbering(budget), Spill(budget), []
     for count, (rows, items) in pieces:
-        rows, numbers = sorted_pairs(rows, numbering.number(Keyed.of(items)))
+        rows, numbers = sorted_pairs(rows, numbering.number(HashedIds.of(items)))
         if numbering.count > MAX_DISTINCT:
             raise ValueError(
                 f"it has more than {MAX_DISTINCT:,} distinct values, which is the limit"

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from graphfill.features.types.number import Number
 from graphfill.features.types.sets import Set
 from graphfill.features.types.source import SourceColumn
+from graphfill.runtime.sparse import Sparse
 from graphfill.store.columns import Attribute, Cells
-from graphfill.store.sparse import Sparse
 
 LEAST_FLAGS = 8
 

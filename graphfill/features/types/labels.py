@@ -12,8 +12,8 @@ from graphfill.features.types.sets import Set
 from graphfill.features.types.source import SourceColumn
 from graphfill.features.types.vector import Vector
 from graphfill.runtime.arrow import NUMBER
+from graphfill.runtime.sparse import Sparse
 from graphfill.store.columns import Attribute, Cells
-from graphfill.store.sparse import Sparse
 
 FEW_CLASSES = 20  # so that half stars are classes
 

@@ -21,7 +21,7 @@ from graphfill.runtime.arrow import (
     lists_as_json,
     pieces,
 )
-from graphfill.store.budget import Budget
+from graphfill.runtime.budget import Budget
 
 Item = str | int | float | None
 

@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
+from graphfill.runtime.jit import kernel
+from graphfill.runtime.sparse import Sparse
 from graphfill.store.columns import Cells
-from graphfill.store.jit import kernel
-from graphfill.store.sparse import Sparse
 
 
 @dataclass(frozen=True)

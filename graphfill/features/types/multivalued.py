@@ -17,7 +17,7 @@ from graphfill.features.types.ranking import (
     ranking_totals,
 )
 from graphfill.ops.platt import reliability_bins
-from graphfill.store.sparse import offsets
+from graphfill.runtime.sparse import offsets
 
 if TYPE_CHECKING:
     from graphfill.ops.likelihoods import Likelihood

@@ -14,8 +14,8 @@ from graphfill.features.types.base import ColumnType, Encoder
 from graphfill.features.types.moments import Moments
 from graphfill.ops.gather import gather_scaled
 from graphfill.runtime.arrow import is_text, pieces
-from graphfill.store.budget import Budget
-from graphfill.store.buffers import reused
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.buffers import reused
 from graphfill.store.columns import Cells, Column
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphfill.features.types.base import Calibration, Totals, Truth
 from graphfill.ops.platt import Platt
-from graphfill.store.sparse import Sparse
+from graphfill.runtime.sparse import Sparse
 
 FITTED_RANKS = 10  # what `predict` gives by default
 CUTOFFS = (10, 20, 50)

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from graphfill.features.types.lists import parse_lists
 from graphfill.runtime.arrow import all_match, any_match, as_text, is_list, is_text, pieces
-from graphfill.store.budget import Budget
-from graphfill.store.sources.ids import Keyed
+from graphfill.runtime.budget import Budget
+from graphfill.store.numbering import HashedIds
 
 COMMA_NUMBER = r"^\s*[-+]?(\d+|[1-9]\d{0,2}([.\pZ]\d{3})+)(,\d+)?([eE][-+]?\d+)?\s*$"
 
@@ -61,7 +61,7 @@ class SourceColumn:
     @cached_property
     def hashes(self) -> np.ndarray:
         """Of each cell's text, so that distinct values can be counted without a copy of them."""
-        return np.concatenate([Keyed.of(piece).keys for piece in pieces(self.texts)])
+        return np.concatenate([HashedIds.of(piece).keys for piece in pieces(self.texts)])
 
     def count_distinct(self, rows: np.ndarray) -> int:
         return len(np.unique(self.hashes[rows]))

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from graphfill.features.types import ColumnType
 from graphfill.models.layers import Dropout
-from graphfill.models.matrix import Matrix, drop_out, side_by_side
-from graphfill.models.ops import wide_product
+from graphfill.ops.functional import wide_product
+from graphfill.ops.matrix import Matrix, drop_out, side_by_side
 
 LATENT = 64  # the width of both codes
 

@@ -14,9 +14,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphfill.models.matrix import Matrix
 from graphfill.models.sat.walk import Context, Reach, Summary
 from graphfill.ops.likelihoods import Likelihood
+from graphfill.ops.matrix import Matrix
 from graphfill.sampler.walks import BANDS
 
 HEADS = 2
@@ -34,7 +34,7 @@ class Pools:
     delta: Tensor  # [n, 1]
 
 
-class _Judge(nn.Module):
+class SharedMlp(nn.Module):
     """A small MLP that starts near zero. Columns share it, and each has only its own biases, so
     that a column with few known cells learns from the others."""
 
@@ -57,8 +57,8 @@ def evidence_for(
     """One for each column. Those with the same kind of likelihood share their judges."""
     judges = {
         kind: (
-            _Judge(BANDS + 6, 16, HEADS, len(likelihoods)),
-            _Judge(BANDS + 4, 32, 3 * HEADS + 2, len(likelihoods)),
+            SharedMlp(BANDS + 6, 16, HEADS, len(likelihoods)),
+            SharedMlp(BANDS + 4, 32, 3 * HEADS + 2, len(likelihoods)),
         )
         for kind in dict.fromkeys(map(type, likelihoods))
     }
@@ -83,12 +83,12 @@ class Evidence(nn.Module):
     commonness: Tensor  # [width]: log p, centred
 
     def __init__(
-        self, likelihood: Likelihood, attention: _Judge, gate: _Judge, column: int
+        self, likelihood: Likelihood, attention: SharedMlp, gate: SharedMlp, column: int
     ) -> None:
         super().__init__()
         self.logarithmic, self.cell_share = likelihood.logarithmic, likelihood.cell_share
         self.attention, self.gate, self.column = attention, gate, column
-        self.sharpness = nn.Parameter(torch.linspace(1, 0.5, HEADS))
+        self.reach_exponent = nn.Parameter(torch.linspace(1, 0.5, HEADS))
 
         prior = likelihood.prior
         mass = prior.abs() + 1e-6 * prior.abs().max() + 1e-12
@@ -105,7 +105,8 @@ class Evidence(nn.Module):
         log_reach = (summary.weights[:count] + 1e-9).log()
         entries, nodes = self._describe(context, reach, summary, count)
         scores = (
-            self.attention(entries, self.column).mT + self.sharpness[:, None] * log_reach[:, None]
+            self.attention(entries, self.column).mT
+            + self.reach_exponent[:, None] * log_reach[:, None]
         )
         weights = scores.clamp(max=20).exp() * (summary.weights[:count, None] > 0)
 

@@ -12,14 +12,14 @@ from torch import Tensor, nn
 
 from graphfill.features.types import ColumnType
 from graphfill.models.layers import mlp
-from graphfill.models.matrix import Matrix
 from graphfill.models.sampled_softmax import Ranking
 from graphfill.models.sat.attributes import LATENT, AttributeDecoder, AttributeEncoder
 from graphfill.models.sat.evidence import Evidence, evidence_for
-from graphfill.models.sat.own import LOG_SPREAD, Own, OwnPath
+from graphfill.models.sat.row_path import LOG_SPREAD, RowFeatures, RowPath
 from graphfill.models.sat.table import Neighborhood, TableEncoder
 from graphfill.models.sat.walk import ColumnReader, Context, WalkEncoder
 from graphfill.models.sat.wide import WideEvidence, WideReader, as_embedded, wide_likelihood
+from graphfill.ops.matrix import Matrix
 
 Structure = Context | Neighborhood
 
@@ -35,7 +35,9 @@ class SatSettings:
     self_weight: float
     cross_weight: float
     adversary_weight: float
-    own: bool = False  # whether a node's other columns help to fill each, and numbers get a spread
+    uses_row_features: bool = (
+        False  # whether a node's other columns help to fill each, and numbers get a spread
+    )
     wide: Sequence[int] = ()  # the columns that go through shortlists
     context: int = 0  # its size, for those
 
@@ -51,7 +53,7 @@ class SatBatch:
     attribute_pairs: Tensor  # [2, B]: 1 over the step's seeds, or 0
     prior_samples: Tensor  # [B, LATENT]
     seed_weight: float  # 1 over the step's seeds on all workers
-    luck: Tensor  # [B]: see `Own`
+    mask_draw: Tensor  # [B]: see `RowFeatures`
 
 
 @dataclass(frozen=True)
@@ -70,17 +72,23 @@ class Paths:
     likelihood: Any
     evidence: Tensor
     correction: Tensor
-    own: Tensor | None = None
+    row_path: Tensor | None = None
     spread: Tensor | None = None  # [nodes]
 
-    def blend(self, trust: Tensor | float, own_trust: Tensor | float) -> Tensor:
-        by_structure = self.evidence + trust * self.correction
-        return by_structure if self.own is None else by_structure.lerp(self.own, own_trust)
+    def blend(self, blend_weight: Tensor | float, row_blend_weight: Tensor | float) -> Tensor:
+        by_structure = self.evidence + blend_weight * self.correction
+        return (
+            by_structure
+            if self.row_path is None
+            else by_structure.lerp(self.row_path, row_blend_weight)
+        )
 
 
 class SAT(nn.Module):
-    trust: Tensor  # [targets]: how much of the decoder's correction to use; validation sets it
-    own_trust: Tensor  # [targets]: and how far to go from there to the own path's output
+    blend_weight: (
+        Tensor  # [targets]: how much of the decoder's correction to use; validation sets it
+    )
+    row_blend_weight: Tensor  # [targets]: and how far to go from there to the own path's output
 
     def __init__(
         self,
@@ -120,12 +128,18 @@ class SAT(nn.Module):
         self.discriminator = mlp(LATENT, LATENT, 1, dropout)
         kinds = [WideEvidence if target in wide else Evidence for target in targets]
         self.evidence = evidence_for(self.likelihoods if settings.evidence else [], kinds)
-        self.own = (
-            OwnPath(inputs, targets, widths, hidden, LATENT, dropout) if settings.own else None
+        self.row_path = (
+            RowPath(inputs, targets, widths, hidden, LATENT, dropout)
+            if settings.uses_row_features
+            else None
         )
         self.numbers = [column_stats[target].scalar for target in targets]
-        self.register_buffer("trust", torch.ones(len(targets)))
-        self.register_buffer("own_trust", torch.full([len(targets)], 0.5), persistent=settings.own)
+        self.register_buffer("blend_weight", torch.ones(len(targets)))
+        self.register_buffer(
+            "row_blend_weight",
+            torch.full([len(targets)], 0.5),
+            persistent=settings.uses_row_features,
+        )
 
     def forward(self, batch: SatBatch) -> dict[str, Tensor]:
         """This worker's part of each weighted term. Their sum over workers is the objective."""
@@ -153,9 +167,9 @@ class SAT(nn.Module):
         if self.evidence:
             from_structure = from_structure + reconstruction(bases)
         terms = {"cross_attributes": settings.cross_weight * from_structure}
-        if self.own is not None:
-            own = Own([column.head(seeds) for column in attributes], batch.luck)
-            outputs, spreads = self.own(own, z_a[:seeds], bases, self._baselines())
+        if self.row_path is not None:
+            own = RowFeatures([column.head(seeds) for column in attributes], batch.mask_draw)
+            outputs, spreads = self.row_path(own, z_a[:seeds], bases, self._baselines())
             terms["own_columns"] = settings.cross_weight * reconstruction(outputs)
             terms["spread"] = self._spread_loss(outputs, spreads, batch.truths) * batch.seed_weight
 
@@ -167,8 +181,9 @@ class SAT(nn.Module):
             "self_attributes": settings.self_weight * from_attributes,
             "self_structure": settings.self_weight * own_links,
             "cross_structure": settings.cross_weight * self._links(z_x, batch.attribute_pairs),
-            "generator": adversary * self._fooling(codes),
-            "discriminator": adversary * self._telling(codes.detach(), batch.prior_samples),
+            "generator": adversary * self._generator_loss(codes),
+            "discriminator": adversary
+            * self._discriminator_loss(codes.detach(), batch.prior_samples),
         }
         return z_x[:seeds], z_a[:seeds], terms
 
@@ -195,26 +210,28 @@ class SAT(nn.Module):
         return Reading(codes, bases or self._baselines(), likelihoods)
 
     def paths(
-        self, structure: Structure, own: Own | None, count: int
+        self, structure: Structure, own: RowFeatures | None, count: int
     ) -> tuple[Tensor, list[Paths]]:
         """z_a, and what each path says of each column to fill."""
         reading = self.read_structure(structure, count)
         corrections = self.decode_attributes(reading.codes)
         found = list(map(Paths, reading.likelihoods, reading.bases, corrections))
-        if self.own is not None and own is not None:
+        if self.row_path is not None and own is not None:
             own = replace(own, columns=self.embedded(own.columns))
-            outputs, spreads = self.own(own, reading.codes, reading.bases, self._baselines())
+            outputs, spreads = self.row_path(own, reading.codes, reading.bases, self._baselines())
             found = [
-                replace(paths, own=output, spread=spread)
+                replace(paths, row_path=output, spread=spread)
                 for paths, output, spread in zip(found, outputs, spreads)
             ]
         return reading.codes, found
 
-    def complete(self, structure: Structure, own: Own | None, count: int) -> list[Tensor | Ranking]:
+    def complete(
+        self, structure: Structure, own: RowFeatures | None, count: int
+    ) -> list[Tensor | Ranking]:
         """The expected cells of each column to fill. Beside a number is its error's spread."""
         estimates = []
         for place, paths in enumerate(self.paths(structure, own, count)[1]):
-            output = paths.blend(self.trust[place], self.own_trust[place])
+            output = paths.blend(self.blend_weight[place], self.row_blend_weight[place])
             expected = paths.likelihood.expect(output)
             if paths.spread is not None and self.numbers[place]:
                 expected = torch.cat([expected, paths.spread[:, None]], 1)
@@ -239,13 +256,13 @@ class SAT(nn.Module):
         errors = torch.stack([-(anchors * linked).sum(1), (anchors * unlinked).sum(1)])
         return (F.softplus(errors) * weights).sum() / 2
 
-    def _fooling(self, codes: Tensor) -> Tensor:
+    def _generator_loss(self, codes: Tensor) -> Tensor:
         """The encoders' side of equation 9. With the discriminator's weights detached, one
         backward pass serves both sides, as DDP requires."""
         frozen = {name: weight.detach() for name, weight in self.discriminator.named_parameters()}
         return F.softplus(-torch.func.functional_call(self.discriminator, frozen, codes)).sum()
 
-    def _telling(self, codes: Tensor, prior_samples: Tensor) -> Tensor:
+    def _discriminator_loss(self, codes: Tensor, prior_samples: Tensor) -> Tensor:
         """The discriminator's side of equation 9."""
         fake, real = self.discriminator(codes), self.discriminator(prior_samples)
         return F.softplus(fake).sum() + 2 * F.softplus(-real).sum()

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from graphfill.models.layers import GRAPH_LAYERS, Dropout, Summing
-from graphfill.models.ops import elu, weighted_sum
-from graphfill.sampler.neighbors import Block
+from graphfill.ops.functional import elu, weighted_sum
+from graphfill.sampler.subgraph import Block
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,16 @@ class TableEncoder(nn.Module):
 
     def forward(self, around: Neighborhood) -> Tensor:
         (first, *layers), (block, *blocks), ids = self.layers, around.blocks, around.stable_ids
-        share, *shares = [self.dropout.p * self.training] * len(layers) + [0]
+        dropout_p, *shares = [self.dropout.p * self.training] * len(layers) + [0]
         kept = self.dropout(self.table.new_ones(len(ids)))  # on a one-hot input, whole rows drop
         if isinstance(first, Summing):  # straight from the table, without a copy of the rows
             indptr, sources, weights = first.entries(block, around.degrees)
             rows = ids.index_select(0, sources)
             weights = weights * kept.index_select(0, sources)
-            h = elu(weighted_sum(indptr, rows, weights, self.table), share, first.bias)
+            h = elu(weighted_sum(indptr, rows, weights, self.table), dropout_p, first.bias)
         else:
             h = self.table.index_select(0, ids) * kept[:, None]
-            h = first.activated(h, block, around.degrees, share)
-        for layer, block, share in zip(layers, blocks, shares):
-            h = layer.activated(h, block, around.degrees, share)
+            h = first.activated(h, block, around.degrees, dropout_p)
+        for layer, block, dropout_p in zip(layers, blocks, shares):
+            h = layer.activated(h, block, around.degrees, dropout_p)
         return h

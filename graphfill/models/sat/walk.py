@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from graphfill.features.types import ColumnType
 from graphfill.models.layers import Dropout
-from graphfill.models.matrix import Matrix
-from graphfill.models.ops import wide_product
-from graphfill.models.shortlist import Shortlist
+from graphfill.ops.functional import wide_product
+from graphfill.ops.matrix import Matrix
+from graphfill.ops.shortlist import Shortlist
 from graphfill.sampler.walks import BANDS
 
 TRAITS = 4  # of a node: see `WalkEncoder.forward`

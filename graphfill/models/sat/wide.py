@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from graphfill.features.types import ColumnType
 from graphfill.features.types.discrete import Discrete
 from graphfill.features.types.vector import Vector
-from graphfill.models.matrix import DenseMatrix, Matrix, SparseMatrix
-from graphfill.models.ops import weighted_sum
 from graphfill.models.sampled_softmax import RANK, SLOPE, SampledSoftmax
 from graphfill.models.sat.evidence import COMMONNESS, Evidence, Pools
 from graphfill.models.sat.walk import ColumnReader, Summary
-from graphfill.models.shortlist import Shortlist
+from graphfill.ops.functional import weighted_sum
+from graphfill.ops.matrix import DenseMatrix, Matrix, SparseMatrix
+from graphfill.ops.shortlist import Shortlist
 
 LISTED_OF_A_SET = 256
 EMBEDDING_GAIN = 20  # a rare value's row gets few steps, so each must count for more

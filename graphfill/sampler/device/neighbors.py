@@ -9,21 +9,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from graphfill.ops.functional import concatenated_ranges
+from graphfill.runtime.random import Key
 from graphfill.sampler.device.random import below, draw, signed
 from graphfill.sampler.pairs import NONE, TRIES
-from graphfill.sampler.random import Key
-from graphfill.store.topology import Topology
+from graphfill.store.relation import Relation
 
 
 @dataclass(frozen=True)
-class DeviceTopology:
+class DeviceRelation:
     indptr: Tensor
     neighbors: Tensor  # with one spare entry, so that the start of an empty list can be read
     stable_ids: Tensor
     widest: int  # the greatest degree
 
     @classmethod
-    def of(cls, topology: Topology, device: torch.device) -> DeviceTopology:
+    def of(cls, topology: Relation, device: torch.device) -> DeviceRelation:
         arrays = (
             topology.indptr.copy(),
             np.append(topology.neighbors, np.int32(0)),
@@ -38,19 +39,12 @@ class DeviceTopology:
         return starts, self.indptr[1:][nodes] - starts
 
 
-def runs(starts: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
-    """As CSR: `sizes[i]` numbers from each `starts[i]` on."""
-    indptr = F.pad(sizes.cumsum(0), (1, 0))
-    firsts = (starts - indptr[:-1]).repeat_interleave(sizes)
-    return indptr, firsts + torch.arange(len(firsts), device=firsts.device)
-
-
 def sample_hop(
-    topology: DeviceTopology, nodes: Tensor, fanout: int, stream: Key
+    topology: DeviceRelation, nodes: Tensor, fanout: int, stream: Key
 ) -> tuple[Tensor, Tensor]:
     starts, degrees = topology.lists(nodes)
     if not 0 <= fanout < topology.widest:
-        indptr, entries = runs(starts, degrees)
+        indptr, entries = concatenated_ranges(starts, degrees)
         return indptr, topology.neighbors[entries]
 
     # Floyd's method, for all nodes at once: [fanout, nodes].
@@ -75,7 +69,7 @@ def relabel(first: Tensor, more: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
 
 
 def sample_positives(
-    topology: DeviceTopology, nodes: Tensor, allowed: Tensor, streams: Tensor
+    topology: DeviceRelation, nodes: Tensor, allowed: Tensor, streams: Tensor
 ) -> Tensor:
     starts, degrees = topology.lists(nodes[:, None])
     tried = topology.neighbors[starts + below(_attempts(streams), degrees)]
@@ -83,7 +77,7 @@ def sample_positives(
 
 
 def sample_negatives(
-    topology: DeviceTopology, nodes: Tensor, candidates: Tensor, streams: Tensor
+    topology: DeviceRelation, nodes: Tensor, candidates: Tensor, streams: Tensor
 ) -> Tensor:
     tried = candidates[below(_attempts(streams), len(candidates))]
     starts, degrees = topology.lists(nodes[:, None])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from torch import Tensor
 
-from graphfill.sampler.random import GOLDEN, Key
+from graphfill.runtime.random import GOLDEN, Key
 
 
 def signed(bits: Key | int) -> int:

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from graphfill.sampler.device.neighbors import DeviceTopology
+from graphfill.runtime.random import Key
+from graphfill.sampler.device.neighbors import DeviceRelation
 from graphfill.sampler.device.random import below, draw, shifted, signed
-from graphfill.sampler.random import Key
 from graphfill.sampler.trails import STRIDE_OF_STEP
 from graphfill.sampler.walks import BAND_OF_STEP, BANDS, LEVEL_SHIFT, WORTH
 
@@ -18,7 +18,7 @@ NOBODY = 2**31 - 1
 
 
 def contexts(
-    topology: DeviceTopology, visible: Tensor, nodes: Tensor, walks: int, size: int, stream: Key
+    topology: DeviceRelation, visible: Tensor, nodes: Tensor, walks: int, size: int, stream: Key
 ) -> tuple[Tensor, Tensor]:
     """As `Walker.contexts`."""
     found = [
@@ -29,7 +29,7 @@ def contexts(
 
 
 def _trails(
-    topology: DeviceTopology, starts: Tensor, walks: int, stream: Key
+    topology: DeviceRelation, starts: Tensor, walks: int, stream: Key
 ) -> tuple[Tensor, Tensor]:
     """[starts, visits]: the nodes reached, step after step. And each visit's band."""
     streams = draw(signed(stream), topology.stable_ids[starts])[:, None]
@@ -54,7 +54,7 @@ def _trails(
 
 
 def _strongest(
-    topology: DeviceTopology,
+    topology: DeviceRelation,
     visible: Tensor,
     starts: Tensor,
     trails: Tensor,

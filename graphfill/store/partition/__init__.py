@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphfill.runtime.pool import Pool
+from graphfill.runtime.sparse import offsets
 from graphfill.store.partition.coarsen import contract, find_clusters
 from graphfill.store.partition.level import Level
 from graphfill.store.partition.refine import TOLERANCE, crossings, loads_of, pack, refine
-from graphfill.store.pool import Pool
-from graphfill.store.sparse import offsets
-from graphfill.store.topology import Topology
+from graphfill.store.relation import Relation
 
 METIS_BYTES = 70  # for each arc, and twice that for each node
 METIS_ARCS = 1 << 23  # past this, METIS takes many times as long as streaming, for a like cut
@@ -35,7 +35,7 @@ class Cut:
     balance: float  # the largest partition over the mean, in nodes or edges, whichever is worse
 
 
-def partition(topology: Topology, parts: int, pool: Pool) -> Cut:
+def partition(topology: Relation, parts: int, pool: Pool) -> Cut:
     if parts == 1:
         return Cut(topology.by_stable_id, [0, topology.nodes], 0.0, 1.0)
     level = Level.of(topology, pool)

@@ -6,16 +6,18 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from graphfill.store.budget import Spill
-from graphfill.store.jit import AHEAD, kernel, warm
+from graphfill.runtime.budget import Spill
+from graphfill.runtime.jit import AHEAD, kernel, prefetch_item
+from graphfill.runtime.pool import Pool
+from graphfill.runtime.sparse import offsets, spans
 from graphfill.store.partition.level import Level, Stretch
-from graphfill.store.pool import Pool
-from graphfill.store.sparse import offsets, spans
 
 SWEEPS = 8
 SETTLED = 0.02  # the share of nodes that may still move in the last sweep
 SLOT_BITS = 6
-Rows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # clusters, sizes, neighbours, weights
+FeatureStore = tuple[
+    np.ndarray, np.ndarray, np.ndarray, np.ndarray
+]  # clusters, sizes, neighbours, weights
 
 
 def find_clusters(level: Level, limit: float, pool: Pool) -> np.ndarray:
@@ -51,7 +53,7 @@ def contract(level: Level, clusters: np.ndarray, pool: Pool) -> Level:
     return Level(offsets(sizes), reached, links, level.totals(clusters, count), level.real_arcs)
 
 
-def _gathered(pieces: Iterable[Rows], pool: Pool) -> list[np.ndarray]:
+def _gathered(pieces: Iterable[FeatureStore], pool: Pool) -> list[np.ndarray]:
     spills = [Spill(pool.budget) for _ in range(4)]
     for piece in pieces:
         for spill, array in zip(spills, piece):
@@ -67,7 +69,7 @@ def _sweep(
     return labels[stretch.first :][: len(wishes)], wishes
 
 
-def _contract_stretch(stretch: Stretch, clusters: np.ndarray, count: int) -> Rows:
+def _contract_stretch(stretch: Stretch, clusters: np.ndarray, count: int) -> FeatureStore:
     own = clusters[stretch.first :][: len(stretch.shares)]
     rows = np.argsort(own)
     return _merge(
@@ -103,7 +105,7 @@ def _propagate(
         while 1 << bits < 4 * (indptr[row + 1] - indptr[row]):
             bits += 1
         for arc in range(indptr[row], indptr[row + 1]):
-            warm(labels, np.uint32(neighbors[np.uint64(min(arc + AHEAD, last))]))
+            prefetch_item(labels, np.uint32(neighbors[np.uint64(min(arc + AHEAD, last))]))
             label = labels[np.uint32(neighbors[np.uint64(arc)])]
             slot = np.uint32(np.uint32(label * 0x9E3779B1) >> np.uint32(32 - bits))
             while (keys[slot] != label) & (keys[slot] >= 0):
@@ -160,7 +162,7 @@ def _merge(
     owners: np.ndarray,
     clusters: np.ndarray,
     count: int,
-) -> Rows:
+) -> FeatureStore:
     """One list for each run of `rows` with the same owner: the other clusters that it reaches."""
     most = 0
     for row in rows:
@@ -175,9 +177,9 @@ def _merge(
     for place, row in enumerate(rows):
         owner = owners[place]
         following = rows[min(place + 1, len(rows) - 1)]
-        warm(neighbors, np.uint64(indptr[rows[min(place + 4, len(rows) - 1)]]))
+        prefetch_item(neighbors, np.uint64(indptr[rows[min(place + 4, len(rows) - 1)]]))
         for neighbor in neighbors[indptr[following] : indptr[following + 1]]:
-            warm(clusters, np.uint32(neighbor))
+            prefetch_item(clusters, np.uint32(neighbor))
         for arc in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
             other = np.uint32(clusters[np.uint32(neighbors[arc])])
             reached[end] = other

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from graphfill.store.pool import Pool
-from graphfill.store.topology import Topology
+from graphfill.runtime.pool import Pool
+from graphfill.store.relation import Relation
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Level:
     _shared: list[Any] = field(default_factory=list)
 
     @classmethod
-    def of(cls, topology: Topology, pool: Pool) -> Level:
+    def of(cls, topology: Relation, pool: Pool) -> Level:
         shares = pool.budget.zeros((topology.nodes, 2), np.float32)
         arcs = max(1, 2 * topology.edges)
         shares[:, 0], shares[:, 1] = 1 / topology.nodes, np.diff(topology.indptr) / arcs

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphfill.store.jit import AHEAD, kernel, warm
+from graphfill.runtime.jit import AHEAD, kernel, prefetch_item
+from graphfill.runtime.pool import Pool
 from graphfill.store.partition.level import Level, Stretch
-from graphfill.store.pool import Pool
 
 TOLERANCE = 1.05  # the largest partition over the mean, in nodes and in edges
 SWEEPS = 40
@@ -109,7 +109,7 @@ def _move(
     for row in range(len(shares)):
         home, count = owners[first + row], 0
         for arc in range(indptr[row], indptr[row + 1]):
-            warm(owners, np.uint32(neighbors[np.uint64(min(arc + AHEAD, last))]))
+            prefetch_item(owners, np.uint32(neighbors[np.uint64(min(arc + AHEAD, last))]))
             linked[count] = part = owners[np.uint32(neighbors[np.uint64(arc)])]
             count += links[part] == 0
             links[part] += 1 if weights is None else weights[np.uint64(arc)]
@@ -133,7 +133,9 @@ def _move(
 
 
 @kernel
-def _anneal(links: np.ndarray, shares: np.ndarray, parts: int, chances: np.ndarray) -> np.ndarray:
+def _anneal(
+    links: np.ndarray, shares: np.ndarray, parts: int, probabilities: np.ndarray
+) -> np.ndarray:
     """Swap two nodes, or move one. A node's links add up to about 1."""
     count = len(shares)
     owners = (np.arange(count) % parts).astype(np.int32)
@@ -141,11 +143,11 @@ def _anneal(links: np.ndarray, shares: np.ndarray, parts: int, chances: np.ndarr
     for node, owner in enumerate(owners):
         pull[owner] += links[node]
         loads[owner] += shares[node]
-    for step in range(len(chances)):
-        warmth = 0.3 * 0.01 ** (step / len(chances))
-        price = 3 * 1000 ** (step / len(chances))
-        node = int(chances[step, 0] * count)
-        other = int(chances[step, 1] * (count + parts))
+    for step in range(len(probabilities)):
+        warmth = 0.3 * 0.01 ** (step / len(probabilities))
+        price = 3 * 1000 ** (step / len(probabilities))
+        node = int(probabilities[step, 0] * count)
+        other = int(probabilities[step, 1] * (count + parts))
         swaps = other < count
         home, away = owners[node], owners[other] if swaps else other - count
         gain = pull[away, node] - pull[home, node]
@@ -158,7 +160,7 @@ def _anneal(links: np.ndarray, shares: np.ndarray, parts: int, chances: np.ndarr
         for part, sign in ((np.int64(home), -1), (np.int64(away), 1)):
             gain += price * _excess(loads[part, 0], loads[part, 1])
             gain -= price * _excess(loads[part, 0] + sign * nodes, loads[part, 1] + sign * edges)
-        if home != away and gain > warmth * np.log(chances[step, 2]):
+        if home != away and gain > warmth * np.log(probabilities[step, 2]):
             for moved in (node, other):
                 if moved < count:
                     old, new = owners[moved], home + away - owners[moved]

@@ -7,10 +7,10 @@ import scipy
 import torch
 
 from graphfill.features.view import View
-from graphfill.sampler.neighbors import sample_neighbors
-from graphfill.sampler.random import key
+from graphfill.runtime.random import key
+from graphfill.runtime.sparse import Sparse
+from graphfill.sampler.subgraph import sample_neighbors
 from graphfill.store.columns import Cells
-from graphfill.store.sparse import Sparse
 from graphfill.tasks.complete.estimates import RawEstimate, Votes
 from graphfill.tasks.complete.problem import Completer, Estimates
 from graphfill.tasks.requests import chunks

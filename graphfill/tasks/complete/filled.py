@@ -12,8 +12,8 @@ from graphfill.errors import InputError
 from graphfill.features.types import column_type
 from graphfill.features.types.base import Calibration
 from graphfill.features.view import View
+from graphfill.io.user_table import BATCH_ROWS, UserTable
 from graphfill.store.stored import StoredGraph
-from graphfill.store.user_table import BATCH_ROWS, UserTable
 from graphfill.tasks.complete.estimates import RawEstimate, select
 from graphfill.tasks.complete.problem import Completer
 from graphfill.tasks.requests import Query
@@ -47,7 +47,9 @@ def filled_table(
         )
         return rows[blank][likely], values
 
-    for first, table in user.batches(completer.team.share(range(len(in_order)), BATCH_ROWS)):
+    for first, table in user.batches(
+        completer.process_group.shard(range(len(in_order)), BATCH_ROWS)
+    ):
         nodes = in_order[first : first + len(table)]
         blanks = np.stack([~graph.known(column)[nodes] for column in columns])
         wanted, done = np.flatnonzero(blanks.any(0)), 0

@@ -26,7 +26,7 @@ def prediction_table(
 
     blanks = np.stack([~graph.known(view.stored_columns[target]) for target in completer.targets])
     asked = query.asked(graph)
-    wanted = completer.team.share(asked[blanks[:, asked].any(0)], unit)
+    wanted = completer.process_group.shard(asked[blanks[:, asked].any(0)], unit)
     for nodes, estimates in completer.estimate(view, wanted):
         ids, positions, tables = ids_of(graph, nodes), [], []
         for each, calibration, blank, estimate in zip(

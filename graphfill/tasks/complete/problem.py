@@ -14,13 +14,13 @@ from graphfill.config import TrainConfig
 from graphfill.errors import InputError
 from graphfill.features.types import ColumnType, column_type
 from graphfill.features.view import View, any_known
+from graphfill.runtime.process_group import ProcessGroup
 from graphfill.sampler.seeds import Split
 from graphfill.store.columns import Column
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Objective
 from graphfill.tasks.complete.estimates import RawEstimate
 from graphfill.tasks.splits import MONITORED, input_columns
-from graphfill.tasks.team import Team
 
 SURVEYED = 1 << 16  # nodes on which the pattern of blanks is measured
 Estimates = Iterator[tuple[np.ndarray, Sequence[RawEstimate]]]
@@ -31,12 +31,12 @@ class Problem:
     view: View  # in which only the training nodes have attributes
     split: Split
     targets: list[int]  # the columns to fill
-    team: Team
+    process_group: ProcessGroup
 
     @property
     def monitored(self) -> np.ndarray:
         """This worker's share of the validation nodes that choices are made on."""
-        return self.team.share(np.sort(self.split.validation[:MONITORED]))
+        return self.process_group.shard(np.sort(self.split.validation[:MONITORED]))
 
 
 @dataclass
@@ -47,9 +47,9 @@ class Completer(ABC):
     column_stats: Sequence[ColumnType]
     targets: list[int]
     nodes: int  # in the graph that it is trained on
-    team: Team
+    process_group: ProcessGroup
     model: nn.Module = field(default_factory=nn.Module)  # its state is saved with the run
-    own: bool = False  # whether it may read a node's other columns
+    uses_row_features: bool = False  # whether it may read a node's other columns
     wide: Sequence[int] = ()  # the columns of which it makes no full rows
 
     @staticmethod
@@ -115,7 +115,7 @@ def shown_nodes(
 
 
 def availability(problem: Problem) -> np.ndarray:
-    """[targets, columns]: see `OwnPath`. It is about 1 where blanks fall at random, and 0 where
+    """[targets, columns]: see `RowPath`. It is about 1 where blanks fall at random, and 0 where
     whole rows are blank. The training nodes stand in for those that are held out."""
     view, split, targets = problem.view, problem.split, problem.targets
     nodes = view.topology.by_stable_id[:: -(-view.topology.nodes // SURVEYED)]

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from graphfill.errors import InputError
 from graphfill.features.view import View
-from graphfill.models.ops import weighted_sum
+from graphfill.ops.functional import weighted_sum
+from graphfill.runtime.process_group import ProcessGroup
 from graphfill.tasks.complete.baselines import as_scipy
 from graphfill.tasks.complete.problem import Completer, Estimates, Problem
 from graphfill.tasks.requests import chunks
-from graphfill.tasks.team import Team
 
 SPREADS = (0.95, 0.8, 1.0)  # a
 KEEPS = (0.8, 0.6, 0.9, 0.0)  # b
@@ -43,7 +43,7 @@ class Propagation(Completer):
         nodes = problem.split.validation
         answers = problem.view.truths(nodes)
         for place, target in enumerate(self.targets):
-            diffusion = _Diffusion(problem.view, target, self.team)
+            diffusion = _Diffusion(problem.view, target, self.process_group)
             stats = self.column_stats[target]
             values = np.argsort(-np.abs(stats.mean), kind="stable")[:TUNED_VALUES]
             cells, sizes = answers[target].cells, answers[target].sizes
@@ -73,7 +73,7 @@ class Propagation(Completer):
                 yield chunk, estimates
 
     def _column(self, view: View, place: int, nodes: np.ndarray) -> Tensor:
-        diffusion = _Diffusion(view, self.targets[place], self.team)
+        diffusion = _Diffusion(view, self.targets[place], self.process_group)
         spread, keep, steps = self.choices[place].tolist()
         values = np.arange(self.column_stats[self.targets[place]].column.width)
         out = torch.empty(len(nodes), len(values))
@@ -86,7 +86,7 @@ class Propagation(Completer):
 class _Diffusion:
     """One column on one view."""
 
-    def __init__(self, view: View, column: int, team: Team) -> None:
+    def __init__(self, view: View, column: int, process_group: ProcessGroup) -> None:
         topology, stats = view.topology, view.column_stats[column]
         need = 32 * topology.edges + 512 * topology.nodes + 3 * view.graph.manifest.size("column")
         if need > max(view.graph.budget.memory, 1 << 30):
@@ -94,7 +94,7 @@ class _Diffusion:
                 f"--model propagation holds the whole graph, which takes about {need / 1e9:.0f}GB. "
                 "Give that much --memory, or use another model."
             )
-        self.move = team.move
+        self.move = process_group.to_device
         self.indptr, self.neighbors = self.move([topology.indptr.copy(), topology.neighbors.copy()])
         degrees = self.indptr.diff()
         norm = degrees.clamp(min=1) ** -0.5

@@ -18,22 +18,22 @@ from graphfill.features.view import View
 from graphfill.models.sat.attributes import LATENT
 from graphfill.models.sat.footprint import Footprint
 from graphfill.models.sat.model import SAT, Structure
-from graphfill.models.sat.own import Own
-from graphfill.sampler.random import key, normal, uniform
+from graphfill.models.sat.row_path import RowFeatures
+from graphfill.runtime.process_group import Item
+from graphfill.runtime.random import key, normal, uniform
 from graphfill.sampler.seeds import Schedule, default_batch_size
 from graphfill.store.stored import StoredGraph
-from graphfill.tasks.base import TRUSTS, Group, Objective, Step
+from graphfill.tasks.base import BLEND_WEIGHTS, Group, Objective, Step
 from graphfill.tasks.complete.estimates import RawEstimate
 from graphfill.tasks.complete.problem import Completer, Estimates, Problem, availability, is_wide
 from graphfill.tasks.complete.scores import discrepancy
 from graphfill.tasks.requests import chunks
 from graphfill.tasks.sat_batches import SatSampler
 from graphfill.tasks.sat_settings import FEW_COLUMNS, SMALL_GRAPH, sat_defaults, sat_settings
-from graphfill.tasks.team import Item
 
 COMPARED_CODES = 256
 BATCH_ENTRIES = 1 << 23
-OWN_TRUSTS = [*product((0.0, 1.0), (0.25, 0.5, 0.75)), (0.0, 1.0)]
+ROW_BLEND_WEIGHTS = [*product((0.0, 1.0), (0.25, 0.5, 0.75)), (0.0, 1.0)]
 LARGE_TABLE_GAIN = 2e-3
 SAT_CHUNK = 512  # nodes that are estimated at once
 
@@ -41,10 +41,10 @@ SAT_CHUNK = 512  # nodes that are estimated at once
 @dataclass
 class SatCompleter(Completer):
     def __post_init__(self) -> None:
-        settings = sat_settings(self.config, self.own, self.wide)
+        settings = sat_settings(self.config, self.uses_row_features, self.wide)
         self.model = self.sat = SAT(self.column_stats, self.targets, self.nodes, settings)
-        self.sat.to(self.team.device)
-        self.sampler = SatSampler(self.config, self.targets, self.team)
+        self.sat.to(self.process_group.device)
+        self.sampler = SatSampler(self.config, self.targets, self.process_group)
 
     @staticmethod
     def defaults(config: TrainConfig, graph: StoredGraph, training_nodes: int) -> dict[str, Any]:
@@ -74,27 +74,29 @@ class SatCompleter(Completer):
         return footprint.most_nodes(super().chunk_size(most), training=False)
 
     def prepare(self, problem: Problem) -> Objective:
-        if self.sat.own is not None:
-            self.sat.own.availability.copy_(torch.from_numpy(availability(problem)))
+        if self.sat.row_path is not None:
+            self.sat.row_path.availability.copy_(torch.from_numpy(availability(problem)))
         return SatObjective(self, problem)
 
     def estimate(self, view: View, nodes: np.ndarray) -> Estimates:
         self.sat.eval()
 
         def complete(chunk: np.ndarray, around: Structure) -> Sequence[RawEstimate]:
-            return self.sat.complete(around, self.own_cells(view, chunk), len(chunk))
+            return self.sat.complete(around, self.row_features(view, chunk), len(chunk))
 
         return self.each(view, nodes, complete)
 
-    def own_cells(self, view: View, nodes: np.ndarray) -> Own | None:
+    def row_features(self, view: View, nodes: np.ndarray) -> RowFeatures | None:
         """A held-out node shows its other columns by luck. The model hides each target's own."""
-        if not self.own:
+        if not self.uses_row_features:
             return None
         columns = list(
             map(to_matrix, (truth.cells for truth in view.truths(nodes)), view.column_stats)
         )
-        luck = uniform(key(self.config.seed, "luck"), view.topology.stable_ids[nodes])
-        return self.team.move(Own(columns, torch.from_numpy(luck - view.visible[nodes])))
+        mask_draw = uniform(key(self.config.seed, "luck"), view.topology.stable_ids[nodes])
+        return self.process_group.to_device(
+            RowFeatures(columns, torch.from_numpy(mask_draw - view.visible[nodes]))
+        )
 
     def embed(self, view: View, nodes: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
         """z_a, the code of each node's structure."""
@@ -108,7 +110,7 @@ class SatCompleter(Completer):
         def evaluate(chunk: np.ndarray) -> tuple[np.ndarray, Item]:
             return chunk, read(chunk, self.sampler.evaluation(view, chunk)[0])
 
-        return self.team.map(evaluate, chunks(nodes, self.chunk_size(SAT_CHUNK)))
+        return self.process_group.map(evaluate, chunks(nodes, self.chunk_size(SAT_CHUNK)))
 
 
 class SatObjective(Objective):
@@ -120,7 +122,7 @@ class SatObjective(Objective):
         self.average = 0.0 if self.config.preset == "paper" else 0.95
         # A large table's cost goes on falling by slivers. A wide column's slivers add up.
         large = len(problem.split.train) > SMALL_GRAPH and len(problem.targets) > FEW_COLUMNS
-        if large and completer.own and not completer.wide:
+        if large and completer.uses_row_features and not completer.wide:
             self.least_gain = LARGE_TABLE_GAIN
 
     def groups(self) -> list[Group]:
@@ -128,7 +130,7 @@ class SatObjective(Objective):
         assert rate is not None
         evidence = [*self.sat.evidence.parameters()]
         critic = [*self.sat.discriminator.parameters()]
-        own = [*self.sat.own.parameters()] if self.sat.own else []
+        own = [*self.sat.row_path.parameters()] if self.sat.row_path else []
         apart = {*evidence, *critic, *own}
         rest = [weight for weight in self.sat.parameters() if weight not in apart]
         decay, decoupled = (5e-4, False) if self.config.preset == "paper" else (1.0, True)
@@ -142,28 +144,32 @@ class SatObjective(Objective):
 
     def step(self, number: int) -> Step:
         seeds = self.schedule.seeds(number)
-        own = self.problem.team.share(seeds)
+        own = self.problem.process_group.shard(seeds)
         batch, edges = self.completer.sampler.batch(self.problem.view, own, len(seeds), number)
-        return Step(self.problem.team.move(batch), len(own), edges)
+        return Step(self.problem.process_group.to_device(batch), len(own), edges)
 
     @torch.no_grad()
     def validate(self, model: nn.Module) -> dict[str, float]:
         """Also sets the model's trust in its decoder, column by column, to what costs least."""
         assert isinstance(model, SAT)
-        problem, view, team = self.problem, self.problem.view, self.problem.team
-        trusts = [(trust, 0.0) for trust in (TRUSTS if model.evidence else (1.0,))]
-        trusts += OWN_TRUSTS if model.own else []
+        problem, view, process_group = self.problem, self.problem.view, self.problem.process_group
+        blend_weights = [
+            (blend_weight, 0.0) for blend_weight in (BLEND_WEIGHTS if model.evidence else (1.0,))
+        ]
+        blend_weights += ROW_BLEND_WEIGHTS if model.row_path else []
 
         def judge(chunk: np.ndarray, structure: Structure) -> tuple[Tensor, Tensor, Tensor]:
             """Each column's cost at each trust, its count of cells, and both codes."""
             cells = [truth.cells for truth in view.truths(chunk)]
-            answers = team.move(list(map(to_matrix, cells, view.column_stats)))
+            answers = process_group.to_device(list(map(to_matrix, cells, view.column_stats)))
             costs = []
-            z_a, columns = model.paths(structure, self.completer.own_cells(view, chunk), len(chunk))
+            z_a, columns = model.paths(
+                structure, self.completer.row_features(view, chunk), len(chunk)
+            )
             for place, paths in enumerate(columns):
                 answer = answers[problem.targets[place]]
                 truth, cost = paths.likelihood.truth(answer), paths.likelihood.cost
-                outputs = (paths.blend(*pair) for pair in trusts)
+                outputs = (paths.blend(*pair) for pair in blend_weights)
                 costs.append(
                     torch.stack([(cost(output, truth) * answer.known).sum() for output in outputs])
                 )
@@ -173,19 +179,21 @@ class SatObjective(Objective):
             return torch.stack(costs).cpu(), counts.cpu(), codes.cpu()
 
         own = [judged for _, judged in self.completer.each(view, problem.monitored, judge)]
-        if not (shares := [judged for share in team.gather(own) for judged in share]):
+        if not (shares := [judged for share in process_group.all_gather(own) for judged in share]):
             return {}
         costs, counts = (torch.stack([share[part] for share in shares]).sum(0) for part in (0, 1))
         best, options = costs.min(1)
-        for buffer, chosen in zip((model.trust, model.own_trust), torch.tensor(trusts)[options].T):
+        for buffer, chosen in zip(
+            (model.blend_weight, model.row_blend_weight), torch.tensor(blend_weights)[options].T
+        ):
             buffer.copy_(chosen)
 
         z_a, z_x = torch.cat([share[2] for share in shares], 1)[:, :COMPARED_CODES]
         prior = torch.from_numpy(normal(key("prior"), np.arange(len(z_a)), LATENT))
         return {
             "cost": float(best.sum() / counts.sum()),
-            "trust": float(model.trust.mean()),
-            **({"own_trust": float(model.own_trust.mean())} if model.own else {}),
+            "trust": float(model.blend_weight.mean()),
+            **({"own_trust": float(model.row_blend_weight.mean())} if model.row_path else {}),
             "mmd_structure_prior": discrepancy(z_a, prior),
             "mmd_attributes_prior": discrepancy(z_x, prior),
             "mmd_structure_attributes": discrepancy(z_a, z_x),

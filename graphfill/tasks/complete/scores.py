@@ -31,7 +31,7 @@ def calibrate(completer: Completer, problem: Problem) -> list[Calibration]:
     samples = [[np.empty((0, 3))] for _ in stats]
     for position, estimate, truth in _held_out(completer, problem, problem.monitored):
         samples[position].append(stats[position].calibration_sample(estimate, truth))
-    by_worker = problem.team.gather([np.concatenate(column) for column in samples])
+    by_worker = problem.process_group.all_gather([np.concatenate(column) for column in samples])
     return [each.calibrate(np.concatenate(parts)) for each, parts in zip(stats, zip(*by_worker))]
 
 
@@ -41,11 +41,13 @@ def score(
     """Each target's scores on these held-out nodes. All workers must call it."""
     stats = [problem.view.column_stats[target] for target in problem.targets]
     local: list[Counter[Any]] = [Counter() for _ in stats]
-    for position, estimate, truth in _held_out(completer, problem, problem.team.share(nodes)):
+    for position, estimate, truth in _held_out(
+        completer, problem, problem.process_group.shard(nodes)
+    ):
         local[position].update(stats[position].totals(estimate, truth, calibrations[position]))
         local[position].update(cells=len(truth.sizes))
     results = []
-    for each, by_worker in zip(stats, zip(*problem.team.gather(local))):
+    for each, by_worker in zip(stats, zip(*problem.process_group.all_gather(local))):
         totals: Counter[Any] = Counter()
         for part in by_worker:
             totals.update(part)

@@ -12,13 +12,14 @@ import torch
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
 from graphfill.features.statistics import fit_statistics
+from graphfill.features.store import FeatureStore
 from graphfill.features.tensors import stays_sparse
 from graphfill.features.types import ColumnType
 from graphfill.features.types.base import Calibration
 from graphfill.features.view import View, any_known
 from graphfill.models.sat.attributes import LATENT
+from graphfill.runtime.process_group import ProcessGroup
 from graphfill.sampler.seeds import Split
-from graphfill.store.rows import Rows
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks.base import Task
 from graphfill.tasks.complete.baselines import NeighborMean, Popular
@@ -42,10 +43,9 @@ from graphfill.tasks.complete.scores import (
     merit,
     score,
 )
-from graphfill.tasks.learned import ModelMetadata, TrainedModel, weights_of
 from graphfill.tasks.requests import Query, embedding_table
 from graphfill.tasks.splits import SCORED, STAGES, input_columns, split_nodes
-from graphfill.tasks.team import Team
+from graphfill.tasks.trained import ModelMetadata, TrainedModel, weights_of
 
 COMPLETERS: dict[str, type[Completer]] = {
     "sat": SatCompleter,
@@ -57,7 +57,13 @@ COMPARED = ("popular", "neighbor-mean")  # every run is scored beside these
 
 
 class Completion(Task):
-    def __init__(self, graph: StoredGraph, rows: Rows, config: TrainConfig, team: Team) -> None:
+    def __init__(
+        self,
+        graph: StoredGraph,
+        rows: FeatureStore,
+        config: TrainConfig,
+        process_group: ProcessGroup,
+    ) -> None:
         wanted, split = _divide(graph, config)
         shown = shown_nodes(graph, config, split, wanted)
         column_stats = fit_statistics(graph, rows, shown, input_columns(graph, config), wanted)
@@ -66,11 +72,19 @@ class Completion(Task):
         if not targets:
             raise InputError("The training nodes have no values to learn from. Change --split.")
 
-        self.problem = Problem(View(graph, rows, column_stats, shown), split, targets, team)
+        self.problem = Problem(
+            View(graph, rows, column_stats, shown), split, targets, process_group
+        )
         own = config.encoder == "walk" and (len(column_stats) > 1 or column_stats[0].scalar)
         wide = _wide(column_stats, config)
         self.completer = COMPLETERS[config.model](
-            config, column_stats, targets, graph.manifest.nodes, team, own=own, wide=wide
+            config,
+            column_stats,
+            targets,
+            graph.manifest.nodes,
+            process_group,
+            uses_row_features=own,
+            wide=wide,
         )
         self.objective = self.completer.prepare(self.problem)
 
@@ -92,7 +106,7 @@ class Completion(Task):
                 column_stats,
                 targets,
                 completer.nodes,
-                problem.team,
+                problem.process_group,
                 wide=_wide(column_stats, config),
             )
             baselines[name] = self._score(plain, calibrate(plain, problem))
@@ -114,11 +128,13 @@ class Completion(Task):
         metadata = ModelMetadata.of(
             problem.view.graph,
             targets=targets,
-            uses_row_features=completer.own,
+            uses_row_features=completer.uses_row_features,
             wide=completer.wide,
         )
-        learned = TrainedModel(metadata, column_stats, weights_of(completer.model), calibrations)
-        return metrics | {"columns": columns}, learned
+        trained_model = TrainedModel(
+            metadata, column_stats, weights_of(completer.model), calibrations
+        )
+        return metrics | {"columns": columns}, trained_model
 
     def _score(
         self, completer: Completer, calibrations: Sequence[Calibration]
@@ -132,44 +148,44 @@ class Completion(Task):
     def predict(
         cls,
         graph: StoredGraph,
-        rows: Rows,
+        rows: FeatureStore,
         config: TrainConfig,
-        learned: TrainedModel,
+        trained_model: TrainedModel,
         query: Query,
-        team: Team,
+        process_group: ProcessGroup,
     ) -> Iterator[pa.Table]:
-        completer = _load(config, learned, team)
+        completer = _load(config, trained_model, process_group)
         view = View(graph, rows, completer.column_stats, shown=None)
         if query.filled:
-            yield from filled_table(completer, learned.calibrations, view, query)
+            yield from filled_table(completer, trained_model.calibrations, view, query)
             return
         asked, unit = query.asked(graph), completer.chunk_size(SAT_CHUNK)
         if query.embeddings:
             if not isinstance(completer, SatCompleter):
                 raise InputError(f"--model {config.model} has no embeddings.")
             yield embedding_table(graph, asked[:0], torch.empty(0, LATENT))
-            for piece in completer.embed(view, team.share(asked, unit)):
+            for piece in completer.embed(view, process_group.shard(asked, unit)):
                 yield embedding_table(graph, *piece)
             return
-        yield from prediction_table(completer, learned.calibrations, view, query, unit)
+        yield from prediction_table(completer, trained_model.calibrations, view, query, unit)
 
 
 def restore(
     graph: StoredGraph,
-    rows: Rows,
+    rows: FeatureStore,
     config: TrainConfig,
-    learned: TrainedModel,
+    trained_model: TrainedModel,
     stage: str,
-    team: Team,
+    process_group: ProcessGroup,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """A stage's stable ids, and their cells as the model estimates them from the training view."""
-    completer = _load(config, learned, team)
+    completer = _load(config, trained_model, process_group)
     wanted, split = _divide(graph, config)
     view = View(graph, rows, completer.column_stats, shown_nodes(graph, config, split, wanted))
     nodes = getattr(split, stage)
     columns = zip(*(estimates for _, estimates in completer.estimate(view, nodes)))
     matrices = {}
-    for target, calibration, pieces in zip(completer.targets, learned.calibrations, columns):
+    for target, calibration, pieces in zip(completer.targets, trained_model.calibrations, columns):
         stats = completer.column_stats[target]
         estimates = (select(piece, np.arange(len(piece))) for piece in pieces)
         matrices[stats.column.name] = np.concatenate(
@@ -196,16 +212,18 @@ def _divide(graph: StoredGraph, config: TrainConfig) -> tuple[list[int], Split]:
     return wanted, split_nodes(graph, config, any_known(graph, wanted))
 
 
-def _load(config: TrainConfig, learned: TrainedModel, team: Team) -> Completer:
-    metadata = learned.metadata
+def _load(
+    config: TrainConfig, trained_model: TrainedModel, process_group: ProcessGroup
+) -> Completer:
+    metadata = trained_model.metadata
     completer = COMPLETERS[config.model](
         config,
-        learned.column_stats,
+        trained_model.column_stats,
         list(metadata.targets),
         metadata.nodes,
-        team,
-        own=metadata.uses_row_features,
+        process_group,
+        uses_row_features=metadata.uses_row_features,
         wide=metadata.wide,
     )
-    learned.load_into(completer.model)
+    trained_model.load_into(completer.model)
     return completer

@@ -15,11 +15,11 @@ from torch import Tensor, nn
 from graphfill.config import TrainConfig
 from graphfill.features.types import ColumnType
 from graphfill.features.view import View
-from graphfill.models.matrix import DenseMatrix, Matrix
-from graphfill.sampler.neighbors import widened
-from graphfill.sampler.random import Key, key
+from graphfill.ops.matrix import DenseMatrix, Matrix
+from graphfill.runtime.process_group import ProcessGroup
+from graphfill.runtime.random import Key, key
+from graphfill.sampler.subgraph import at_least
 from graphfill.tasks.reading import Reader, Readers
-from graphfill.tasks.team import Team
 
 FINAL_FANOUT = 128  # scoring and prediction look at this many neighbours, unless training saw more
 DEFAULTS = {
@@ -38,10 +38,10 @@ class Embedder(ABC):
     config: TrainConfig
     column_stats: Sequence[ColumnType]
     nodes: int  # in the graph that it is trained on
-    team: Team
+    process_group: ProcessGroup
 
     def __post_init__(self) -> None:
-        self.readers = Readers(self.config, self.team)
+        self.readers = Readers(self.config, self.process_group)
 
     @staticmethod
     def defaults(config: TrainConfig, nodes: int) -> dict[str, Any]:
@@ -65,7 +65,7 @@ class Embedder(ABC):
 
     def stacked(self, pieces: Iterator[Tensor], rows: int, view: View) -> Tensor:
         first, done = next(pieces), 0
-        table = self.team.table(rows, first.shape[1], view.graph.budget)
+        table = self.process_group.table(rows, first.shape[1], view.graph.budget)
         for piece in chain([first], pieces):
             table[done : done + len(piece)], done = piece, done + len(piece)
         return table
@@ -88,7 +88,7 @@ class Embedder(ABC):
 
     def evaluation(self, quick: bool) -> tuple[list[int], Key]:
         """The fan-outs and the stream."""
-        fanouts = widened(self.fanouts, 0 if quick else FINAL_FANOUT)
+        fanouts = at_least(self.fanouts, 0 if quick else FINAL_FANOUT)
         return fanouts, key(self.config.seed, "neighbors", "evaluation")
 
     @property

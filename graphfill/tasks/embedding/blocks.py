@@ -13,7 +13,7 @@ from graphfill.config import TrainConfig
 from graphfill.features.view import View
 from graphfill.models.api_gnn import ApiGnn, ApiGnnSettings
 from graphfill.models.encoders import Blocks, LayeredEncoder, Stack
-from graphfill.sampler.random import key
+from graphfill.runtime.random import key
 from graphfill.tasks.embedding.base import DEFAULTS, Embedder
 from graphfill.tasks.embedding.layerwise import Hop, Layerwise
 
@@ -48,7 +48,7 @@ class BlockEmbedder(Embedder):
         """The nodes' states after some layers."""
         fanouts, stream = self.evaluation(quick)
         hops = [Hop(fanout, key(stream, hop)) for hop, fanout in enumerate(fanouts)][::-1]
-        layerwise = Layerwise(encoder, view, partial(self.host_columns, view), self.team)
+        layerwise = Layerwise(encoder, view, partial(self.host_columns, view), self.process_group)
         return layerwise.run(nodes, hops[:layers])
 
 

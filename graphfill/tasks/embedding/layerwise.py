@@ -16,13 +16,14 @@ from torch import Tensor
 
 from graphfill.features.view import View
 from graphfill.models.encoders import LayeredEncoder
-from graphfill.models.fused import pool_rows
 from graphfill.models.layers import degrees_of
-from graphfill.models.matrix import Matrix
-from graphfill.sampler.neighbors import Block, sample_hop
-from graphfill.sampler.random import Key
-from graphfill.sampler.relabel import relabel
-from graphfill.tasks.team import Team
+from graphfill.ops.fused import pool_rows
+from graphfill.ops.matrix import Matrix
+from graphfill.ops.relabel import relabel
+from graphfill.runtime.process_group import ProcessGroup
+from graphfill.runtime.random import Key
+from graphfill.sampler.neighbors import sample_hop
+from graphfill.sampler.subgraph import Block
 
 CHUNK_EDGES = 1 << 17
 
@@ -64,7 +65,7 @@ class Layerwise:
     encoder: LayeredEncoder
     view: View
     columns: Callable[[np.ndarray], list[Matrix]]
-    team: Team
+    process_group: ProcessGroup
 
     @torch.no_grad()
     def run(self, nodes: np.ndarray, hops: Sequence[Hop]) -> Tensor:
@@ -82,13 +83,15 @@ class Layerwise:
         return states.table if len(distinct) == len(nodes) else states[nodes]
 
     def _plan(self, hop: Hop, wanted: np.ndarray) -> _Plan:
-        topology, team = self.view.topology, self.team
-        nodes = team.union(wanted, topology.nodes)
+        topology, process_group = self.view.topology, self.process_group
+        nodes = process_group.union(wanted, topology.nodes)
         degrees = topology.degrees(nodes)
         work = np.cumsum(4 + (degrees if hop.fanout < 0 else np.minimum(degrees, hop.fanout)))
         runs = np.split(nodes, np.flatnonzero(np.diff(work // CHUNK_EDGES)) + 1)
-        own = team.share(runs)
-        return _Plan(hop, own + [nodes[:0]] * (-(-len(runs) // team.size) - len(own)), wanted)
+        own = process_group.shard(runs)
+        return _Plan(
+            hop, own + [nodes[:0]] * (-(-len(runs) // process_group.size) - len(own)), wanted
+        )
 
     def _sources(self, plan: _Plan) -> np.ndarray:
         topology = self.view.topology
@@ -100,16 +103,20 @@ class Layerwise:
         return np.flatnonzero(reached).astype(np.int32)
 
     def _layer(self, depth: int, plan: _Plan, before: _States | None) -> _States:
-        team, table = self.team, None
+        process_group, table = self.process_group, None
         places = np.full(self.view.topology.nodes, -1, np.int32)
         places[plan.wanted] = np.arange(len(plan.wanted), dtype=np.int32)
-        states = team.map(partial(self._advance, depth, plan.hop, before), plan.runs)
+        states = process_group.map(partial(self._advance, depth, plan.hop, before), plan.runs)
         for run, state in zip(plan.runs, states):
             if table is None:
-                table = team.table(len(plan.wanted), state.shape[1], self.view.graph.budget)
-            for nodes, piece in team.gather((run, state.cpu() if team.size > 1 else state)):
+                table = process_group.table(
+                    len(plan.wanted), state.shape[1], self.view.graph.budget
+                )
+            for nodes, piece in process_group.all_gather(
+                (run, state.cpu() if process_group.size > 1 else state)
+            ):
                 rows = torch.from_numpy(places[nodes]).long()
-                kept = slice(None) if team.size == 1 else rows >= 0
+                kept = slice(None) if process_group.size == 1 else rows >= 0
                 table.index_copy_(0, rows[kept].to(table.device), piece[kept].to(table.device))
         assert table is not None
         return _States(table, places)
@@ -119,7 +126,7 @@ class Layerwise:
         indptr, picked = sample_hop(topology, run, hop.fanout, hop.stream)
         if encoder.pools and (before.table.is_cpu if before else self.view.dense):
             pooled = (before or self.view).pooled(run, indptr, picked)
-            return encoder.advance_pooled(depth, self.team.move(pooled))
+            return encoder.advance_pooled(depth, self.process_group.to_device(pooled))
         nodes, sources = relabel(run, picked, topology.nodes)
         columns = self.columns(nodes) if encoder.rereads or not depth else []
         inputs = [
@@ -128,4 +135,4 @@ class Layerwise:
             Block(indptr, sources),
             degrees_of(topology, nodes),
         ]
-        return encoder.advance(depth, *self.team.move(inputs))
+        return encoder.advance(depth, *self.process_group.to_device(inputs))

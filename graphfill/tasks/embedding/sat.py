@@ -12,9 +12,9 @@ from graphfill.config import TrainConfig
 from graphfill.errors import InputError
 from graphfill.features.view import View
 from graphfill.models.encoders import Terms
-from graphfill.models.matrix import Matrix
 from graphfill.models.sat.attributes import LATENT
 from graphfill.models.sat.model import SAT, SatBatch
+from graphfill.ops.matrix import Matrix
 from graphfill.tasks.embedding.base import Embedder
 from graphfill.tasks.requests import chunks
 from graphfill.tasks.sat_batches import SatSampler
@@ -42,7 +42,7 @@ class SatEmbedder(Embedder):
         if not self.column_stats:
             raise InputError("--model sat needs attributes, and the graph has none. Use api-gnn.")
         self.targets = range(len(self.column_stats))
-        self.sampler = SatSampler(self.config, self.targets, self.team)
+        self.sampler = SatSampler(self.config, self.targets, self.process_group)
 
     @staticmethod
     def defaults(config: TrainConfig, nodes: int) -> dict[str, Any]:
@@ -71,5 +71,5 @@ class SatEmbedder(Embedder):
             return encoder.join(sat.encode_attributes(columns), z_a, columns)
 
         return self.stacked(
-            self.team.map(evaluate, chunks(nodes, 1024) or [nodes]), len(nodes), view
+            self.process_group.map(evaluate, chunks(nodes, 1024) or [nodes]), len(nodes), view
         )

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from graphfill.config import TrainConfig
 from graphfill.features.view import View
-from graphfill.models.ops import entry_rows
 from graphfill.models.users import Trees, UsersEncoder, find_class
-from graphfill.sampler.random import Key, key
-from graphfill.store.prefetch import prefetch
+from graphfill.ops.functional import entry_rows
+from graphfill.runtime.prefetch import prefetch
+from graphfill.runtime.random import Key, key
 from graphfill.tasks.embedding.base import DEFAULTS, Embedder
 from graphfill.tasks.reading import Reader
 from graphfill.tasks.requests import chunks
@@ -55,11 +55,11 @@ class UsersEmbedder(Embedder):
         """A module's layers cannot be run apart, so the trees stay as small as in training."""
 
         def sample(chunk: np.ndarray) -> Trees:
-            return self.team.move(
+            return self.process_group.to_device(
                 self._grow(self.readers.evaluation(view), chunk, *self.evaluation(quick=True))
             )
 
-        batches = prefetch(sample, chunks(nodes, 256) or [nodes], self.team.loader_threads)
+        batches = prefetch(sample, chunks(nodes, 256) or [nodes], self.process_group.loader_threads)
         return self.stacked((encoder(trees)[0] for trees in batches), len(nodes), view)
 
     def _grow(

@@ -18,13 +18,13 @@ import numpy as np
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
 from graphfill.features.view import View
+from graphfill.runtime.budget import Budget, Spill
+from graphfill.runtime.random import Key, choose, draw_each, key
+from graphfill.runtime.sparse import offsets, pair_codes, spans
 from graphfill.sampler.pairs import NONE, are_linked, sample_negatives
-from graphfill.sampler.random import Key, choose, draw_each, key
 from graphfill.sampler.seeds import split_points
-from graphfill.store.budget import Budget, Spill
-from graphfill.store.sparse import offsets, pair_codes, spans
+from graphfill.store.relation import Relation
 from graphfill.store.stored import StoredGraph
-from graphfill.store.topology import Topology
 from graphfill.tasks.splits import SCORED
 
 FOLDS = 12
@@ -35,7 +35,7 @@ BIN_BITS = 12
 
 @dataclass(frozen=True)
 class EdgeSplit:
-    train: Topology
+    train: Relation
     validation: np.ndarray  # [at most SCORED, 2] stable ids, in a random order
     test: np.ndarray
 
@@ -71,7 +71,7 @@ def split_edges(graph: StoredGraph, config: TrainConfig) -> EdgeSplit:
 
 
 def _by_time(
-    topology: Topology, times: np.ndarray, shares: list[float], stream: Key, budget: Budget
+    topology: Relation, times: np.ndarray, shares: list[float], stream: Key, budget: Budget
 ) -> EdgeSplit:
     """Edges of one time stay together, in the later stage."""
     ranked = budget.zeros(len(times) + 1, np.float64)
@@ -80,7 +80,7 @@ def _by_time(
     ranked.partition(places)
     end, validation, test = ranked[places]
 
-    def between(start: float, stop: float) -> Topology:
+    def between(start: float, stop: float) -> Relation:
         return _filtered(
             topology, lambda _, arcs: (start <= times[arcs]) & (times[arcs] < stop), budget
         )
@@ -95,7 +95,7 @@ def _by_time(
 class Order:
     """A topology's edges in a random order that no partitioning changes."""
 
-    def __init__(self, topology: Topology, stream: Key, budget: Budget) -> None:
+    def __init__(self, topology: Relation, stream: Key, budget: Budget) -> None:
         self._topology, self._stream, self._budget = topology, stream, budget
         counts = (np.bincount(bins, minlength=1 << BIN_BITS) for _, bins in self._binned())
         self._bin_starts = offsets(np.sum(list(counts), axis=0))
@@ -110,10 +110,10 @@ class Order:
         codes = codes[order[start - first : stop - first]]
         return np.stack([codes >> 32, codes & 0xFFFFFFFF], 1, dtype=np.int32)
 
-    def without(self, start: int, stop: int) -> Topology:
+    def without(self, start: int, stop: int) -> Relation:
         """The same nodes, without the edges at these places in the order."""
         if start == stop:
-            return Topology(
+            return Relation(
                 self._topology.indptr, self._topology.neighbors, self._topology.stable_ids
             )
         ends = np.concatenate([self.edges(place, place + 1) for place in (start, stop - 1)])
@@ -131,7 +131,7 @@ class Order:
             yield codes, (draw_each(self._stream, codes) >> np.uint64(64 - BIN_BITS)).view(np.int64)
 
 
-def _arcs(topology: Topology, budget: Budget) -> Iterator[tuple[np.ndarray, ...]]:
+def _arcs(topology: Relation, budget: Budget) -> Iterator[tuple[np.ndarray, ...]]:
     """For each run of nodes: its CSR pointers from 0, its lists, and their ends' stable ids."""
     for start, stop in spans(topology.indptr, min(budget.chunk // 8, 1 << 16)):
         indptr = topology.indptr[start : stop + 1]
@@ -141,8 +141,8 @@ def _arcs(topology: Topology, budget: Budget) -> Iterator[tuple[np.ndarray, ...]
 
 
 def _filtered(
-    topology: Topology, keep: Callable[[np.ndarray, slice], np.ndarray], budget: Budget
-) -> Topology:
+    topology: Relation, keep: Callable[[np.ndarray, slice], np.ndarray], budget: Budget
+) -> Relation:
     """`keep` takes some arcs' codes, and their place among all arcs."""
     degrees, spill, arcs = [], Spill(budget), slice(0, 0)
     for indptr, lists, *ends in _arcs(topology, budget):
@@ -150,7 +150,7 @@ def _filtered(
         kept = keep(pair_codes(np.minimum(*ends), np.maximum(*ends)), arcs)
         degrees.append(np.diff(offsets(kept)[indptr]))
         spill.append(lists[kept])
-    return Topology(offsets(np.concatenate(degrees)), spill.array(np.int32), topology.stable_ids)
+    return Relation(offsets(np.concatenate(degrees)), spill.array(np.int32), topology.stable_ids)
 
 
 @dataclass(frozen=True)
@@ -191,20 +191,20 @@ class Folds:
             return Fold(targets[place : place + self._batch_size], self._others(order, start, stop))
 
 
-def oriented(topology: Topology, edges: np.ndarray, stream: Key) -> np.ndarray:
+def oriented(topology: Relation, edges: np.ndarray, stream: Key) -> np.ndarray:
     """[2, edges] nodes, with either end first."""
     flip = (draw_each(stream, _codes(edges)) & np.uint64(1)).astype(bool)
     return topology.by_stable_id[np.where(flip, edges.T[::-1], edges.T)]
 
 
-def strangers(
-    topology: Topology, nodes: np.ndarray, stream: Key, counters: np.ndarray
+def sample_negative_nodes(
+    topology: Relation, nodes: np.ndarray, stream: Key, counters: np.ndarray
 ) -> np.ndarray:
     """For each node, one that it is not linked to, or else `NONE`."""
     return sample_negatives(topology, nodes, topology.by_stable_id, draw_each(stream, counters))
 
 
-def non_edges(topology: Topology, stream: Key, counters: np.ndarray) -> np.ndarray:
+def non_edges(topology: Relation, stream: Key, counters: np.ndarray) -> np.ndarray:
     """[2, at most counters] pairs drawn evenly from all that are not edges."""
     pairs = np.full((2, len(counters)), NONE, np.int32)
     for attempt in range(TRIES):

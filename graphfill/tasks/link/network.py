@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from graphfill.features.tensors import to_matrix
 from graphfill.features.view import View
-from graphfill.models.link_heads import ConcatHead, DotHead, OverlapHead, Surrounds
+from graphfill.models.link_heads import ConcatHead, DotHead, OverlapHead, PairFeatures
+from graphfill.ops.relabel import relabel
+from graphfill.runtime.random import key
 from graphfill.sampler.overlap import overlaps, reach_of
-from graphfill.sampler.random import key
-from graphfill.sampler.relabel import relabel
 from graphfill.sampler.walks import Walker
 from graphfill.tasks.embedding import Embedder
 from graphfill.tasks.requests import chunks
@@ -29,7 +29,7 @@ FIRST, SECOND = [0, 0, 1, 2], [1, 2, 3, 3]
 
 
 class Linker(Network):
-    trust: Tensor  # the share of the embeddings' correction that is used
+    blend_weight: Tensor  # the share of the embeddings' correction that is used
 
     def __init__(self, embedder: Embedder) -> None:
         config, (encoder, width) = embedder.config, embedder.build(None)
@@ -41,13 +41,13 @@ class Linker(Network):
             self.head = OverlapHead(width, embedder.column_stats, config.dropout or 0)
         else:
             self.head = DotHead(width) if config.model == "sat" else ConcatHead(width)
-        self.register_buffer("trust", torch.ones(()))
+        self.register_buffer("blend_weight", torch.ones(()))
 
     def loss(self, embeddings: Tensor, *rest: Any) -> Tensor:
-        surrounds, weights = rest  # weights: [4, edges]
+        pair_features, weights = rest  # weights: [4, edges]
         groups = embeddings.unflatten(0, weights.shape)
         first, second = (torch.cat([groups[end] for end in ends]) for ends in (FIRST, SECOND))
-        base, correction = self.head(first, second, surrounds).unflatten(1, weights.shape)
+        base, correction = self.head(first, second, pair_features).unflatten(1, weights.shape)
         # The correction does not move the base, so that any share of it can be used.
         log_odds = torch.stack([base.detach() + correction, base][: 1 + self.overlaps])
         errors = torch.cat([-log_odds[:, :1], log_odds[:, 1:]], 1)
@@ -58,10 +58,10 @@ class PairReader:
     """Samples what the head reads, and runs it on many pairs."""
 
     def __init__(self, embedder: Embedder) -> None:
-        self.embedder, self.team = embedder, embedder.team
+        self.embedder, self.process_group = embedder, embedder.process_group
         self.walker: Callable[[View], Walker] = lru_cache(3)(self._walker)
 
-    def surrounds(self, view: View, pairs: np.ndarray) -> Surrounds | None:
+    def pair_features(self, view: View, pairs: np.ndarray) -> PairFeatures | None:
         if self.embedder.config.preset == "paper":
             return None
         topology, nothing = view.topology, np.empty(0, np.int32)
@@ -70,7 +70,7 @@ class PairReader:
         entries, weights = reach_of(topology, nodes, *self.walker(view).contexts(nodes), WALKS)
         figures = overlaps(topology, entries, weights, ends)
         read, index = relabel(nothing, entries.ravel(), topology.nodes)
-        return Surrounds(
+        return PairFeatures(
             torch.from_numpy(figures),
             torch.from_numpy(ends),
             torch.from_numpy(index.reshape(weights.shape)),
@@ -89,10 +89,10 @@ class PairReader:
         size = 2 ** int(np.clip(np.log2((1 << 23) / (width + 1)), 8, 12))
 
         def evaluate(rows: np.ndarray) -> Tensor:
-            inputs = [*embeddings[places[:, rows]], self.surrounds(view, pairs[:, rows])]
-            return network.head(*self.team.move(inputs)).cpu()
+            inputs = [*embeddings[places[:, rows]], self.pair_features(view, pairs[:, rows])]
+            return network.head(*self.process_group.to_device(inputs)).cpu()
 
-        pieces = self.team.map(evaluate, chunks(np.arange(pairs.shape[1]), size))
+        pieces = self.process_group.map(evaluate, chunks(np.arange(pairs.shape[1]), size))
         return torch.cat([torch.empty(2, 0), *pieces], 1)
 
     def _walker(self, view: View) -> Walker:

@@ -19,9 +19,9 @@ def pair_scores(edges: np.ndarray, non_edges: np.ndarray) -> dict[str, float]:
     return {"auc": float(auc), "ap": float(np.mean(right / (right + wrong)))}
 
 
-def ranks(edges: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+def ranks(edges: np.ndarray, negatives: np.ndarray) -> np.ndarray:
     """Each edge's place among its rivals [edges, rivals], from 1."""
-    return 1 + ((rivals > edges[:, None]).sum(1) + (rivals >= edges[:, None]).sum(1)) / 2
+    return 1 + ((negatives > edges[:, None]).sum(1) + (negatives >= edges[:, None]).sum(1)) / 2
 
 
 def rank_scores(places: np.ndarray) -> dict[str, float]:

@@ -11,10 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from graphfill.features.view import View
+from graphfill.runtime.random import key, shuffle
+from graphfill.runtime.sparse import sorted_pairs
 from graphfill.sampler.neighbors import sample_hop
-from graphfill.sampler.random import key, shuffle
 from graphfill.sampler.walks import Walker
-from graphfill.store.sparse import sorted_pairs
 from graphfill.tasks.link.network import PairReader
 from graphfill.tasks.requests import Query, chunks, ids_of
 from graphfill.tasks.supervised import PIECE_ROWS, Trained
@@ -30,17 +30,17 @@ def tables(trained: Trained, query: Query) -> Iterator[pa.Table]:
     reader = PairReader(trained.embedder)
 
     def table(pairs: np.ndarray, log_odds: np.ndarray) -> pa.Table:
-        assert trained.learned.link_calibration
-        scores = trained.learned.link_calibration(log_odds.astype(np.float64))
+        assert trained.trained_model.link_calibration
+        scores = trained.trained_model.link_calibration(log_odds.astype(np.float64))
         kept = scores >= query.min_score
         source, target = (ids_of(graph, ends[kept]) for ends in pairs)
         return pa.table({"source": source, "target": target, "score": scores[kept]})
 
     def blend(parts: Tensor) -> np.ndarray:
-        return (parts[0] + float(trained.network.trust) * parts[1]).numpy()
+        return (parts[0] + float(trained.network.blend_weight) * parts[1]).numpy()
 
     if query.pairs is not None:
-        pairs = trained.embedder.team.share(query.pairs.T, PIECE_ROWS).T
+        pairs = trained.embedder.process_group.shard(query.pairs.T, PIECE_ROWS).T
         yield table(pairs, blend(reader.log_odds(trained.network, view, pairs, trained.embed)))
         return
 
@@ -72,7 +72,7 @@ class _Candidates:
             self.count,
             key("new"),
             view.graph.budget,
-            strangers=True,
+            negatives=True,
         )
         self.embeddings, self.centre = embeddings, embeddings.mean(0)
         shuffled = shuffle(topology.by_stable_id, topology.stable_ids, key("landmarks"))
@@ -87,11 +87,11 @@ class _Candidates:
     def of(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Distinct pairs of a place in `nodes` and a stranger to that node, by place."""
         each = np.arange(len(nodes))
-        likeness = F.pad((self._directions(nodes) @ self.toward_landmarks).cpu(), (0, 1))
+        similarity = F.pad((self._directions(nodes) @ self.toward_landmarks).cpu(), (0, 1))
         indptr, around = sample_hop(self.topology, nodes, -1, key())
-        likeness[np.repeat(each, np.diff(indptr)), self.places[around]] = -torch.inf
-        likeness[each, self.places[nodes]] = -torch.inf
-        best, places = likeness[:, :-1].topk(self.count)
+        similarity[np.repeat(each, np.diff(indptr)), self.places[around]] = -torch.inf
+        similarity[each, self.places[nodes]] = -torch.inf
+        best, places = similarity[:, :-1].topk(self.count)
         nearest = np.where(best.isfinite().numpy(), self.landmarks[places.numpy()], nodes[:, None])
 
         found = np.concatenate([self.walker.contexts(nodes)[0], nearest], axis=1)

@@ -6,19 +6,19 @@ import threading
 from functools import lru_cache
 
 from graphfill.config import TrainConfig
+from graphfill.features.device import TieredColumns
 from graphfill.features.view import View
+from graphfill.runtime.process_group import ProcessGroup
 from graphfill.sampler.backends import hop_sampler
 from graphfill.tasks.reading.device import DeviceReader
 from graphfill.tasks.reading.host import Reader
-from graphfill.tasks.reading.tiers import TieredColumns
-from graphfill.tasks.team import Team
 
 
 class Readers:
     """A worker's, for views that differ only in their edges. Loader threads share them."""
 
-    def __init__(self, config: TrainConfig, team: Team) -> None:
-        self._config, self._team, self._lock = config, team, threading.Lock()
+    def __init__(self, config: TrainConfig, process_group: ProcessGroup) -> None:
+        self._config, self._team, self._lock = config, process_group, threading.Lock()
         self._columns: TieredColumns | None = None
         self._reader = lru_cache(3)(self._for_training)
         self._host = lru_cache(3)(Reader)
@@ -33,8 +33,8 @@ class Readers:
             return self._host(view)
 
     def _for_training(self, view: View) -> Reader:
-        team, topology = self._team, view.topology
-        if not team.device_room:
+        process_group, topology = self._team, view.topology
+        if not process_group.device_room:
             return (
                 self._host(view)
                 if self._config.sampler == "native"
@@ -47,13 +47,15 @@ class Readers:
         samples = (
             self._config.sampler == "native"
             and topology.near is not None
-            and size <= team.device_room / 2
+            and size <= process_group.device_room / 2
         )
         if self._columns is None:
-            self._columns = TieredColumns(view, team, team.device_room - size * samples)
+            self._columns = TieredColumns(
+                view, process_group, process_group.device_room - size * samples
+            )
         if samples:
-            reader: Reader = DeviceReader(view, self._columns, team)
+            reader: Reader = DeviceReader(view, self._columns, process_group)
         else:
             reader = Reader(view, hop_sampler(self._config.sampler), self._columns)
-        team.wait()  # other threads' streams will read what this one has copied
+        process_group.wait()  # other threads' streams will read what this one has copied
         return reader

@@ -8,20 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphfill.features.device import TieredColumns
 from graphfill.features.view import View
+from graphfill.runtime.process_group import ProcessGroup
+from graphfill.runtime.random import Key
 from graphfill.sampler.device import neighbors, walks
-from graphfill.sampler.random import Key
 from graphfill.tasks.reading.host import Reader
-from graphfill.tasks.reading.tiers import TieredColumns
-from graphfill.tasks.team import Team
 
 
 class DeviceReader(Reader):
-    def __init__(self, view: View, tiers: TieredColumns, team: Team) -> None:
+    def __init__(self, view: View, tiers: TieredColumns, process_group: ProcessGroup) -> None:
         super().__init__(view, tiers=tiers)
-        self._move = team.move
-        self._topology = neighbors.DeviceTopology.of(view.topology, team.device)
-        self._masks_and_lists = team.move([[*pair] for pair in self._eligible])
+        self._move = process_group.to_device
+        self._topology = neighbors.DeviceRelation.of(view.topology, process_group.device)
+        self._masks_and_lists = process_group.to_device([[*pair] for pair in self._eligible])
 
     def nodes(self, nodes: np.ndarray) -> Tensor:
         return self._move(nodes.astype(np.int32))

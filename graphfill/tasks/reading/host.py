@@ -9,16 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphfill.features.device import TieredColumns
 from graphfill.features.tensors import to_matrix
 from graphfill.features.view import View
 from graphfill.models.layers import degrees_of
-from graphfill.models.matrix import Matrix
-from graphfill.sampler.neighbors import HopSampler, Sample, grow, sample_hop
+from graphfill.ops.matrix import Matrix
+from graphfill.ops.relabel import relabel
+from graphfill.runtime.random import Key
+from graphfill.sampler.neighbors import HopSampler, sample_hop
 from graphfill.sampler.pairs import sample_negatives, sample_positives
-from graphfill.sampler.random import Key
-from graphfill.sampler.relabel import relabel
+from graphfill.sampler.subgraph import Subgraph, grow
 from graphfill.sampler.walks import Walker
-from graphfill.tasks.reading.tiers import TieredColumns
 
 
 class Reader:
@@ -33,7 +34,7 @@ class Reader:
     def nodes(self, nodes: np.ndarray) -> Tensor:
         return torch.from_numpy(nodes.astype(np.int32))
 
-    def neighborhood(self, seeds: Tensor, fanouts: Sequence[int], stream: Key) -> Sample[Tensor]:
+    def neighborhood(self, seeds: Tensor, fanouts: Sequence[int], stream: Key) -> Subgraph[Tensor]:
         return grow(seeds, fanouts, stream, self.hop, self.relabel)
 
     def hop(self, nodes: Tensor, fanout: int, stream: Key) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,1 @@
+"""Users' files and data sets in, and users' tables out."""

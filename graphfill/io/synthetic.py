@@ -1,0 +1,181 @@
+"""Seeded graphs with heavy-tailed degrees, communities, and attributes that follow them.
+
+Edges and attributes are drawn in chunks of a fixed size, each from a generator of its own. So the
+graph is the same for any budget and any number of workers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from graphfill.errors import InputError
+from graphfill.runtime.budget import Spill
+from graphfill.runtime.pool import Pool
+from graphfill.runtime.sparse import Sparse, offsets, sorted_pairs
+from graphfill.store.columns import Attribute, Cells, Column
+from graphfill.store.contents import Contents
+from graphfill.store.linking import Pairs, link
+from graphfill.store.relation import MAX_NODES
+
+CLASSES = 16
+INSIDE = 0.8  # the share of edges drawn within a community
+TAIL = 1.8  # the Pareto index of the expected degrees
+DRAWS = 16  # values drawn for each set
+CHUNK_EDGES = 1 << 19
+CHUNK_VALUES = 1 << 20
+DENSE = 0.25  # past this share of all pairs, a chunk of nodes could run out of its own
+MAX_ATTRIBUTES = 1 << 24
+
+
+@dataclass(frozen=True)
+class _Population:
+    """Nodes in the order of their communities."""
+
+    community: np.ndarray  # [nodes] int32
+    tickets: np.ndarray  # each node, repeated in proportion to its expected degree
+    ticket_bounds: np.ndarray  # [communities + 1]
+    shuffled: np.ndarray  # each node's stable id, which says nothing about its community
+
+
+def generate(
+    nodes: int, edges: int, attributes: int, *, sparse: bool, missing: float, seed: int, pool: Pool
+) -> Contents:
+    if not 2 <= nodes <= MAX_NODES:
+        raise InputError(f"--nodes must be from 2 to {MAX_NODES}, not {nodes}.")
+    if not 1 <= edges <= (most := nodes * (nodes - 1) // 2):
+        raise InputError(f"--edges must be from 1 to {most} for {nodes} nodes, not {edges}.")
+    if not 0 <= attributes <= MAX_ATTRIBUTES:
+        raise InputError(f"--attributes must be from 0 to {MAX_ATTRIBUTES}, not {attributes}.")
+    if seed < 0:
+        raise InputError("--seed cannot be negative.")
+    if not 0 <= missing <= 1:
+        raise InputError(f"--missing is a share from 0 to 1, not {missing}.")
+
+    rng = np.random.default_rng(seed)
+    population = _populate(rng, nodes, communities=max(2, round(nodes**0.5 / 3)))
+    chunks = min(-(-edges // CHUNK_EDGES), nodes // 8) if edges < DENSE * most else 1
+    bounds = [nodes * i // max(chunks, 1) for i in range(max(chunks, 1) + 1)]
+    shared = pool.share(population)
+    calls = (
+        (rng.spawn(1)[0], shared, start, stop, edges * stop // nodes - edges * start // nodes)
+        for start, stop in pairwise(bounds)
+    )
+    topology = link(map(Pairs, pool.map(_draw_edges, calls)), nodes, pool).topology
+
+    community = np.empty(nodes, np.int32)
+    community[population.shuffled] = population.community
+    known = np.ones(nodes, bool)
+    known[rng.choice(nodes, round(missing * nodes), replace=False)] = False
+    make = _sets if sparse else _vectors
+    classes = [str(name) for name in range(min(CLASSES, community.max() + 1))]
+    return Contents(
+        topology,
+        [make(rng, community, known, attributes, pool)] if attributes else [],
+        label=Attribute.from_codes("label", community % CLASSES, classes),
+    )
+
+
+def _populate(rng: np.random.Generator, nodes: int, communities: int) -> _Population:
+    community = (np.arange(nodes) * communities // nodes).astype(np.int32)
+    bounds = offsets(np.bincount(community))
+    shares = np.rint(2 * np.minimum(1 + rng.pareto(TAIL, nodes), nodes**0.5)).astype(np.int32)
+    in_order = np.arange(nodes, dtype=np.int32)
+    return _Population(
+        community, in_order.repeat(shares), offsets(shares)[bounds], rng.permutation(in_order)
+    )
+
+
+def _draw_edges(
+    rng: np.random.Generator, population: _Population, start: int, stop: int, edges: int
+) -> np.ndarray:
+    """[2, edges] stable ids: distinct pairs from a run of nodes, which no other run draws."""
+    tickets, bounds = population.tickets, population.ticket_bounds
+    own = tickets.searchsorted(np.array([start, stop], np.int32))
+    # Each pair that leaves the run belongs to one of its ends, so half of such draws are lost.
+    leaving = 1 - (stop - start) / len(population.community)
+    inside_share = INSIDE / (INSIDE + (1 - INSIDE) / (1 - leaving / 2))
+    low = high = np.empty(0, np.int32)
+    fresh_share = 0.9 * inside_share / INSIDE
+    while (had := len(low)) < edges:
+        count = int(1.05 * (edges - had) / fresh_share) + 16
+        sources = tickets[np.sort(rng.integers(own[0], own[1], size=count))]
+        home = population.community[sources]
+        inside = rng.random(count, np.float32) < inside_share
+        first = np.where(inside, bounds[home], 0)
+        choices = np.where(inside, bounds[home + 1], len(tickets)) - first
+        targets = tickets[first + (rng.random(count) * choices).astype(np.int64)]
+        mine = ((sources < targets) == (sources ^ targets) & 1) | (start <= targets) & (
+            targets < stop
+        )
+        sources, targets = (end[mine & (sources != targets)] for end in (sources, targets))
+        low, high = sorted_pairs(
+            np.concatenate([low, np.minimum(sources, targets)]),
+            np.concatenate([high, np.maximum(sources, targets)]),
+        )
+        fresh_share = max((len(low) - had) / count, (edges - len(low)) / edges, 1e-3)
+    spare = rng.choice(len(low), len(low) - edges, replace=False)
+    return population.shuffled[np.stack([np.delete(low, spare), np.delete(high, spare)])]
+
+
+def _chunks(rng: np.random.Generator, width: int, *arrays: np.ndarray) -> Iterator[list]:
+    """A generator and a run of each array, for each chunk of nodes."""
+    step = max(1, CHUNK_VALUES // width)
+    for start in range(0, len(arrays[0]), step):
+        yield [*rng.spawn(1), *(array[start : start + step] for array in arrays)]
+
+
+def _vectors(
+    rng: np.random.Generator, community: np.ndarray, known: np.ndarray, width: int, pool: Pool
+) -> Attribute:
+    """Noise around a centre for each community. Centres of one class lie near each other."""
+    centres = rng.standard_normal((community.max() + 1, width), np.float32)
+    centres += rng.standard_normal((CLASSES, width), np.float32)[np.arange(len(centres)) % CLASSES]
+    shared = pool.share(centres / 2)
+    calls = ([*chunk, shared] for chunk in _chunks(rng, width, community, known))
+    matrix = pool.budget.join(pool.map(_draw_vectors, calls), np.float32).reshape(-1, width)
+    return Attribute(Column("attributes", "vector", width, sparse=False), Cells(known, matrix))
+
+
+def _draw_vectors(
+    rng: np.random.Generator, community: np.ndarray, known: np.ndarray, centres: np.ndarray
+) -> np.ndarray:
+    matrix = rng.standard_normal((len(community), centres.shape[1]), np.float32)
+    matrix += centres[community]
+    matrix[~known] = 0
+    return matrix
+
+
+def _sets(
+    rng: np.random.Generator, community: np.ndarray, known: np.ndarray, width: int, pool: Pool
+) -> Attribute:
+    """Zipf's law over the values, ranked by the node's community, by its class or by all."""
+    favourites = rng.integers(width, size=community.max() + 1 + CLASSES)
+    calls = ([*chunk, favourites, width] for chunk in _chunks(rng, DRAWS, community, known))
+    sizes, indices, values = [], Spill(pool.budget), Spill(pool.budget)
+    for rows in pool.map(_draw_sets, calls):
+        sizes.append(rows.sizes)
+        indices.append(rows.indices)
+        values.append(rows.values)
+    matrix = Sparse(
+        offsets(np.concatenate(sizes)), indices.array(np.int32), values.array(np.float32)
+    )
+    return Attribute.of("attributes", "set", Cells(known, matrix), [str(v) for v in range(width)])
+
+
+def _draw_sets(
+    rng: np.random.Generator,
+    community: np.ndarray,
+    known: np.ndarray,
+    favourites: np.ndarray,
+    width: int,
+) -> Sparse:
+    rows = np.repeat(np.flatnonzero(known), min(DRAWS, max(1, width // 8)))
+    ranks = ((width + 1) ** rng.random(len(rows))).astype(np.int64) - 1
+    own = favourites[CLASSES + community[rows]]
+    kin = favourites[community[rows] % CLASSES]
+    first = np.choose(rng.choice(3, len(rows), p=[0.5, 0.25, 0.25]), [own, kin, 0])
+    return Sparse.from_entries(rows, (first + ranks) % width, len(known))

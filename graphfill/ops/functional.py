@@ -1,0 +1,159 @@
+"""Differentiable sparse operations, on any device."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from graphfill.ops import fused, kernels
+from graphfill.ops.fused import call
+from graphfill.ops.tiles import ONEDNN, Tiled, product
+
+LONG = 2048  # rows; for fewer, torch's own operations are as fast
+ONEDNN_ABOVE = 1 << 23  # multiplications
+
+
+def weighted_sum(indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor) -> Tensor:
+    """Row i is Σ weights[e] · table[indices[e]], over the entries e of CSR row i."""
+    if table.is_cpu:
+        return fused.WeightedSum.apply(indptr, indices, weights, table)
+    return F.embedding_bag(
+        indices.long(),
+        table,
+        indptr,
+        mode="sum",
+        per_sample_weights=weights,
+        include_last_offset=True,
+    )
+
+
+def wide_product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`, for shapes that recur."""
+    if left.is_cpu and ONEDNN and left.numel() * right.shape[1] > ONEDNN_ABOVE:
+        return fused.Product.apply(left, right)
+    return product(left, right)
+
+
+def long_product(rows: Tensor, weight: Tensor) -> Tensor:
+    """`rows @ weight`, for any number of rows."""
+    return (
+        Tiled.apply(rows, weight, None, *_dropping(0)) if _is_long(rows) else product(rows, weight)
+    )
+
+
+def dense_layer(rows: Tensor, weight: Tensor, bias: Tensor, dropout_p: float) -> Tensor:
+    """dropout(ELU(`rows @ weight + bias`))"""
+    if _is_long(rows):
+        return Tiled.apply(rows, weight, bias, *_dropping(dropout_p))
+    return elu(product(rows, weight), dropout_p, bias)
+
+
+def elu(rows: Tensor, dropout_p: float = 0.0, bias: Tensor | None = None) -> Tensor:
+    """dropout(ELU(rows + bias))"""
+    if _is_long(rows):
+        bias = torch.zeros(rows.shape[1]) if bias is None else bias
+        return fused.Elu.apply(rows.contiguous(), bias, *_dropping(dropout_p))
+    return dropout(F.elu(rows if bias is None else rows + bias), dropout_p, True)
+
+
+def mean_and_self(indptr: Tensor, indices: Tensor, table: Tensor) -> Tensor:
+    """[rows, 2 × width]: the mean of the table's rows that CSR row i names, beside its row i."""
+    if table.is_cpu:
+        return fused.MeanAndSelf.apply(indptr, indices, table)
+    means = F.embedding_bag(indices.long(), table, indptr, mode="mean", include_last_offset=True)
+    return torch.cat([means, table[: len(means)]], 1)
+
+
+def scale_groups(table: Tensor, rows: Tensor, bounds: Tensor, factors: Tensor) -> Tensor:
+    """table[rows], with the columns from bounds[t] on times factors[:, t]. Only the factors have
+    a gradient."""
+    if table.is_cpu:
+        return fused.ScaleGroups.apply(table, rows, bounds, factors)
+    return table[rows] * factors[:, entry_rows(bounds, table.shape[1])]
+
+
+def _is_long(rows: Tensor) -> bool:
+    return rows.is_cpu and len(rows) >= LONG
+
+
+def _dropping(dropout_p: float) -> tuple[np.uint64, float]:
+    return np.uint64(int(torch.randint(2**62, ())) if dropout_p else 0), float(dropout_p)
+
+
+def dropout(values: Tensor, dropout_p: float, training: bool) -> Tensor:
+    """torch's dropout, which on the CPU spends most of its time drawing random numbers."""
+    if not (values.is_cpu and dropout_p and training):
+        return F.dropout(values, dropout_p, training)
+    return fused.Dropout.apply(values, *_dropping(dropout_p))
+
+
+def entry_rows(indptr: Tensor, entries: int) -> Tensor:
+    """The row of each entry of a CSR matrix."""
+    return torch.repeat_interleave(indptr.diff(), output_size=entries)
+
+
+def concatenated_ranges(starts: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    """As CSR: `sizes[i]` numbers from each `starts[i]` on."""
+    indptr = F.pad(sizes.cumsum(0), (1, 0))
+    firsts = (starts - indptr[:-1]).repeat_interleave(sizes)
+    return indptr, firsts + torch.arange(len(firsts), device=firsts.device)
+
+
+def extend_rows(indptr: Tensor, entries: Tensor, last: Tensor) -> Tensor:
+    """A CSR matrix's entries, with one of `last` at the end of each row. It has no gradient."""
+    if entries.is_cpu:
+        return call(
+            kernels.extend_rows,
+            indptr,
+            entries,
+            last,
+            out=entries.new_empty(len(entries) + len(last)),
+        )
+    out = last.repeat_interleave(indptr.diff() + 1, output_size=len(entries) + len(last))
+    places = torch.arange(len(entries), device=entries.device) + entry_rows(indptr, len(entries))
+    return out.index_copy_(0, places, entries)
+
+
+def softmax_loss(output: Tensor, truth: Tensor) -> Tensor:
+    """[rows]: the cross-entropy with each row of `truth` over its sum, or 0 if that is empty."""
+    if output.is_cpu:
+        return fused.SoftmaxLoss.apply(output.contiguous(), truth.contiguous())
+    return -torch.linalg.vecdot(output.log_softmax(1), truth) / truth.sum(1).clamp(min=1)
+
+
+def paired_dots(table: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """table[first[e]] · table[second[e]] for each e. It has no gradient."""
+    if table.is_cpu:
+        return call(kernels.paired_dots, table, first, second, out=table.new_empty(len(first)))
+    return torch.linalg.vecdot(table[first], table[second])
+
+
+def attention(indptr: Tensor, indices: Tensor, of_rows: Tensor, of_sources: Tensor) -> Tensor:
+    """[entries]: within each CSR row i, softmax(LeakyReLU(of_rows[i] + of_sources[indices[e]])).
+
+    A source whose score is -inf gets no weight, even if it is alone in its row.
+    """
+    apply = fused.Attention.apply if of_rows.is_cpu else plain_attention
+    return apply(indptr, indices, of_rows, of_sources)
+
+
+def attended(
+    indptr: Tensor, indices: Tensor, of_rows: Tensor, values: Tensor, probe: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The sum of the values under `attention` with the scores `values @ probe`, and the weights,
+    which have no gradient."""
+    if values.is_cpu:
+        return fused.Attended.apply(indptr, indices, of_rows, values, probe)
+    weights = attention(indptr, indices, of_rows, values @ probe)
+    return weighted_sum(indptr, indices, weights, values), weights.detach()
+
+
+def plain_attention(indptr: Tensor, indices: Tensor, of_rows: Tensor, of_sources: Tensor) -> Tensor:
+    rows = entry_rows(indptr, len(indices))
+    zeros = torch.zeros_like(of_rows)
+    scores = F.leaky_relu(of_rows[rows] + of_sources[indices], kernels.LEAK)
+    peaks = (zeros - 1e30).scatter_reduce(0, rows, scores.detach(), "amax")
+    weights = (scores - peaks[rows]).exp()
+    return weights / (zeros + 1e-30).index_add(0, rows, weights)[rows]

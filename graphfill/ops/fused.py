@@ -1,0 +1,208 @@
+"""The CPU's side of `ops`: each kernel joined to the kernel of its gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphfill.ops import kernels
+from graphfill.ops.tiles import empty, in_runs, onednn, rows_in_a_run, transposed_times
+
+
+def call(kernel: Callable[..., None], *inputs: Any, out: Tensor) -> Tensor:
+    """Run a CPU kernel on tensors."""
+    arrays = (x.detach().contiguous().numpy() if isinstance(x, Tensor) else x for x in inputs)
+    kernel(*arrays, out.numpy())
+    return out
+
+
+class Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
+        weights = call(kernels.attend, *inputs, out=inputs[2].new_empty(len(inputs[1])))
+        ctx.save_for_backward(*inputs, weights)
+        return weights
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        sizes = [len(scores) for scores in ctx.saved_tensors[2:4]]
+        both = call(
+            kernels.attend_backward, *ctx.saved_tensors, *grads, out=grads[0].new_zeros(sum(sizes))
+        )
+        return None, None, *both.split(sizes)
+
+
+class Attended(torch.autograd.Function):
+    """Autograd would make and add up two gradients as large as the values."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        indptr, indices, of_rows, values, probe = inputs
+        scores = call(kernels.row_dots, values, probe, out=empty(len(values)))
+        weights = call(kernels.attend, indptr, indices, of_rows, scores, out=empty(len(indices)))
+        ctx.save_for_backward(*inputs, scores, weights)
+        ctx.mark_non_differentiable(weights)
+        return WeightedSum.apply(indptr, indices, weights, values), weights
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        indptr, indices, of_rows, values, probe, scores, weights = ctx.saved_tensors
+        of_weights = call(
+            kernels.gather_dot, indptr, indices, grads[0], values, out=empty(len(weights))
+        )
+        inputs = (indptr, indices, of_rows, scores)
+        both = torch.zeros(len(of_rows) + len(scores))
+        call(kernels.attend_backward, *inputs, weights, of_weights, out=both)
+        rows_grad, scores_grad = both.split([len(of_rows), len(scores)])
+        probe_grad, out = torch.zeros_like(probe), empty(*values.shape)
+        call(kernels.row_dots_backward, values, probe, scores_grad, probe_grad, out=out)
+        call(kernels.scatter_sum, indptr, indices, weights, grads[0], out=out)
+        return None, None, rows_grad, out, probe_grad
+
+
+class Elu(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, rows: Tensor, bias: Tensor, stream: np.uint64, dropout_p: float
+    ) -> Tensor:
+        out, ctx.dropout = empty(*rows.shape), (stream, dropout_p)
+
+        def work(run: slice) -> None:
+            call(kernels.activate, rows[run], bias, run.start, stream, dropout_p, out=out[run])
+
+        in_runs(len(out), work)
+        ctx.save_for_backward(out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        grad = grads[0]
+        (activated,) = ctx.saved_tensors
+        out = empty(*grads[0].shape)
+
+        def work(run: slice) -> Tensor:
+            inputs = (grad[run], activated[run], run.start)
+            of_bias = torch.zeros(out.shape[1])
+            call(kernels.activate_backward, *inputs, *ctx.dropout, of_bias, out=out[run])
+            return of_bias
+
+        of_bias = torch.stack(in_runs(len(out), work)).sum(0)
+        return out, of_bias, None, None
+
+
+class SoftmaxLoss(torch.autograd.Function):
+    """The gradient is found with the loss, while the row is in the cache."""
+
+    @staticmethod
+    def forward(ctx: Any, output: Tensor, truth: Tensor) -> Tensor:
+        out, ctx.slopes = torch.empty(len(output)), empty(*output.shape)
+
+        def work(run: slice) -> None:
+            call(kernels.softmax_loss, output[run], truth[run], ctx.slopes[run], out=out[run])
+
+        in_runs(len(out), work, rows_in_a_run(output))
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        return torch.mul(ctx.slopes, grads[0][:, None], out=empty(*ctx.slopes.shape)), None
+
+
+class Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
+        ctx.save_for_backward(left, right)
+        return onednn(left, right)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor]:
+        grad = grads[0]
+        left, right = (tensor.detach() for tensor in ctx.saved_tensors)
+        products = [lambda: transposed_times(left, grad)]
+        products += [lambda: onednn(grad, right.T)] * ctx.needs_input_grad[0]
+        of_right, *of_left = in_runs(len(products), lambda run: products[run.start](), 1)
+        return of_left[0] if of_left else None, of_right
+
+
+class Dropout(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, stream: np.uint64, dropout_p: float) -> Tensor:
+        ctx.arguments = stream, dropout_p
+        out = empty(*values.shape)
+        call(kernels.dropout, values.flatten(), stream, dropout_p, out=out.view(-1))
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        return Dropout.apply(grads[0], *ctx.arguments), None, None
+
+
+class MeanAndSelf(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, indptr: Tensor, indices: Tensor, table: Tensor) -> Tensor:
+        ctx.save_for_backward(indptr, indices)
+        ctx.shape = table.shape
+        rows = torch.arange(len(indptr) - 1, dtype=torch.int32)
+        return pool_rows(indptr, rows, indices, table.contiguous())
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, None, Tensor]:
+        out = empty(*ctx.shape).zero_()
+        return None, None, call(kernels.pool_backward, *ctx.saved_tensors, *grads, out=out)
+
+
+def pool_rows(indptr: Tensor, rows: Tensor, indices: Tensor, table: Tensor) -> Tensor:
+    """`ops.mean_and_self` on the CPU, without a gradient, with the own rows named too."""
+    out = empty(len(rows), 2 * table.shape[1])
+
+    def work(run: slice) -> None:
+        call(kernels.pool, indptr[run.start :], rows[run], indices, table, out=out[run])
+
+    in_runs(len(out), work)
+    return out
+
+
+class ScaleGroups(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor, bounds: Tensor, factors: Tensor) -> Tensor:
+        ctx.save_for_backward(table, rows, bounds)
+        out = empty(len(rows), table.shape[1])
+        return call(kernels.scale_groups, table, rows, bounds, factors, out=out)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, None, None, Tensor]:
+        _, rows, bounds = saved = ctx.saved_tensors
+        out = empty(len(rows), len(bounds) - 1)
+        return None, None, None, call(kernels.scale_groups_backward, *saved, *grads, out=out)
+
+
+class WeightedSum(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor
+    ) -> Tensor:
+        ctx.save_for_backward(indptr, indices, weights, table)
+        out = empty(len(indptr) - 1, table.shape[1])
+        table = table.contiguous()
+
+        def work(run: slice) -> None:
+            call(kernels.gather_sum, indptr[run.start :], indices, weights, table, out=out[run])
+
+        in_runs(len(out), work)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        (grad,), (indptr, indices, weights, table) = grads, ctx.saved_tensors
+        weights_grad = table_grad = None
+        if ctx.needs_input_grad[2]:
+            out = weights.new_empty(weights.shape)
+            weights_grad = call(kernels.gather_dot, indptr, indices, grad, table, out=out)
+        if ctx.needs_input_grad[3]:
+            out = empty(*table.shape).zero_()
+            table_grad = call(kernels.scatter_sum, indptr, indices, weights, grad, out=out)
+        return None, None, weights_grad, table_grad

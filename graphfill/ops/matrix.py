@@ -1,0 +1,175 @@
+"""A column's cells as tensors. Dense and sparse ones answer the same calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphfill.ops import kernels
+from graphfill.ops.functional import dropout, entry_rows, long_product, weighted_sum
+from graphfill.ops.fused import call
+
+
+@dataclass(frozen=True)
+class DenseMatrix:
+    known: Tensor  # [rows] bool
+    values: Tensor  # [rows, width]
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]
+
+    def with_heads(self, rows: Sequence[int]) -> DenseMatrix:
+        return self
+
+    def head(self, rows: int) -> DenseMatrix:
+        return DenseMatrix(self.known[:rows], self.values[:rows])
+
+    def dense(self) -> Tensor:
+        return self.values
+
+    def at(self, vector: Tensor, count: int) -> Tensor:
+        """A [width] vector's entries, lined up with those of the first `count` pooled rows."""
+        return vector
+
+    def lined_up(self, cells: Matrix) -> Tensor:
+        """The same for a row of each of the first nodes."""
+        return cells.dense()
+
+    def squares(self) -> Tensor:
+        """[rows]: each row's squared length."""
+        return torch.linalg.vector_norm(self.values, dim=1).square()
+
+    def times(self, weight: Tensor) -> Tensor:
+        """[rows, width] by [width, out]."""
+        return long_product(self.values, weight)
+
+    def pool(self, index: Tensor, weights: Tensor) -> Tensor:
+        """[b, h, width]: Σ_k weights[b, h, k] · row index[b, k]."""
+        if not index.is_cpu:
+            return weights @ self.values[index]
+        pooled = weighted_sum(*_bags(index, weights.shape[1]), weights.flatten(), self.values)
+        return pooled.unflatten(0, weights.shape[:2])
+
+    def match(self, index: Tensor, queries: Tensor) -> Tensor:
+        """[b, h, k]: queries[b, h] · row index[b, k]. It has no gradient."""
+        if not index.is_cpu:
+            return queries @ self.values[index].mT
+        indptr, indices = _bags(index, queries.shape[1])
+        out = queries.new_empty(len(indices))
+        call(kernels.gather_dot, indptr, indices, queries.flatten(0, 1), self.values, out=out)
+        return out.view(*queries.shape[:2], index.shape[1])
+
+
+@dataclass(frozen=True)
+class SparseMatrix:
+    known: Tensor  # [rows] bool
+    values: Tensor  # [entries]
+    indptr: Tensor  # [rows + 1] int64
+    indices: Tensor  # [entries] int32
+    width: int
+    ends: dict[int, int] = field(default_factory=dict)  # some of `indptr`, on the CPU
+
+    def with_heads(self, rows: Sequence[int]) -> SparseMatrix:
+        """Look these heads' ends up now, so that the step need not wait for the device."""
+        return replace(self, ends={count: int(self.indptr[count]) for count in rows})
+
+    def head(self, rows: int) -> SparseMatrix:
+        end = self.ends[rows] if rows in self.ends else int(self.indptr[rows])
+        return SparseMatrix(
+            self.known[:rows],
+            self.values[:end],
+            self.indptr[: rows + 1],
+            self.indices[:end],
+            self.width,
+            self.ends,
+        )
+
+    def dense(self) -> Tensor:
+        out = self.values.new_zeros(len(self.known), self.width)
+        out[entry_rows(self.indptr, len(self.values)), self.indices] = self.values
+        return out
+
+    def at(self, vector: Tensor, count: int) -> Tensor:
+        return vector
+
+    def lined_up(self, cells: Matrix) -> Tensor:
+        return cells.dense()
+
+    def squares(self) -> Tensor:
+        ones = self.values.new_ones(self.width, 1)
+        return replace(self, values=self.values.square()).times(ones)[:, 0]
+
+    def times(self, weight: Tensor) -> Tensor:
+        return weighted_sum(self.indptr, self.indices, self.values, weight)
+
+    def pool(self, index: Tensor, weights: Tensor) -> Tensor:
+        return _SparsePool.apply(self, index, weights)
+
+    def match(self, index: Tensor, queries: Tensor) -> Tensor:
+        if index.is_cpu:
+            out = queries.new_empty(*queries.shape[:2], index.shape[1])
+            return call(kernels.match_sparse, *self.csr, index, queries, out=out)
+        return match_by_product(self, index, queries)
+
+    @property
+    def csr(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.indptr, self.indices, self.values
+
+
+Matrix = DenseMatrix | SparseMatrix
+
+
+def side_by_side(columns: Sequence[Matrix], weight: Tensor) -> Tensor:
+    """The columns, as one wide matrix, times `weight` [their widths, out]."""
+    pieces = weight.split([column.width for column in columns])
+    return reduce(torch.add, (column.times(piece) for column, piece in zip(columns, pieces)))
+
+
+def drop_out(matrix: Matrix, dropout_p: float, training: bool) -> Matrix:
+    return replace(matrix, values=dropout(matrix.values, dropout_p, training))
+
+
+def match_by_product(matrix: SparseMatrix, index: Tensor, queries: Tensor) -> Tensor:
+    """`match` for a GPU: every row against every query, of which a few are picked."""
+    products = matrix.times(queries.flatten(0, 1).T.contiguous()).T.unflatten(0, queries.shape[:2])
+    return products.gather(2, index.long()[:, None].expand(-1, queries.shape[1], -1))
+
+
+def pool_by_product(matrix: SparseMatrix, index: Tensor, weights: Tensor) -> Tensor:
+    """`pool` for a GPU: the transposed matrix times a weight for every row."""
+    spread = weights.new_zeros(*weights.shape[:2], len(matrix.known))
+    spread.scatter_add_(2, index.long()[:, None].expand_as(weights), weights)
+    columns, order = matrix.indices.sort(stable=True)
+    every_column = torch.arange(matrix.width + 1, dtype=columns.dtype, device=columns.device)
+    rows = entry_rows(matrix.indptr, len(order))[order]
+    table = spread.flatten(0, 1).T.contiguous()
+    pooled = weighted_sum(
+        torch.searchsorted(columns, every_column), rows, matrix.values[order], table
+    )
+    return pooled.T.unflatten(0, weights.shape[:2])
+
+
+def _bags(index: Tensor, heads: int) -> tuple[Tensor, Tensor]:
+    """A padded index as CSR, once for each head."""
+    indptr = torch.arange(len(index) * heads + 1) * index.shape[1]
+    return indptr, index[:, None].expand(-1, heads, -1).flatten()
+
+
+class _SparsePool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: SparseMatrix, index: Tensor, weights: Tensor) -> Tensor:
+        ctx.matrix, ctx.index = matrix, index
+        if not index.is_cpu:
+            return pool_by_product(matrix, index, weights)
+        out = weights.new_empty(*weights.shape[:2], matrix.width)
+        return call(kernels.pool_sparse, *matrix.csr, index, weights, out=out)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, None, Tensor]:
+        return None, None, ctx.matrix.match(ctx.index, grads[0])

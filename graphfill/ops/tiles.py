@@ -1,0 +1,164 @@
+"""Products with many rows on the CPU, a tile of rows at a time.
+
+A tile stays in the cache between the product and the activation, and its fixed shape lets oneDNN
+compile once. Runs of tiles go to threads. Sums are taken in one order for any number of them.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphfill.ops import kernels
+from graphfill.runtime.buffers import reused
+from graphfill.runtime.process_group import use_one_core
+
+Result = TypeVar("Result")
+# torch sends products to MKL, and on AMD's processors oneDNN is twice as fast.
+ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+TILES = (4096, 512)  # rows
+RUN = 2 * TILES[0]
+_own = threading.local()
+_narrow: list[bool] = []  # an entry for each open `in_bfloat16`
+
+
+def empty(*shape: int) -> Tensor:
+    return torch.from_numpy(reused(shape))
+
+
+def in_runs(rows: int, work: Callable[[slice], Result], size: int = 0) -> list[Result]:
+    """The runs depend on the rows alone. Few rows make short runs, so that cores end together."""
+    size = size or (RUN if rows > 4 * RUN else RUN // 4)
+    runs = [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
+    threads = getattr(_own, "cores", 1)
+    return list((_pool(threads).map if threads > 1 and len(runs) > 1 else map)(work, runs))
+
+
+def rows_in_a_run(matrix: Tensor) -> int:
+    """For a matrix of few, long rows."""
+    return max(1, (1 << 19) // max(1, matrix.shape[1]))
+
+
+@contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    """Let this thread's `in_runs` use so many. Unlike torch's threads, these do not spin while
+    they wait, so they can share cores with the loader."""
+    before, _own.cores = getattr(_own, "cores", 1), count
+    try:
+        yield
+    finally:
+        _own.cores = before
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "graphfill-tiles", use_one_core)
+
+
+def onednn(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`. It compiles a kernel for each shape, so this is for shapes that recur."""
+    if _narrow and torch.cpu._is_avx512_bf16_supported():  # emulated, it is six times slower
+        left, right = left.bfloat16(), right.bfloat16()
+    if not (right.is_contiguous() or right.T.is_contiguous()):
+        right = right.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "").float()
+
+
+@contextmanager
+def in_bfloat16() -> Iterator[None]:
+    """For the large matrix products. Their results, and all sums over edges, stay float32."""
+    _narrow.append(True)
+    try:
+        yield
+    finally:
+        _narrow.pop()
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right` by torch, on any device."""
+    if not (_narrow and left.is_cuda):
+        return left @ right
+    with torch.autocast("cuda", torch.bfloat16):
+        return (left @ right).float()
+
+
+def transposed_times(
+    left: Tensor, right: Tensor, times: Callable[[Tensor, Tensor], Tensor] = onednn
+) -> Tensor:
+    """`left.T @ right`. A transposed left side is copied, so let that be the narrower one."""
+    return times(left.T, right) if left.shape[1] <= right.shape[1] else times(right.T, left).T
+
+
+def _tiles(run: slice) -> list[tuple[slice, Callable[[Tensor, Tensor], Tensor]]]:
+    """Large tiles, then small ones, and then what is left, which goes to torch."""
+    tiles: list[tuple[slice, Callable[[Tensor, Tensor], Tensor]]] = []
+    start = run.start
+    while start < run.stop:
+        size = next((size for size in TILES if start + size <= run.stop), 0)
+        stop = start + size if size else run.stop
+        tiles.append((slice(start, stop), onednn if ONEDNN and size else torch.mm))
+        start = stop
+    return tiles
+
+
+class Tiled(torch.autograd.Function):
+    """`rows @ weight`; or with a bias, dropout(ELU(`rows @ weight + bias`))."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        rows: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        stream: np.uint64,
+        dropout_p: float,
+    ) -> Tensor:
+        out = empty(len(rows), weight.shape[1])
+        rows = rows.detach()
+        weight = weight.detach()
+        shift = None if bias is None else bias.detach().numpy()
+
+        def work(run: slice) -> None:
+            for tile, times in _tiles(run):
+                product = times(rows[tile], weight)
+                if shift is None:
+                    out[tile] = product
+                else:
+                    kernels.activate(
+                        product.numpy(), shift, tile.start, stream, dropout_p, out[tile].numpy()
+                    )
+
+        in_runs(len(rows), work)
+        ctx.save_for_backward(rows, weight, None if bias is None else out)
+        ctx.dropout = stream, dropout_p
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        grad, (rows, weight, out) = grads[0].contiguous(), ctx.saved_tensors
+        stream, dropout_p = ctx.dropout
+        of_rows = empty(*rows.shape) if ctx.needs_input_grad[0] else None
+
+        def work(run: slice) -> tuple[Tensor, Tensor]:
+            of_weight, of_bias = torch.zeros_like(weight), torch.zeros(weight.shape[1])
+            for tile, times in _tiles(run):
+                own = grad[tile]
+                if out is not None:
+                    inputs = own.numpy(), out[tile].detach().numpy(), tile.start, stream, dropout_p
+                    own = torch.empty_like(own)
+                    kernels.activate_backward(*inputs, of_bias.numpy(), own.numpy())
+                of_weight += transposed_times(rows[tile], own, times)
+                if of_rows is not None:
+                    of_rows[tile] = times(own, weight.T)
+            return of_weight, of_bias
+
+        of_weight, of_bias = (torch.stack(sums).sum(0) for sums in zip(*in_runs(len(rows), work)))
+        return of_rows, of_weight, None if out is None else of_bias, None, None

@@ -1,0 +1,1 @@
+"""Files and folders, local or in a bucket, and replacing a result among them safely."""

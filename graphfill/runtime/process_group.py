@@ -1,0 +1,132 @@
+"""A worker's place among the others."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.prefetch import prefetch
+
+_streams = threading.local()
+Item = TypeVar("Item")
+Items = TypeVar("Items", np.ndarray, list, range)
+
+
+@dataclass(frozen=True)
+class ProcessGroup:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    loader_threads: int = 1
+    cores: int = 1
+    group: Any = None  # for messages between CPUs, if not the default one
+    device_room: int = 0  # bytes for the graph on the device; with none, numba samples
+
+    def shard(self, items: Items, unit: int = 1) -> Items:
+        """This worker's slice, which may be empty. Slices begin at multiples of `unit`."""
+        units = -(-len(items) // unit)
+        start, stop = (units * rank // self.size * unit for rank in (self.rank, self.rank + 1))
+        return items[start:stop]
+
+    def union(self, nodes: np.ndarray, count: int) -> np.ndarray:
+        """Which of `count` nodes any worker names, in order. All workers must call it."""
+        named = np.zeros(count, bool)
+        named[nodes] = True
+        bits = np.bitwise_or.reduce(self.all_gather(np.packbits(named)))
+        return np.flatnonzero(np.unpackbits(bits).view(bool)).astype(np.int32)
+
+    def table(self, rows: int, width: int, budget: Budget) -> torch.Tensor:
+        """Room for a result: on the device, or if it is large then in a scratch file."""
+        if 4 * rows * width <= budget.largest:
+            return torch.empty(rows, width, device=self.device)
+        return torch.from_numpy(budget.zeros((rows, width), np.float32))
+
+    def map(self, evaluate: Callable[[Any], Item], chunks: Iterable[Any]) -> Iterator[Item]:
+        """Without gradients. Each of this worker's cores takes whole chunks, sampling included,
+        which keeps them all busy and makes a chunk's result the same on any number."""
+        cores = torch.get_num_threads()
+
+        def alone(chunk: Any) -> Item:
+            use_one_core()
+            with (
+                torch.no_grad(),
+                torch.cuda.device(self.device if self.device.type == "cuda" else -1),
+            ):
+                return evaluate(chunk)
+
+        threads = max(self.cores, self.loader_threads)
+        try:
+            yield from prefetch(alone, chunks, threads * (threads > 1))
+        finally:
+            torch.set_num_threads(cores)
+
+    def all_gather(self, item: Item) -> list[Item]:
+        """Every worker's item, by rank. All workers must call it."""
+        if self.size == 1:
+            return [item]
+        items: list[Any] = [None] * self.size
+        dist.all_gather_object(items, item, self.group)
+        return items
+
+    def broadcast(self, action: Callable[..., Item], *arguments: Any) -> Item:
+        """What an action gives on the first worker, which alone runs it. All must call this."""
+        found: list[Any] = [None if self.rank else action(*arguments)]
+        if self.size > 1:
+            dist.broadcast_object_list(found, 0, self.group)
+        return found[0]
+
+    def vote(self, *wishes: bool) -> Callable[[], list[bool]]:
+        """Starts finding out which wishes any worker has. Calling the result waits for that."""
+        if self.size == 1:
+            return lambda: list(wishes)
+        counts = torch.tensor(wishes, dtype=torch.int32)
+        work: Any = dist.all_reduce(counts, group=self.group, async_op=True)
+        return lambda: work.wait() and counts.bool().tolist()
+
+    @contextmanager
+    def side_stream(self) -> Iterator[None]:
+        """On a GPU, this thread's work runs on a stream of its own, and is done when it leaves."""
+        if self.device.type == "cuda" and getattr(_streams, "device", None) != self.device:
+            _streams.device, _streams.own = self.device, torch.cuda.Stream(self.device)
+        with torch.cuda.stream(_streams.own) if self.device.type == "cuda" else nullcontext():
+            yield
+            self.wait()
+
+    def wait(self) -> None:
+        """For this thread's work on the device."""
+        if self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()
+
+    def to_device(self, record: Any) -> Any:
+        """A copy of a record with its arrays as tensors on this worker's device."""
+        if isinstance(record, np.ndarray | torch.Tensor):
+            tensor = torch.as_tensor(record)
+            if self.device.type != "cuda":
+                return tensor.to(self.device)
+            if tensor.is_cpu:  # from pinned memory, the copy runs beside the device's other work
+                tensor = tensor.contiguous().pin_memory().to(self.device, non_blocking=True)
+            # It may be made on a loader's stream, whose memory must outlast the step's use of it.
+            tensor.record_stream(torch.cuda.default_stream(self.device))
+            return tensor
+        if isinstance(record, list):
+            return [self.to_device(item) for item in record]
+        if is_dataclass(record) and not isinstance(record, type):
+            moved = {
+                item.name: self.to_device(getattr(record, item.name)) for item in fields(record)
+            }
+            return replace(record, **moved)
+        return record
+
+
+def use_one_core() -> None:
+    """For torch's operations on this thread."""
+    if torch.get_num_threads() > 1:
+        torch.set_num_threads(1)
