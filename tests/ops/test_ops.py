@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
-from graphfill.models import matrix as matrices
 from graphfill.models.layers import GRAPH_LAYERS
 from graphfill.ops import functional as ops
+from graphfill.ops import matrix as matrices
 from graphfill.ops.functional import (
     attention,
     dropout,
