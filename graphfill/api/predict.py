@@ -57,7 +57,7 @@ class Request:
         return self._run(self._gather)
 
     def write(self, output: TableOutput) -> int:
-        request = replace(self, query=replace(self.query, textual=output.form == "csv"))
+        request = replace(self, query=replace(self.query, textual=output.file_format == "csv"))
         if is_alone(self.config, self.resources):
             return output.write(request._alone())
         job = partial(request._write_part, output.parts_folder)

@@ -30,25 +30,25 @@ class TableOutput:
 
     publication: Publication
     target: Location
-    form: str  # one of WRITERS
+    file_format: str  # one of WRITERS
     overwrite: bool
 
     @property
     def parts_folder(self) -> Location:
         """Where each worker writes its part."""
-        name = self.target.name if self.form == "parquet" else f"{self.target.name}.parts"
+        name = self.target.name if self.file_format == "parquet" else f"{self.target.name}.parts"
         return self.publication.staging / name
 
     def write(self, pieces: Iterator[pa.Table]) -> int:
         """Publish the pieces as one file. Returns the number of rows."""
         staged = self.publication.staging / self.target.name
-        rows = write_table(pieces, staged, self.form)
+        rows = write_table(pieces, staged, self.file_format)
         self._commit([staged])
         return rows
 
     def commit_parts(self) -> None:
         """Publish what the workers wrote: Parquet as it is, and the other formats as one file."""
-        if self.form == "parquet":
+        if self.file_format == "parquet":
             self._commit(parts.seal(self.parts_folder))
         else:
             self.write(parts.row_groups(self.parts_folder.children()))
@@ -58,8 +58,8 @@ class TableOutput:
         target, details = self.target, self.target.details()
         if details is None:
             return []
-        if details["type"] == "directory" and self.form == "parquet":
-            return parts.own_files(target)
+        if details["type"] == "directory" and self.file_format == "parquet":
+            return parts.files_if_ours(target)
         if details["type"] != "file":
             raise InputError(f"--out must be a file, and {target} is a folder or a device.")
         if not self.overwrite and not self._could_be_same():
@@ -70,7 +70,7 @@ class TableOutput:
         old, publication = self.existing(), self.publication
         names = [file.path.removeprefix(f"{publication.staging.path}/") for file in staged]
         if old and not self.overwrite:
-            if _digest(old, self.form) != _digest(staged, self.form):
+            if _digest(old, self.file_format) != _digest(staged, self.file_format):
                 raise self._differs()
         elif len(staged) > 1 or self.target.is_folder():
             publication.commit_whole(self.target.name, names, old)
@@ -78,9 +78,9 @@ class TableOutput:
             publication.commit(names, old)
 
     def _could_be_same(self) -> bool:
-        if self.form == "parquet":
+        if self.file_format == "parquet":
             return parts.arrow_schema(self.target) is not None
-        return self.target.head().startswith(FILE_STARTS[self.form])
+        return self.target.head().startswith(FILE_STARTS[self.file_format])
 
     def _differs(self) -> InputError:
         return InputError(f"{self.target} holds something else. Use a new --out, or --overwrite.")
@@ -91,24 +91,24 @@ def table_output(
     out: Location, overwrite: bool, inputs: Sequence[Location]
 ) -> Iterator[TableOutput]:
     """Lock the target, and refuse now whatever can be refused before the work."""
-    if (form := out.name.rpartition(".")[2].lower()) not in WRITERS:
+    if (file_format := out.name.rpartition(".")[2].lower()) not in WRITERS:
         raise InputError(f"--out must end in .csv, .parquet or .xlsx, and {out.name} does not.")
     target = out.resolved()
     check_spared([target], inputs)
     with publishing_at(target, inputs) as publication:
-        output = TableOutput(publication, target, form, overwrite)
+        output = TableOutput(publication, target, file_format, overwrite)
         output.existing()
         yield output
 
 
-def write_table(pieces: Iterator[pa.Table], file: Location, form: str) -> int:
-    """There must be at least one piece."""
-    if form != "parquet":
+def write_table(pieces: Iterator[pa.Table], file: Location, file_format: str) -> int:
+    """Returns the number of rows. There must be at least one piece."""
+    if file_format != "parquet":
         pieces = map(_without_lists, pieces)
     held, rows, size = [next(pieces)], 0, 0
     # Beside the staged file, a workbook's rows are cleaned up even after a kill.
-    options = {"scratch": file.parent.path} if form == "xlsx" and file.is_local else {}
-    with file.create() as stream, WRITERS[form](stream, held[0].schema, **options) as writer:
+    options = {"scratch": file.parent.path} if file_format == "xlsx" and file.is_local else {}
+    with file.create() as stream, WRITERS[file_format](stream, held[0].schema, **options) as writer:
         for piece in pieces:
             held.append(piece)
             if (size := size + piece.nbytes) > GROUP_BYTES:
@@ -118,10 +118,10 @@ def write_table(pieces: Iterator[pa.Table], file: Location, form: str) -> int:
         return rows + _flush(writer, held)
 
 
-def _digest(files: list[Location], form: str) -> bytes:
-    """Of the rows, however they are cut into parts."""
+def _digest(files: list[Location], file_format: str) -> bytes:
+    """A hash of the rows, which is the same however they are cut into parts."""
     digest = hashlib.sha256()
-    if form != "parquet":
+    if file_format != "parquet":
         with files[0].open() as stream:
             return hashlib.file_digest(stream, "sha256").digest()  # type: ignore[call-overload]
     if len(files) > 1:

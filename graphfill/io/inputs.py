@@ -13,12 +13,12 @@ from graphfill.runtime.files.location import Location
 
 
 def named(tables: Iterable[Any]) -> list[Location]:
-    """The files, globs and folders among some tables, of which others may be in memory."""
+    """The tables that are files, globs or folders, and not frames in memory."""
     return [Location.of(table) for table in tables if isinstance(table, str | os.PathLike)]
 
 
 def files_in(tables: Iterable[Location]) -> list[Location]:
-    """The files that they really read."""
+    """Every file of these tables, with globs, folders and links resolved."""
     files = []
     for table in tables:
         with suppress(InputError):  # the reader will tell what is wrong with it

@@ -33,8 +33,8 @@ def seal(folder: Location) -> list[Location]:
     return [*parts, folder / DONE]
 
 
-def own_files(folder: Location) -> list[Location]:
-    """All that it holds, with `_SUCCESS` first. A folder with any other file is refused."""
+def files_if_ours(folder: Location) -> list[Location]:
+    """The folder's files, with `_SUCCESS` first. Raises if graphfill did not write them all."""
     files, marker = folder.children(), folder / DONE
     parts = [file for file in files if file != marker]
     if not files:
@@ -59,7 +59,7 @@ def row_groups(files: list[Location]) -> Iterator[pa.Table]:
 
 
 def arrow_schema(file: Location) -> pa.Schema | None:
-    """That of a Parquet file which Arrow wrote by itself, as it does for graphfill."""
+    """The schema of a Parquet file that pyarrow wrote, or None for any other file."""
     if file.head(4) != b"PAR1":
         return None
     try:

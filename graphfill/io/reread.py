@@ -40,9 +40,9 @@ def read_as(graph: StoredGraph, wanted: Sequence[Column]) -> StoredGraph:
 
     read = _RereadGraph(graph.root, graph.manifest, graph.budget, graph, differing)
     columns, missing = list(graph.manifest.columns), list(graph.manifest.missing)
-    for place, attribute in read.attributes.items():
-        columns[place : place + 1] = [attribute.column]
-        missing[place : place + 1] = [int(np.count_nonzero(~attribute.cells.known))]
+    for index, attribute in read.attributes.items():
+        columns[index : index + 1] = [attribute.column]
+        missing[index : index + 1] = [int(np.count_nonzero(~attribute.cells.known))]
     return replace(read, manifest=replace(graph.manifest, columns=columns, missing=missing))
 
 
@@ -73,7 +73,7 @@ class _RereadGraph(StoredGraph):
 
     @cached_property
     def attributes(self) -> dict[int, Attribute]:
-        """By place. One that the graph lacks comes after its own."""
+        """By column index. Columns that the stored graph lacks come last."""
         names = [column.name for column in self.original.manifest.columns]
         names += [column.name for column in self.wanted if column.name not in names]
         return {names.index(column.name): self._reread(column) for column in self.wanted}

@@ -15,7 +15,7 @@ EXACT = 10**15  # Excel keeps 15 digits
 
 
 class SheetWriter:
-    """As Arrow's writers. What a cell cannot hold exactly as a number or a date becomes text."""
+    """It has the methods of Arrow's writers. A number or date that Excel would alter is text."""
 
     def __init__(self, stream: IO[bytes], schema: pa.Schema, scratch: str | None = None) -> None:
         """The rows wait in a file in the folder `scratch`."""
@@ -55,23 +55,23 @@ class SheetWriter:
 
     def _write(self, cells: Any) -> None:
         sheet, row = self._sheet, self._row
-        for place, cell in enumerate(cells):
+        for column, cell in enumerate(cells):
             if cell is None or cell != cell:
                 continue
             if isinstance(cell, bool):
-                sheet.write_boolean(row, place, cell)
+                sheet.write_boolean(row, column, cell)
             elif isinstance(cell, int | float | Decimal) and -EXACT < cell < EXACT:
-                sheet.write_number(row, place, cell)
+                sheet.write_number(row, column, cell)
             elif isinstance(cell, datetime.date) and cell.year > 1900:
-                sheet.write_datetime(row, place, cell, self._date)
+                sheet.write_datetime(row, column, cell, self._date)
             elif len(text := str(cell)) > MAX_CHARACTERS:
                 raise InputError(
-                    f"Row {row + 1} of column {self._names[place]!r} is over the "
+                    f"Row {row + 1} of column {self._names[column]!r} is over the "
                     f"{MAX_CHARACTERS:,} characters that a cell of an .xlsx holds. "
                     "Write .csv or .parquet."
                 )
             elif text.startswith("<r>"):  # which the library would take for its own markup
-                sheet.write_rich_string(row, place, text[:1], text[1:2], text[2:])
+                sheet.write_rich_string(row, column, text[:1], text[1:2], text[2:])
             else:
-                sheet.write_string(row, place, text)
+                sheet.write_string(row, column, text)
         self._row += 1

@@ -1,4 +1,4 @@
-"""The user's node table: reading it back, and writing cells into it in its own manner."""
+"""The user's node table: reading it back, and writing filled cells in each column's format."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ BATCH_ROWS = 1 << 14
 
 
 class UserTable:
-    """Its rows, and then one for each node seen only in the edges. A graph that came without a
-    table gets one of its ids and columns."""
+    """The imported table's rows, and then a row for each node seen only in the edges. For a graph
+    that came without a table, one is generated from its ids and columns."""
 
     def __init__(self, graph: StoredGraph, textual: bool) -> None:
         """If `textual`, numbers that came as text stay so. Otherwise they get a type."""
@@ -36,26 +36,28 @@ class UserTable:
         self._vocabulary = cache(graph.vocabulary)
         self._writer, self._converter = cache(self._find_writer), cache(self._find_converter)
         self._attribute = cache(graph.attribute)
-        empty = self._file.schema_arrow.empty_table() if self._file else self._made(range(0))
+        empty = (
+            self._file.schema_arrow.empty_table() if self._file else self._generated_rows(range(0))
+        )
         self._id = (empty.schema.metadata or {}).get(b"id", b"").decode()
         self._dialect = Dialect.of(empty.schema)
         self._empty = empty.replace_schema_metadata()
         self.names = empty.column_names
         self._listed = self._file.metadata.num_rows if self._file else graph.manifest.nodes
-        self._more = self._more_ids()
+        self._unlisted_ids = self._find_unlisted_ids()
 
     def batches(self, rows: range) -> Iterator[tuple[int, pa.Table]]:
-        """Each with its first row. There is at least one."""
+        """Each batch with the number of its first row. There is at least one batch."""
         yield 0, self._with_id_type(self._empty)
-        own = range(rows.start, min(rows.stop, self._listed))
+        listed = range(rows.start, min(rows.stop, self._listed))
         if self._file is None:
-            for at in own[::BATCH_ROWS]:
-                yield at, self._made(range(at, min(at + BATCH_ROWS, own.stop)))
+            for at in listed[::BATCH_ROWS]:
+                yield at, self._generated_rows(range(at, min(at + BATCH_ROWS, listed.stop)))
             return
         first = 0
         for group in range(self._file.num_row_groups):
             size = self._file.metadata.row_group(group).num_rows
-            if wanted := range(max(first, own.start), min(first + size, own.stop)):
+            if wanted := range(max(first, listed.start), min(first + size, listed.stop)):
                 table = self._with_id_type(
                     self._file.read_row_group(group).replace_schema_metadata()
                 )
@@ -63,7 +65,7 @@ class UserTable:
                     yield at, table.slice(at - first, min(BATCH_ROWS, wanted.stop - at))
             first += size
         for at in range(max(rows.start, self._listed), rows.stop, BATCH_ROWS):
-            ids = self._more.slice(at - self._listed, min(BATCH_ROWS, rows.stop - at))
+            ids = self._unlisted_ids.slice(at - self._listed, min(BATCH_ROWS, rows.stop - at))
             blanks = {field.name: pa.nulls(len(ids), field.type) for field in self._empty.schema}
             yield at, pa.table(blanks | {self._id: ids})
 
@@ -84,7 +86,7 @@ class UserTable:
         return table.add_column(position, f"{name}__filled", pa.array(filled))
 
     def typed(self, table: pa.Table) -> pa.Table:
-        """The last touch, for columns that came as text: an empty cell is null."""
+        """Convert the columns that came from a text file to their types, with empty cells null."""
         columns, texts = table.columns, set(self._dialect.text_columns)
         for position, (name, cells) in enumerate(zip(table.column_names, columns)):
             if name in texts and is_text(cells.type):
@@ -108,8 +110,8 @@ class UserTable:
                 return column_type(column.kind).typed(stored_source(self._graph, name))
         return None
 
-    def _more_ids(self) -> pa.Array:
-        """Those seen only in the edges, in the type of the table's ids if that keeps them whole."""
+    def _find_unlisted_ids(self) -> pa.Array:
+        """The ids seen only in the edges, cast to the id column's type if that loses nothing."""
         if self._listed == self._graph.manifest.nodes:
             return pa.array([])
         ids = self._graph.ids[self._listed :]
@@ -119,22 +121,22 @@ class UserTable:
         return ids
 
     def _with_id_type(self, table: pa.Table) -> pa.Table:
-        if not len(self._more):
+        if not len(self._unlisted_ids):
             return table
         return table.set_column(
-            self.names.index(self._id), self._id, table[self._id].cast(self._more.type)
+            self.names.index(self._id), self._id, table[self._id].cast(self._unlisted_ids.type)
         )
 
-    def _made(self, rows: range) -> pa.Table:
+    def _generated_rows(self, rows: range) -> pa.Table:
         graph = self._graph
         nodes = graph.topology.by_stable_id[rows.start : rows.stop]
         columns = {"id": graph.ids[rows.start : rows.stop]}
-        for place, column in enumerate(self._columns):
-            cells = widened(self._attribute(place).cells[nodes])
+        for index, column in enumerate(self._columns):
+            cells = widened(self._attribute(index).cells[nodes])
             matrix, blank = cells.matrix, pa.array(~cells.known)
-            if isinstance(matrix, Sparse) and self._vocabulary(place):
+            if isinstance(matrix, Sparse) and self._vocabulary(index):
                 bounds = matrix.indptr
-                items = pa.array(self._vocabulary(place), pa.string()).take(matrix.indices)
+                items = pa.array(self._vocabulary(index), pa.string()).take(matrix.indices)
             else:
                 dense = matrix.dense(column.width) if isinstance(matrix, Sparse) else matrix
                 bounds, items = np.arange(len(nodes) + 1) * column.width, dense.ravel()

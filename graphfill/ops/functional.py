@@ -30,7 +30,7 @@ def weighted_sum(indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor
 
 
 def wide_product(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right`, for shapes that recur."""
+    """`left @ right`, for shapes that recur, since oneDNN compiles a kernel for each shape."""
     if left.is_cpu and ONEDNN and left.numel() * right.shape[1] > ONEDNN_ABOVE:
         return fused.Product.apply(left, right)
     return product(left, right)
@@ -39,14 +39,16 @@ def wide_product(left: Tensor, right: Tensor) -> Tensor:
 def long_product(rows: Tensor, weight: Tensor) -> Tensor:
     """`rows @ weight`, for any number of rows."""
     return (
-        Tiled.apply(rows, weight, None, *_dropping(0)) if _is_long(rows) else product(rows, weight)
+        Tiled.apply(rows, weight, None, *_dropout_arguments(0))
+        if _is_long(rows)
+        else product(rows, weight)
     )
 
 
 def dense_layer(rows: Tensor, weight: Tensor, bias: Tensor, dropout_p: float) -> Tensor:
     """dropout(ELU(`rows @ weight + bias`))"""
     if _is_long(rows):
-        return Tiled.apply(rows, weight, bias, *_dropping(dropout_p))
+        return Tiled.apply(rows, weight, bias, *_dropout_arguments(dropout_p))
     return elu(product(rows, weight), dropout_p, bias)
 
 
@@ -54,7 +56,7 @@ def elu(rows: Tensor, dropout_p: float = 0.0, bias: Tensor | None = None) -> Ten
     """dropout(ELU(rows + bias))"""
     if _is_long(rows):
         bias = torch.zeros(rows.shape[1]) if bias is None else bias
-        return fused.Elu.apply(rows.contiguous(), bias, *_dropping(dropout_p))
+        return fused.Elu.apply(rows.contiguous(), bias, *_dropout_arguments(dropout_p))
     return dropout(F.elu(rows if bias is None else rows + bias), dropout_p, True)
 
 
@@ -78,7 +80,8 @@ def _is_long(rows: Tensor) -> bool:
     return rows.is_cpu and len(rows) >= LONG
 
 
-def _dropping(dropout_p: float) -> tuple[np.uint64, float]:
+def _dropout_arguments(dropout_p: float) -> tuple[np.uint64, float]:
+    """A random key from torch's generator, and the probability, as the kernels take them."""
     return np.uint64(int(torch.randint(2**62, ())) if dropout_p else 0), float(dropout_p)
 
 
@@ -86,7 +89,7 @@ def dropout(values: Tensor, dropout_p: float, training: bool) -> Tensor:
     """torch's dropout, which on the CPU spends most of its time drawing random numbers."""
     if not (values.is_cpu and dropout_p and training):
         return F.dropout(values, dropout_p, training)
-    return fused.Dropout.apply(values, *_dropping(dropout_p))
+    return fused.Dropout.apply(values, *_dropout_arguments(dropout_p))
 
 
 def entry_rows(indptr: Tensor, entries: int) -> Tensor:
@@ -112,8 +115,8 @@ def extend_rows(indptr: Tensor, entries: Tensor, last: Tensor) -> Tensor:
             out=entries.new_empty(len(entries) + len(last)),
         )
     out = last.repeat_interleave(indptr.diff() + 1, output_size=len(entries) + len(last))
-    places = torch.arange(len(entries), device=entries.device) + entry_rows(indptr, len(entries))
-    return out.index_copy_(0, places, entries)
+    positions = torch.arange(len(entries), device=entries.device) + entry_rows(indptr, len(entries))
+    return out.index_copy_(0, positions, entries)
 
 
 def softmax_loss(output: Tensor, truth: Tensor) -> Tensor:
@@ -130,30 +133,33 @@ def paired_dots(table: Tensor, first: Tensor, second: Tensor) -> Tensor:
     return torch.linalg.vecdot(table[first], table[second])
 
 
-def attention(indptr: Tensor, indices: Tensor, of_rows: Tensor, of_sources: Tensor) -> Tensor:
-    """[entries]: within each CSR row i, softmax(LeakyReLU(of_rows[i] + of_sources[indices[e]])).
+def attention(indptr: Tensor, indices: Tensor, row_scores: Tensor, source_scores: Tensor) -> Tensor:
+    """[entries]: in CSR row i, softmax(LeakyReLU(row_scores[i] + source_scores[indices[e]])).
 
     A source whose score is -inf gets no weight, even if it is alone in its row.
     """
-    apply = fused.Attention.apply if of_rows.is_cpu else plain_attention
-    return apply(indptr, indices, of_rows, of_sources)
+    apply = fused.Attention.apply if row_scores.is_cpu else plain_attention
+    return apply(indptr, indices, row_scores, source_scores)
 
 
 def attended(
-    indptr: Tensor, indices: Tensor, of_rows: Tensor, values: Tensor, probe: Tensor
+    indptr: Tensor, indices: Tensor, row_scores: Tensor, values: Tensor, vector: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The sum of the values under `attention` with the scores `values @ probe`, and the weights,
+    """The sum of the values under `attention` with the scores `values @ vector`, and the weights,
     which have no gradient."""
     if values.is_cpu:
-        return fused.Attended.apply(indptr, indices, of_rows, values, probe)
-    weights = attention(indptr, indices, of_rows, values @ probe)
+        return fused.Attended.apply(indptr, indices, row_scores, values, vector)
+    weights = attention(indptr, indices, row_scores, values @ vector)
     return weighted_sum(indptr, indices, weights, values), weights.detach()
 
 
-def plain_attention(indptr: Tensor, indices: Tensor, of_rows: Tensor, of_sources: Tensor) -> Tensor:
+def plain_attention(
+    indptr: Tensor, indices: Tensor, row_scores: Tensor, source_scores: Tensor
+) -> Tensor:
+    """`attention` in torch's operations, for a GPU."""
     rows = entry_rows(indptr, len(indices))
-    zeros = torch.zeros_like(of_rows)
-    scores = F.leaky_relu(of_rows[rows] + of_sources[indices], kernels.LEAK)
+    zeros = torch.zeros_like(row_scores)
+    scores = F.leaky_relu(row_scores[rows] + source_scores[indices], kernels.LEAK)
     peaks = (zeros - 1e30).scatter_reduce(0, rows, scores.detach(), "amax")
     weights = (scores - peaks[rows]).exp()
     return weights / (zeros + 1e-30).index_add(0, rows, weights)[rows]

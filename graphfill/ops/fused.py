@@ -1,4 +1,7 @@
-"""The CPU's side of `ops`: each kernel joined to the kernel of its gradient."""
+"""Autograd functions for the CPU: each joins a kernel to the kernel of its gradient.
+
+`functional` documents what they compute, and chooses between them and torch's operations.
+"""
 
 from __future__ import annotations
 
@@ -37,42 +40,41 @@ class Attention(torch.autograd.Function):
 
 
 class Attended(torch.autograd.Function):
-    """Autograd would make and add up two gradients as large as the values."""
+    """Attention and its weighted sum as one function. Apart, autograd would make and add up two
+    gradients as large as the values."""
 
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        indptr, indices, of_rows, values, probe = inputs
-        scores = call(kernels.row_dots, values, probe, out=empty(len(values)))
-        weights = call(kernels.attend, indptr, indices, of_rows, scores, out=empty(len(indices)))
+        indptr, indices, row_scores, values, vector = inputs
+        scores = call(kernels.row_dots, values, vector, out=empty(len(values)))
+        weights = call(kernels.attend, indptr, indices, row_scores, scores, out=empty(len(indices)))
         ctx.save_for_backward(*inputs, scores, weights)
         ctx.mark_non_differentiable(weights)
         return WeightedSum.apply(indptr, indices, weights, values), weights
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        indptr, indices, of_rows, values, probe, scores, weights = ctx.saved_tensors
-        of_weights = call(
+        indptr, indices, row_scores, values, vector, scores, weights = ctx.saved_tensors
+        weights_grad = call(
             kernels.gather_dot, indptr, indices, grads[0], values, out=empty(len(weights))
         )
-        inputs = (indptr, indices, of_rows, scores)
-        both = torch.zeros(len(of_rows) + len(scores))
-        call(kernels.attend_backward, *inputs, weights, of_weights, out=both)
-        rows_grad, scores_grad = both.split([len(of_rows), len(scores)])
-        probe_grad, out = torch.zeros_like(probe), empty(*values.shape)
-        call(kernels.row_dots_backward, values, probe, scores_grad, probe_grad, out=out)
+        inputs = (indptr, indices, row_scores, scores)
+        both = torch.zeros(len(row_scores) + len(scores))
+        call(kernels.attend_backward, *inputs, weights, weights_grad, out=both)
+        rows_grad, scores_grad = both.split([len(row_scores), len(scores)])
+        vector_grad, out = torch.zeros_like(vector), empty(*values.shape)
+        call(kernels.row_dots_backward, values, vector, scores_grad, vector_grad, out=out)
         call(kernels.scatter_sum, indptr, indices, weights, grads[0], out=out)
-        return None, None, rows_grad, out, probe_grad
+        return None, None, rows_grad, out, vector_grad
 
 
 class Elu(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, rows: Tensor, bias: Tensor, stream: np.uint64, dropout_p: float
-    ) -> Tensor:
-        out, ctx.dropout = empty(*rows.shape), (stream, dropout_p)
+    def forward(ctx: Any, rows: Tensor, bias: Tensor, key: np.uint64, dropout_p: float) -> Tensor:
+        out, ctx.dropout = empty(*rows.shape), (key, dropout_p)
 
         def work(run: slice) -> None:
-            call(kernels.activate, rows[run], bias, run.start, stream, dropout_p, out=out[run])
+            call(kernels.activate, rows[run], bias, run.start, key, dropout_p, out=out[run])
 
         in_runs(len(out), work)
         ctx.save_for_backward(out)
@@ -86,12 +88,12 @@ class Elu(torch.autograd.Function):
 
         def work(run: slice) -> Tensor:
             inputs = (grad[run], activated[run], run.start)
-            of_bias = torch.zeros(out.shape[1])
-            call(kernels.activate_backward, *inputs, *ctx.dropout, of_bias, out=out[run])
-            return of_bias
+            bias_grad = torch.zeros(out.shape[1])
+            call(kernels.activate_backward, *inputs, *ctx.dropout, bias_grad, out=out[run])
+            return bias_grad
 
-        of_bias = torch.stack(in_runs(len(out), work)).sum(0)
-        return out, of_bias, None, None
+        bias_grad = torch.stack(in_runs(len(out), work)).sum(0)
+        return out, bias_grad, None, None
 
 
 class SoftmaxLoss(torch.autograd.Function):
@@ -124,16 +126,16 @@ class Product(torch.autograd.Function):
         left, right = (tensor.detach() for tensor in ctx.saved_tensors)
         products = [lambda: transposed_times(left, grad)]
         products += [lambda: onednn(grad, right.T)] * ctx.needs_input_grad[0]
-        of_right, *of_left = in_runs(len(products), lambda run: products[run.start](), 1)
-        return of_left[0] if of_left else None, of_right
+        right_grad, *left_grad = in_runs(len(products), lambda run: products[run.start](), 1)
+        return left_grad[0] if left_grad else None, right_grad
 
 
 class Dropout(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, stream: np.uint64, dropout_p: float) -> Tensor:
-        ctx.arguments = stream, dropout_p
+    def forward(ctx: Any, values: Tensor, key: np.uint64, dropout_p: float) -> Tensor:
+        ctx.arguments = key, dropout_p
         out = empty(*values.shape)
-        call(kernels.dropout, values.flatten(), stream, dropout_p, out=out.view(-1))
+        call(kernels.dropout, values.flatten(), key, dropout_p, out=out.view(-1))
         return out
 
     @staticmethod
@@ -156,7 +158,7 @@ class MeanAndSelf(torch.autograd.Function):
 
 
 def pool_rows(indptr: Tensor, rows: Tensor, indices: Tensor, table: Tensor) -> Tensor:
-    """`ops.mean_and_self` on the CPU, without a gradient, with the own rows named too."""
+    """`functional.mean_and_self` without a gradient, where node i's row is table[rows[i]]."""
     out = empty(len(rows), 2 * table.shape[1])
 
     def work(run: slice) -> None:

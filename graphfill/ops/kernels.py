@@ -1,4 +1,7 @@
-"""Fused kernels for the CPU. None makes a row for each edge."""
+"""Fused numba kernels for the CPU. None of them materialises a message for each edge.
+
+Sparse structure is CSR (`indptr`, `indices`). Each kernel writes its result into `out`.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,9 @@ from graphfill.runtime.jit import exact_row_kernel, kernel, prefetch_row, row_ke
 from graphfill.runtime.random import HALF, Key, draw
 
 Array = np.ndarray
-LEAK = 0.2  # the slope of attention's LeakyReLU below zero
-AHEAD = 24  # entries whose rows are on their way into the cache
-FAR = 1 << 18  # a table with more values than this is likely to be out of it
+LEAK = 0.2  # the negative slope of attention's LeakyReLU
+AHEAD = 24  # how many entries ahead a row is prefetched
+FAR = 1 << 18  # a table with fewer values fits the CPU's cache, and needs no prefetching
 
 
 @row_kernel
@@ -42,14 +45,14 @@ def scatter_sum(indptr: Array, indices: Array, weights: Array, rows: Array, out:
 
 @row_kernel
 def pool(indptr: Array, rows: Array, indices: Array, table: Array, out: Array) -> None:
-    """See `fused.pool_rows`."""
+    """out[i] = the mean of the table's rows that CSR row i names, beside table[rows[i]]."""
     width = table.shape[1]
     for i, row in enumerate(rows):
         mean = out[i, :width]
-        own = out[i, width:]
+        self_part = out[i, width:]
         source = table[row]
         for j in range(width):
-            mean[j], own[j] = 0, source[j]
+            mean[j], self_part[j] = 0, source[j]
         weight = np.float32(1 / max(1, indptr[i + 1] - indptr[i]))
         for entry in range(indptr[i], indptr[i + 1]):
             prefetch_row(table, indices[min(entry + AHEAD, len(indices) - 1)])
@@ -60,20 +63,20 @@ def pool(indptr: Array, rows: Array, indices: Array, table: Array, out: Array) -
 
 @row_kernel
 def pool_backward(indptr: Array, indices: Array, grad: Array, out: Array) -> None:
-    """Adds the gradient of `ops.mean_and_self` to `out`."""
+    """Adds the gradient of `functional.mean_and_self` to `out`."""
     width = out.shape[1]
     for i in range(len(grad)):
-        of_mean = grad[i, :width]
-        of_own = grad[i, width:]
+        mean_grad = grad[i, :width]
+        self_grad = grad[i, width:]
         target = out[i]
         for j in range(width):
-            target[j] += of_own[j]
+            target[j] += self_grad[j]
         weight = np.float32(1 / max(1, indptr[i + 1] - indptr[i]))
         for entry in range(indptr[i], indptr[i + 1]):
             prefetch_row(out, indices[min(entry + AHEAD, len(indices) - 1)])
             target = out[indices[entry]]
             for j in range(width):
-                target[j] += weight * of_mean[j]
+                target[j] += weight * mean_grad[j]
 
 
 @row_kernel
@@ -91,7 +94,7 @@ def scale_groups(table: Array, rows: Array, bounds: Array, factors: Array, out: 
 def scale_groups_backward(
     table: Array, rows: Array, bounds: Array, grad: Array, out: Array
 ) -> None:
-    """The gradient of the factors."""
+    """The gradient of `scale_groups` with respect to its factors."""
     for e, row in enumerate(rows):
         prefetch_row(table, rows[min(e + AHEAD, len(rows) - 1)])
         for t in range(len(bounds) - 1):
@@ -111,19 +114,22 @@ def gather_dot(indptr: Array, indices: Array, rows: Array, table: Array, out: Ar
 
 
 @row_kernel
-def row_dots(table: Array, probe: Array, out: Array) -> None:
+def row_dots(table: Array, vector: Array, out: Array) -> None:
+    """out = table @ vector"""
     for i in range(len(out)):
-        out[i] = _dot(table[i], probe)
+        out[i] = _dot(table[i], vector)
 
 
 @row_kernel
-def row_dots_backward(table: Array, probe: Array, grad: Array, of_probe: Array, out: Array) -> None:
-    """The table's gradient. The probe's is added to `of_probe`."""
+def row_dots_backward(
+    table: Array, vector: Array, grad: Array, vector_grad: Array, out: Array
+) -> None:
+    """The table's gradient. The vector's is added to `vector_grad`."""
     for i, factor in enumerate(grad):
         row, target = table[i], out[i]
-        for j in range(len(probe)):
-            target[j] = factor * probe[j]
-            of_probe[j] += factor * row[j]
+        for j in range(len(vector)):
+            target[j] = factor * vector[j]
+            vector_grad[j] += factor * row[j]
 
 
 @row_kernel
@@ -141,13 +147,15 @@ def _dot(first: Array, second: Array) -> np.float32:
 
 
 @kernel
-def attend(indptr: Array, indices: Array, of_rows: Array, of_sources: Array, out: Array) -> None:
-    """See `ops.attention`."""
-    for i in range(len(of_rows)):
+def attend(
+    indptr: Array, indices: Array, row_scores: Array, source_scores: Array, out: Array
+) -> None:
+    """Attention weights: see `functional.attention`."""
+    for i in range(len(row_scores)):
         entries = range(np.uint64(indptr[i]), np.uint64(indptr[i + 1]))
         peak, total = np.float32(-1e30), np.float32(1e-30)
         for entry in entries:
-            score = of_rows[i] + of_sources[np.uint64(indices[entry])]
+            score = row_scores[i] + source_scores[np.uint64(indices[entry])]
             out[entry] = max(score, np.float32(LEAK) * score)
             peak = max(peak, out[entry])
         for entry in entries:
@@ -161,22 +169,22 @@ def attend(indptr: Array, indices: Array, of_rows: Array, of_sources: Array, out
 def attend_backward(
     indptr: Array,
     indices: Array,
-    of_rows: Array,
-    of_sources: Array,
+    row_scores: Array,
+    source_scores: Array,
     weights: Array,
     grad: Array,
     out: Array,
 ) -> None:
-    """Adds the gradients of `of_rows` and then of `of_sources` to `out`."""
-    rows_grad, sources_grad = out[: len(of_rows)], out[len(of_rows) :]
-    for i in range(len(of_rows)):
+    """Adds the gradients of `row_scores` and then of `source_scores` to `out`."""
+    rows_grad, sources_grad = out[: len(row_scores)], out[len(row_scores) :]
+    for i in range(len(row_scores)):
         entries = range(np.uint64(indptr[i]), np.uint64(indptr[i + 1]))
         mean = np.float32(0)
         for entry in entries:
             mean += weights[entry] * grad[entry]
         for entry in entries:
             source = np.uint64(indices[entry])
-            slope = np.float32(1 if of_rows[i] + of_sources[source] > 0 else LEAK)
+            slope = np.float32(1 if row_scores[i] + source_scores[source] > 0 else LEAK)
             change = slope * weights[entry] * (grad[entry] - mean)
             rows_grad[i] += change
             sources_grad[source] += change
@@ -184,7 +192,7 @@ def attend_backward(
 
 @exact_row_kernel
 def _exp(x: np.float32) -> np.float32:
-    """For x ≤ 0, to a unit in the last place. Unlike the C library's, it vectorises."""
+    """exp(x) for x ≤ 0, accurate to one ULP. Unlike the C library's, it vectorises."""
     bounded = max(x, np.float32(-87))
     twos = np.rint(bounded * np.float32(1.442695041))
     rest = bounded - twos * np.float32(0.693359375) + twos * np.float32(2.12194440e-4)
@@ -196,7 +204,7 @@ def _exp(x: np.float32) -> np.float32:
 
 @row_kernel
 def softmax_loss(output: Array, truth: Array, slopes: Array, out: Array) -> None:
-    """See `ops.softmax_loss`. `slopes` gets the gradient of each row's loss."""
+    """See `functional.softmax_loss`. `slopes` gets the gradient of each row's loss."""
     for i in range(len(out)):
         row = output[i]
         true = truth[i]
@@ -211,14 +219,15 @@ def softmax_loss(output: Array, truth: Array, slopes: Array, out: Array) -> None
             total += slope[j]
             count += true[j]
             hit += true[j] * (row[j] - peak)
-        share = np.float32(1) / max(count, np.float32(1))
-        out[i], scale = (count * np.log(total) - hit) * share, count * share / total
+        per_true = np.float32(1) / max(count, np.float32(1))
+        out[i], scale = (count * np.log(total) - hit) * per_true, count * per_true / total
         for j in range(len(row)):
-            slope[j] = slope[j] * scale - true[j] * share
+            slope[j] = slope[j] * scale - true[j] * per_true
 
 
 @kernel
 def extend_rows(indptr: Array, entries: Array, last: Array, out: Array) -> None:
+    """See `functional.extend_rows`."""
     for i, item in enumerate(last):
         for entry in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
             out[entry + np.uint64(i)] = entries[entry]
@@ -226,53 +235,53 @@ def extend_rows(indptr: Array, entries: Array, last: Array, out: Array) -> None:
 
 
 @kernel
-def _kept(stream: Key, place: int, share: float) -> np.float32:
-    """Dropout's factor at a place: 0, or what scales up the rest."""
-    kept = draw(stream, place) >> HALF >= np.uint64(share * 2.0**32)
-    return np.float32(1 / (1 - share)) if kept else np.float32(0)
+def _dropout_factor(key: Key, position: int, p: float) -> np.float32:
+    """Dropout's factor at a position: 0, or 1 / (1 − p)."""
+    kept = draw(key, position) >> HALF >= np.uint64(p * 2.0**32)
+    return np.float32(1 / (1 - p)) if kept else np.float32(0)
 
 
 @kernel
-def dropout(values: Array, stream: Key, share: float, out: Array) -> None:
-    """Dropout. The same stream zeroes the same places."""
+def dropout(values: Array, key: Key, p: float, out: Array) -> None:
+    """The same key drops the same positions, so the backward pass needs no stored mask."""
     for i in range(len(values)):
-        out[i] = values[i] * _kept(stream, i, share)
+        out[i] = values[i] * _dropout_factor(key, i, p)
 
 
 @exact_row_kernel
-def activate(rows: Array, bias: Array, first: int, stream: Key, share: float, out: Array) -> None:
-    """dropout(ELU(rows + bias)), for the rows from `first` on."""
+def activate(rows: Array, bias: Array, first: int, key: Key, p: float, out: Array) -> None:
+    """dropout(ELU(rows + bias)). `first` is the position of these rows in the whole batch."""
     for i in range(len(rows)):
         row, target = rows[i], out[i]
         for j in range(len(bias)):
             x = row[j] + bias[j]
             target[j] = x if not x <= 0 else _exp(x) - np.float32(1)  # NaN stays NaN
-    if share:
+    if p:
         flat = out.reshape(-1)
         for i in range(len(flat)):
-            flat[i] *= _kept(stream, first * len(bias) + i, share)
+            flat[i] *= _dropout_factor(key, first * len(bias) + i, p)
 
 
 @row_kernel
 def activate_backward(
-    grad: Array, activated: Array, first: int, stream: Key, share: float, of_bias: Array, out: Array
+    grad: Array, activated: Array, first: int, key: Key, p: float, bias_grad: Array, out: Array
 ) -> None:
-    """ELU's slope follows from its value. The bias's gradient is added to `of_bias`."""
+    """ELU's slope follows from its value. The bias's gradient is added to `bias_grad`."""
     grads = grad.reshape(-1)
     values = activated.reshape(-1)
     flat = out.reshape(-1)
-    undo = np.float32(1 - share)
+    unscale = np.float32(1 - p)
     for i in range(len(flat)):
-        slope = min(values[i] * undo, np.float32(0)) + np.float32(1)
+        slope = min(values[i] * unscale, np.float32(0)) + np.float32(1)
         flat[i] = (
             grads[i]
             * slope
-            * (_kept(stream, first * len(of_bias) + i, share) if share else np.float32(1))
+            * (_dropout_factor(key, first * len(bias_grad) + i, p) if p else np.float32(1))
         )
     for i in range(len(out)):
         row = out[i]
-        for j in range(len(of_bias)):
-            of_bias[j] += row[j]
+        for j in range(len(bias_grad)):
+            bias_grad[j] += row[j]
 
 
 @row_kernel

@@ -1,4 +1,4 @@
-"""How a model's output for a column is read, and what it costs to be wrong."""
+"""Likelihoods: how a model's output for a column becomes an expected value, and its loss."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from graphfill.ops.functional import softmax_loss
 from graphfill.ops.matrix import Matrix
 
-# A column's values are scarce if such a share of its entries have values seen so seldom.
-SCARCE_SHARE, FEW_SIGHTINGS = 0.2, 10
+RARE_COUNT = 10  # a value is rare if the training cells hold it fewer times
+RARE_FRACTION = 0.2  # of a column's entries: with more of them rare, the column is long-tailed
 
 
 class Likelihood(nn.Module, ABC):
@@ -21,7 +21,7 @@ class Likelihood(nn.Module, ABC):
 
     logarithmic = False  # whether an output is the logarithm of an expected value
     prior: Tensor  # [width]: what to expect of a node about which nothing is known
-    cell_share = 0.0  # of the prior, that one training cell makes up; 0 where that hardly matters
+    cell_share = 0.0  # the fraction of the prior that one training cell makes up, if long-tailed
 
     def __init__(self, prior: Tensor) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class Gaussian(Likelihood):
         self.predicted = predicted
 
     def expect(self, output: Tensor) -> Tensor:
-        """Within what training saw: no negative price, and a constant stays constant."""
+        """Clipped to the training range, so no price is negative and a constant stays constant."""
         return output.clamp(*self.bounds)
 
     def loss(self, output: Tensor, truth: Tensor) -> Tensor:
@@ -80,17 +80,17 @@ class Poisson(Likelihood):
 
 
 class Multinomial(Likelihood):
-    """Sets and categories: one softmax over the values, with equal shares of the true ones as
-    its target. Ranking by it maximises the expected recall."""
+    """Sets and categories: one softmax over the values, whose target is uniform over the true
+    ones. Ranking by it maximises the expected recall."""
 
     logarithmic = True
 
     def __init__(self, frequencies: np.ndarray, mean: np.ndarray, cells: int) -> None:
-        half_a_sighting = 0.5 / max(cells * float(mean.sum()), 1)
-        smoothed = torch.tensor(frequencies) + half_a_sighting
+        pseudo_count = 0.5 / max(cells * float(mean.sum()), 1)
+        smoothed = torch.tensor(frequencies) + pseudo_count
         super().__init__(F.normalize(smoothed, p=1, dim=0))
-        scarce = mean[mean * cells < FEW_SIGHTINGS].sum()
-        if scarce > SCARCE_SHARE * mean.sum():
+        rare = mean[mean * cells < RARE_COUNT].sum()
+        if rare > RARE_FRACTION * mean.sum():
             self.cell_share = 1 / (cells * float(smoothed.sum()))
 
     def expect(self, output: Tensor) -> Tensor:

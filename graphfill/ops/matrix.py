@@ -1,4 +1,5 @@
-"""A column's cells as tensors. Dense and sparse ones answer the same calls."""
+"""A column's cells as tensors, with a row for each node. Dense and sparse ones have the same
+methods, which `DenseMatrix` documents."""
 
 from __future__ import annotations
 
@@ -25,20 +26,22 @@ class DenseMatrix:
         return self.values.shape[1]
 
     def with_heads(self, rows: Sequence[int]) -> DenseMatrix:
+        """Prepare for calls of `head` with these counts."""
         return self
 
     def head(self, rows: int) -> DenseMatrix:
+        """The first rows."""
         return DenseMatrix(self.known[:rows], self.values[:rows])
 
     def dense(self) -> Tensor:
         return self.values
 
     def at(self, vector: Tensor, count: int) -> Tensor:
-        """A [width] vector's entries, lined up with those of the first `count` pooled rows."""
+        """A [width] vector, in the columns that `pool` returns. A `Shortlist` has only some."""
         return vector
 
     def lined_up(self, cells: Matrix) -> Tensor:
-        """The same for a row of each of the first nodes."""
+        """The cells of the first nodes, made dense in the columns that `pool` returns."""
         return cells.dense()
 
     def squares(self) -> Tensor:
@@ -76,7 +79,7 @@ class SparseMatrix:
     ends: dict[int, int] = field(default_factory=dict)  # some of `indptr`, on the CPU
 
     def with_heads(self, rows: Sequence[int]) -> SparseMatrix:
-        """Look these heads' ends up now, so that the step need not wait for the device."""
+        """Read `indptr` at these rows now, so that `head` need not synchronise with a GPU."""
         return replace(self, ends={count: int(self.indptr[count]) for count in rows})
 
     def head(self, rows: int) -> SparseMatrix:

@@ -55,6 +55,6 @@ def reliability_bins(probabilities: np.ndarray, hits: np.ndarray) -> np.ndarray:
 
 
 def _pieces(log_odds: np.ndarray, knots: np.ndarray) -> list[np.ndarray]:
-    """They add up to the log-odds less the first knot."""
+    """The piecewise-linear basis. The pieces add up to the log-odds minus the first knot."""
     ends = zip([-np.inf, *knots], [*knots, np.inf], [knots[0], *knots])
     return [log_odds.clip(low, high) - origin for low, high, origin in ends]

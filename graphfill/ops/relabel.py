@@ -1,4 +1,4 @@
-"""Numbering the distinct nodes of a batch."""
+"""Relabelling: from the graph's node ids to a batch's local ones."""
 
 from __future__ import annotations
 
@@ -12,14 +12,16 @@ from graphfill.runtime.jit import AHEAD, kernel, prefetch_item
 _scratch = threading.local()
 
 
-def relabel(first: np.ndarray, more: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
-    """`first`, then the other nodes of `more` once each; and the place of each of `more` in that.
+def relabel(seeds: np.ndarray, neighbours: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct nodes, starting with `seeds`, and each neighbour's index among them.
 
-    The places overwrite `more`. The graph's node count sizes a table that each thread keeps,
-    which is several times faster than hashing.
+    The indices overwrite `neighbours`. Each thread keeps a table with an entry for each of the
+    graph's `nodes`, which is several times faster than hashing.
     """
-    room = reused((min(len(more), nodes) + len(first) + 1,), np.int32)
-    return room[: _relabel(first, more, scratch_table(nodes)[:nodes], room)], more
+    distinct = reused((min(len(neighbours), nodes) + len(seeds) + 1,), np.int32)
+    return distinct[
+        : _relabel(seeds, neighbours, scratch_table(nodes)[:nodes], distinct)
+    ], neighbours
 
 
 def scratch_table(nodes: int) -> np.ndarray:
@@ -30,24 +32,26 @@ def scratch_table(nodes: int) -> np.ndarray:
 
 
 @kernel
-def _relabel(first: np.ndarray, more: np.ndarray, table: np.ndarray, nodes: np.ndarray) -> int:
-    """How many `nodes` it wrote. `table` holds each one's place plus one, and ends all zero."""
-    for place, node in enumerate(first):
-        prefetch_item(table, np.uint32(first[min(place + AHEAD, len(first) - 1)]))
-        nodes[place] = node
-        table[np.uint32(node)] = place + 1
-    count = np.uint64(len(first))
-    # No branches: a wrong guess would discard the loads that are already under way.
-    for i in range(len(more)):
-        prefetch_item(table, np.uint32(more[min(i + AHEAD, len(more) - 1)]))
-        node = np.uint32(more[i])
+def _relabel(
+    seeds: np.ndarray, neighbours: np.ndarray, table: np.ndarray, nodes: np.ndarray
+) -> int:
+    """How many `nodes` it wrote. `table` holds each one's index plus one, and ends all zero."""
+    for index, node in enumerate(seeds):
+        prefetch_item(table, np.uint32(seeds[min(index + AHEAD, len(seeds) - 1)]))
+        nodes[index] = node
+        table[np.uint32(node)] = index + 1
+    count = np.uint64(len(seeds))
+    # No branches: a misprediction would discard the loads that are already under way.
+    for i in range(len(neighbours)):
+        prefetch_item(table, np.uint32(neighbours[min(i + AHEAD, len(neighbours) - 1)]))
+        node = np.uint32(neighbours[i])
         seen = np.uint64(table[node])
         fresh = np.uint64(seen == 0)
         nodes[count] = node
         count += fresh
         seen += fresh * count
         table[node] = seen
-        more[i] = seen - np.uint64(1)
+        neighbours[i] = seen - np.uint64(1)
     distinct = nodes[: np.int64(count)]
     if len(distinct) > len(table) // 16:
         table[:] = 0

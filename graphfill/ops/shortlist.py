@@ -1,4 +1,7 @@
-"""A wide column, seen by each node through a short list of its values."""
+"""Pooling a column with many distinct values into only the top M values for each node.
+
+A dense [nodes, values] result would be too large, and nearly all zero.
+"""
 
 from __future__ import annotations
 
@@ -18,15 +21,15 @@ Array = np.ndarray
 
 @dataclass(frozen=True)
 class Shortlist:
-    """It answers as a `Matrix` does, but a node's pooled row has an entry for each listed value."""
+    """It has a `Matrix`'s methods, but a node's pooled row has only its `listed` values."""
 
     rows: SparseMatrix
     listed: Tensor  # [n, M] int64: distinct, and ascending in each row
 
     @classmethod
     def of(cls, rows: SparseMatrix, index: Tensor, weights: Tensor, spare: Tensor) -> Shortlist:
-        """The heaviest values of the rows `index` [n, K]. Where those are too few, the first of
-        the values `spare` [M] make up the number."""
+        """For each node, the M values with the largest weighted sums over its rows `index` [n, K].
+        If they hold fewer, the list is padded with the first of the values `spare` [M]."""
         if not index.is_cpu:
             return cls(rows, plain_heaviest(rows, index, weights, spare))
         out = spare.new_empty(len(index), len(spare))
@@ -69,9 +72,9 @@ class Shortlist:
 
 
 def plain_heaviest(rows: SparseMatrix, index: Tensor, weights: Tensor, spare: Tensor) -> Tensor:
-    traces = torch.zeros(rows.width, device=spare.device)
-    traces[spare] = 1e-30 * torch.arange(len(spare), 0, -1, device=spare.device)
-    pooled = rows.pool(index, weights[:, None])[:, 0] + traces
+    tie_breaks = torch.zeros(rows.width, device=spare.device)
+    tie_breaks[spare] = 1e-30 * torch.arange(len(spare), 0, -1, device=spare.device)
+    pooled = rows.pool(index, weights[:, None])[:, 0] + tie_breaks
     return pooled.topk(len(spare)).indices.sort().values
 
 
@@ -100,24 +103,24 @@ def _heaviest(
     out: Array,
 ) -> None:
     totals = np.zeros(width, np.float32)
-    met = np.empty(width + 1, np.int64)
+    touched = np.empty(width + 1, np.int64)
     for b in range(len(index)):
         count = 0
         for k, row in enumerate(index[b]):
             if weights[b, k] > 0:
                 for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-                    met[count] = value = np.uint32(indices[entry])
+                    touched[count] = value = np.uint32(indices[entry])
                     count += totals[value] == 0
                     totals[value] += weights[b, k] * values[entry]
         for value in spare:
             if count < len(spare) and totals[value] == 0:
-                met[count] = value
+                touched[count] = value
                 count += 1
-        found = met[:count]
+        found = touched[:count]
         if count > len(spare):
             found = found[np.argpartition(-totals[found], len(spare))[: len(spare)]]
         out[b] = np.sort(found)
-        totals[met[:count]] = 0
+        totals[touched[:count]] = 0
 
 
 @kernel

@@ -34,7 +34,7 @@ FORMATS = {
     ".mtx": "mtx",
     ".xlsx": "xlsx",
 }
-UNREAD = {".xls", ".ods", ".npz", ".feather", ".arrow", ".orc", ".avro", ".pkl"}
+UNSUPPORTED = {".xls", ".ods", ".npz", ".feather", ".arrow", ".orc", ".avro", ".pkl"}
 PIECE_BYTES = 16 << 20
 EDGE_PIECE_BYTES = 2 << 20  # of text: small, since Arrow reads many ahead
 GZIP_RATIO = 5
@@ -85,34 +85,34 @@ def parts_in(
     files = _files(location)
     if len(formats := {_format(file.location) for file in files}) > 1:
         raise InputError(f"{location} mixes files of several formats. Name one with a glob.")
-    form, block = formats.pop(), PIECE_BYTES if wide else EDGE_PIECE_BYTES
+    file_format, block = formats.pop(), PIECE_BYTES if wide else EDGE_PIECE_BYTES
 
     def parts(file: Location, size: int) -> Iterator[Part]:
         size *= GZIP_RATIO if file.name.endswith("z") else 2
-        if form == "parquet":
+        if file_format == "parquet":
             yield from _parquet_parts(file)
-        elif form == "xlsx":
+        elif file_format == "xlsx":
             yield Part.of(read_workbook(file))
-        elif form == "text":
+        elif file_format == "text":
             yield Part(file, size, partial(read_text, file, separator, block, budget))
         else:
-            yield Part(file, size, partial(WHOLE[form], file))
+            yield Part(file, size, partial(WHOLE_FILE_READERS[file_format], file))
 
     found = [
         replace(part, constants=file.constants)
         for file in files
         for part in parts(file.location, file.size)
     ]
-    return found, form not in ("text", "xlsx")
+    return found, file_format not in ("text", "xlsx")
 
 
 def _format(file: Location) -> str:
     suffixes = PurePosixPath(file.name.lower()).suffixes
     if named := [FORMATS[suffix] for suffix in suffixes if suffix in FORMATS]:
         return named[-1]
-    if unread := UNREAD.intersection(suffixes):
+    if unsupported := UNSUPPORTED.intersection(suffixes):
         raise InputError(
-            f"{file}: graphfill does not read {min(unread)} files. Use CSV, Parquet or .xlsx."
+            f"{file}: graphfill does not read {min(unsupported)} files. Use CSV, Parquet or .xlsx."
         )
     return "text"
 
@@ -178,16 +178,16 @@ def with_index(table: pa.Table, row: int, rows: int) -> pa.Table:
     The table is the piece from `row` on, of one with `rows` rows.
     """
     schema = pa.schema(
-        [f.with_type(_viewless(f.type)) for f in table.schema], table.schema.metadata
+        [f.with_type(_without_views(f.type)) for f in table.schema], table.schema.metadata
     )
     table = table if schema == table.schema else table.cast(schema)
     for index in reversed((table.schema.pandas_metadata or {}).get("index_columns", [])):
         if isinstance(index, dict):  # a range, which is described and not stored
-            whole = range(index["start"], index["stop"], index["step"])
-            if index["name"] is not None and len(whole) == rows:
-                own = whole[row : row + len(table)]
+            described = range(index["start"], index["stop"], index["step"])
+            if index["name"] is not None and len(described) == rows:
+                labels = described[row : row + len(table)]
                 table = table.add_column(
-                    0, str(index["name"]), [np.arange(own.start, own.stop, own.step)]
+                    0, str(index["name"]), [np.arange(labels.start, labels.stop, labels.step)]
                 )
         elif index in table.column_names:
             name, values, table = index, table[index], table.drop_columns(index)
@@ -198,12 +198,12 @@ def with_index(table: pa.Table, row: int, rows: int) -> pa.Table:
     return table
 
 
-def _viewless(dtype: pa.DataType) -> pa.DataType:
+def _without_views(dtype: pa.DataType) -> pa.DataType:
     """polars hands text over as views, which few of Arrow's functions take."""
     if pa.types.is_dictionary(dtype):
-        return pa.dictionary(dtype.index_type, _viewless(dtype.value_type), dtype.ordered)
+        return pa.dictionary(dtype.index_type, _without_views(dtype.value_type), dtype.ordered)
     if pa.types.is_large_list(dtype):
-        return pa.large_list(dtype.value_field.with_type(_viewless(dtype.value_type)))
+        return pa.large_list(dtype.value_field.with_type(_without_views(dtype.value_type)))
     plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
     return plain.get(dtype, dtype)
 
@@ -232,13 +232,17 @@ def _read_json_lines(file: Location) -> Iterator[pa.Table]:
 
     table = read(None)
     # Arrow takes text that looks like a date for one, which would change it.
-    dated = [f.with_type(_undated(f.type)) for f in table.schema if _undated(f.type) != f.type]
+    dated = [
+        f.with_type(_without_dates(f.type))
+        for f in table.schema
+        if _without_dates(f.type) != f.type
+    ]
     yield from Part.of(read(pa.schema(dated)).select(table.column_names) if dated else table).read()
 
 
-def _undated(dtype: pa.DataType) -> pa.DataType:
+def _without_dates(dtype: pa.DataType) -> pa.DataType:
     if pa.types.is_list(dtype):
-        return pa.list_(_undated(dtype.value_type))
+        return pa.list_(_without_dates(dtype.value_type))
     return pa.string() if pa.types.is_timestamp(dtype) else dtype
 
 
@@ -260,4 +264,4 @@ def _read_matrix_market(file: Location) -> Iterator[pa.Table]:
     yield pa.table(columns | weights, metadata={"matrix_size": str(matrix.shape[0])})
 
 
-WHOLE = {"json": _read_json_map, "jsonl": _read_json_lines, "mtx": _read_matrix_market}
+WHOLE_FILE_READERS = {"json": _read_json_map, "jsonl": _read_json_lines, "mtx": _read_matrix_market}

@@ -36,17 +36,17 @@ def has_header(sheet: Sheet, keys: list[int], ids: list[pa.Array], tops: dict[st
     if len(sheet.heads) > 1 and first == first_row(sheet.heads[1]):
         return True
     # pandas names columns 0, 1, ... when it has no better names.
-    counting = first == [str(place) for place in range(len(first))]
+    counting = first == [str(position) for position in range(len(first))]
     if any(re.match(NUMBER, cell) for cell in cells) and not counting:
         return False
     rest = head[1:]
     # Files that were joined end to end repeat their header, which does not make it an id.
     if len(others := rest.filter(pc.invert(rows_equal_to(first, rest)))):
         rest = others
-    own = [rest.column(key) for key in keys]
-    if any(pc.index(column, cell).as_py() >= 0 for column in own + ids for cell in cells):
+    id_columns = [rest.column(key) for key in keys]
+    if any(pc.index(column, cell).as_py() >= 0 for column in id_columns + ids for cell in cells):
         return False
-    if not counting and _shapes(own[0]).isdisjoint(map(_shape, cells)):
+    if not counting and _shapes(id_columns[0]).isdisjoint(map(_shape, cells)):
         return True
     check_untitled(sheet, header=True)
     shared = [tops[cell] for cell in cells if cell in tops]

@@ -85,16 +85,18 @@ def _named(table: pa.Table) -> pa.Table:
 
 
 def _pieces(sheet: str, names: list[str], header: bool, part: Part) -> Iterator[pa.Table]:
-    own = None
+    part_names = None
     known = set(names)
     folded = {name.strip().casefold(): name for name in names}
     for piece in part.tables():
-        piece = piece.rename_columns(own) if own else _named(piece) if header else piece
-        own = own or [
+        piece = (
+            piece.rename_columns(part_names) if part_names else _named(piece) if header else piece
+        )
+        part_names = part_names or [
             name if name in known else folded.get(name.strip().casefold(), name)
             for name in piece.column_names
         ]
-        piece = piece.rename_columns(own)
+        piece = piece.rename_columns(part_names)
         if header and _repeats_header(piece):
             raise InputError(
                 f"{part.file or sheet} repeats its header among its rows. Remove the repeats, "
