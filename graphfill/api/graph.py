@@ -192,4 +192,6 @@ def as_source(table: Any) -> Url | pa.Table:
     try:
         return table if isinstance(table, str | PathLike) else pa.table(table)
     except (pa.ArrowException, TypeError, ValueError) as error:
+        if hasattr(table, "columns"):  # such as one with numbers and text in one column
+            raise InputError(f"The frame cannot be made into an Arrow table: {error}") from None
         raise InputError(f"Expected a path, or an Arrow, pandas or polars table: {error}") from None

@@ -55,6 +55,7 @@ def stored_source(graph: StoredGraph, name: str) -> SourceColumn:
     if name in names:
         known = graph.known(names.index(name))[graph.topology.by_stable_id[: len(values)]]
         values = with_nulls(values, ~known)
+        source = replace(source, spelling=graph.manifest.columns[names.index(name)].spelling)
     return replace(source, values=values, declared=True)
 
 
@@ -97,8 +98,11 @@ class _RereadGraph(StoredGraph):
     def _reread(self, column: Column) -> Attribute:
         original, file = self.original.within(self.budget), self.parquet("table")
         assert file
-        names = source_names(column.name, file.schema_arrow.names)
-        sources = (stored_source(original, name).padded(self.manifest.nodes) for name in names)
+        names, nodes = source_names(column.name, file.schema_arrow.names), self.manifest.nodes
+        sources = (
+            replace(stored_source(original, name), spelling=column.spelling).padded(nodes)
+            for name in names
+        )
         try:
             with unreadable(column.name, column.kind):
                 read = (

@@ -23,6 +23,7 @@ class Column:
     width: int  # distinct values, or dimensions
     sparse: bool
     tokenizer: Tokenizer = "words"  # of a text
+    spelling: str = ""  # a made-up cell, which shows how the table's text writes dates or lists
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,7 @@ class Contents:
         for attribute in self._stems().values():
             column = asdict(attribute.column)
             del column["tokenizer"]  # its work shows in the vocabulary
+            del column["spelling"]
             digest.update(json.dumps([column, attribute.vocabulary]).encode())
         if self.ids is not None:
             digest.update(pc.binary_length(self.ids).to_numpy().data)

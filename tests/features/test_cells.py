@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from graphfill import Graph, InputError
 from graphfill.features.types.lists import as_postgres_arrays, parse_lists
+from graphfill.features.types.number import Number
 from graphfill.features.types.outliers import fences
 from graphfill.features.types.tokens import tokenize
 from graphfill.runtime.budget import Budget
@@ -175,11 +176,21 @@ def test_texts_that_share_a_word_share_a_token(texts, common):
 
 
 @pytest.mark.parametrize(
-    "wild", [[-999] * 60, [99999999], [-999] * 9 + [1e9, 1e12], [999] * 40, [65535] * 20], ids=len
+    "wild",
+    [
+        [-999] * 60,
+        [-9999] * 400,
+        [99999999],
+        [-999] * 9 + [1e9, 1e12],
+        [999] * 40,
+        [997, 998, 999] * 15,
+        [65535] * 20,
+    ],
+    ids=len,
 )
 def test_wild_values_lie_outside_the_fences(wild):
     usual = np.random.default_rng(0).integers(20, 61, 300)
-    low, high = fences(np.concatenate([usual, wild]))
+    low, high = fences(np.concatenate([usual, wild]), Number.is_sentinel)
     assert low < 20 and high > 60 and not any(low <= value <= high for value in wild)
 
 
@@ -193,5 +204,33 @@ def test_heavy_tails_and_many_zeros_are_not_wild(seed):
         rng.choice([9, 19, 49, 99], 500),
         1.0 * (rng.random(500) < 0.01),
     ):
-        low, high = fences(values)
+        low, high = fences(values, Number.is_sentinel)
         assert low <= values.min() and values.max() <= high
+
+
+def test_labels_in_brackets_are_not_lists(column):
+    assert column(["[deleted]", "[18-25]", ""]).vocabulary == ["[18-25]", "[deleted]"]
+
+
+def test_phone_numbers_keep_their_plus(column):
+    assert column(["+4930123456", "+4930123457"]).column.kind == "category"
+
+
+def test_points_that_may_mark_thousands_are_refused_among_semicolons(column):
+    cells = ["700", "2.037", "1.500", "12.000", "3.141", "9.999"]
+    with pytest.raises(InputError, match="mark thousands"):
+        column(cells, delimiter=";")
+    assert column(cells).column.kind == "number"
+
+
+def test_null_beside_empty_cells_is_named_and_can_be_kept(column, caplog):
+    assert values_of(column(["SMITH", "NULL", ""])) == [["SMITH"], None, None]
+    assert "add --na ''" in caplog.text
+    assert values_of(column(["SMITH", "NULL", ""], na="")) == [["SMITH"], ["NULL"], None]
+
+
+def test_a_spreadsheets_empty_last_columns_are_dropped(tmp_path):
+    (file := tmp_path / "nodes.csv").write_text("id;c;;\nn0;a;;\nn1;b;;\n")
+    assert [column.name for column in Graph.from_tables(EDGES, file).stored.manifest.columns] == [
+        "c"
+    ]

@@ -27,6 +27,11 @@ def attribute(values, **options):
         ("13.06.2024 06:00", 6),
         ("6/13/2024", 0),
         ("13/06/2024", 0),
+        ("13-Jun-2024", 0),
+        ("06/13/2024 01:30 PM", 13.5),
+        ("06/13/2024 12:00:00 AM", 0),
+        ("20240613", 0),
+        (20240613, 0),
         ("2024-06-13T06:00:00.000Z", 6),
         ("2024-06-13 11:30:00+05:30", 6),
         ("2024-06-12 20:30:00-0330", 0),
@@ -44,8 +49,9 @@ def test_a_time_is_read_in_any_spelling_and_filled_in_the_same(cell, hours):
 
 
 @pytest.mark.parametrize("cell", ["01/02/2024", "1.2.3", "2024-02-30"])
-def test_a_doubtful_date_is_not_guessed(cell):
+def test_a_doubtful_date_is_not_guessed(cell, caplog):
     assert attribute([cell, cell]).column.kind == "category"
+    assert (repr(cell) in caplog.text) == (cell != "1.2.3")
     with pytest.raises(InputError, match="cannot be read as a timestamp"):
         attribute([cell, cell], kind="at=timestamp")
 
@@ -75,3 +81,23 @@ def test_the_day_of_the_week_is_an_input():
     nodes = frame(weekend=weekend).assign(at=dates)
     filled = graphfill.fill(edges(within=False), nodes, **BRIEF | {"max_steps": 100}).table
     assert (filled["weekend"] == weekend)[BLANK].mean() > 0.95
+
+
+@pytest.mark.parametrize("sentinel", ["9999-12-31", "0001-01-01", "1900-01-01", "1970-01-01"])
+def test_a_common_sentinel_date_spoils_no_fill(sentinel, caplog):
+    dates = (np.datetime64("2020-01-01") + 3 * np.arange(ROWS)).astype(str)
+    dates[::3] = sentinel
+    filled = graphfill.fill(edges(), frame(until=dates), **QUICK).table["until"][BLANK]
+    assert filled.between("2020", "2024").all() and f"--na={sentinel}" in caplog.text
+
+
+def test_mysqls_zero_date_is_a_blank():
+    assert attribute(["2024-06-13", "0000-00-00"]).cells.known.tolist() == [True, False]
+
+
+def test_local_midnights_stay_midnights_across_summer_time():
+    dates = pd.date_range("2021-01-01", periods=ROWS, tz="America/New_York")
+    filled = graphfill.fill(edges(), frame(at=dates), **QUICK).table["at"]
+    assert (filled.dt.hour == 0).all()
+    filled = graphfill.fill(edges(), frame(at=dates.astype(str)), **QUICK).table["at"]
+    assert filled.str.contains(" 00:00:00").all()

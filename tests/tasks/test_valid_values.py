@@ -166,3 +166,28 @@ def test_a_small_newer_table_is_read_with_the_runs_kinds():
     assert set(filled["area"]) <= {10115, 20095, 80331, 50667}
     assert filled["size"].between(0.5, 3.5).all() and filled["f7"][partly] == 1
     assert not filled[[f"f{k}" for k in range(8)]].isna().any(axis=None)
+
+
+def test_a_newer_table_is_spelled_as_the_runs_where_its_cells_do_not_show_how(tmp_path):
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(20 * GROUP, "D")
+    nodes = frame(at=days.strftime("%d/%m/%Y"), tags=[f"{{all,g{group}}}" for group in GROUP])
+    run = graphfill.fill(edges(), nodes, run=tmp_path / "run", model="neighbor-mean").run
+    (file := tmp_path / "new.csv").write_text("id,at,tags\n0,10/02/2020,\n1,,\n2,10/02/2020,\n")
+    newer = Graph.from_tables(pd.DataFrame({"a": [1, 1], "b": [0, 2]}), file)
+    row = run.predict(graph=newer, filled=True).to_pylist()[1]
+    assert row["at"] == "10/02/2020"
+    assert row["tags"].startswith("{all")
+
+
+def test_long_whole_numbers_under_any_name_get_no_invented_values():
+    codes = np.random.default_rng(0).integers(10_000, 99_999, ROWS)
+    filled = graphfill.fill(edges(), frame(cep=codes), model="neighbor-mean").table
+    assert set(filled["cep"]) <= set(codes)
+
+
+def test_a_fill_with_nothing_to_fill_says_so_and_names_the_likely_marker(caplog):
+    nodes = pd.DataFrame(
+        {"id": range(ROWS), "brand": np.where(BLANK, "?", GROUP.astype(str) + "x")}
+    )
+    graphfill.fill(edges(), nodes, model="neighbor-mean")
+    assert "nothing to fill" in caplog.text and "--na='?'" in caplog.text

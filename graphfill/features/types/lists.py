@@ -28,6 +28,8 @@ Item = str | int | float | None
 BRACKETS = r"(?s)^\s*(\[.*\]|(array|WrappedArray|ArraySeq)\(.*\))\s*$"
 BRACES = r"(?s)^\s*(\{.*\}|set\(\))\s*$"
 TUPLES = r"""(?s)^\s*\((['"].*|[-+\d.e ]+,[-+\d.e, ]*|)\)\s*$"""
+ONE_BRACKETED = r"""^\s*\[[^,'"\[\]]+\]\s*$"""  # labels such as [deleted] or [18-25]
+NUMERALS = r"(?i)^\s*\[\s*(([-+]?([\d.]+(e[-+]?\d+)?|inf)|nan)(\s+|\]\s*$))*\]?\s*$"  # as numpy's
 QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 NUMERAL = r"[-+]?(?:(?:0|[1-9]\d{0,17})(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 NULLS = {"NULL", "null", "None", "nan", "NaN", "<NA>"}
@@ -43,6 +45,8 @@ def parse_lists(
     name: str, texts: pa.ChunkedArray, separator: str, declared: bool, budget: Budget
 ) -> pa.ChunkedArray | None:
     """The cells as lists, or None if they are other text. `declared` says that they are lists."""
+    if not declared and all_match(texts, ONE_BRACKETED) and not all_match(texts, NUMERALS):
+        return None
     if all_match(texts, BRACKETS):
         try:
             return _converted(_as_array, texts, budget)
@@ -61,11 +65,23 @@ def parse_lists(
     return None
 
 
-def list_writer(known: pa.ChunkedArray, separator: str) -> Callable[[pa.Array], pa.Array]:
+def list_spelling(known: pa.ChunkedArray, separator: str, hint: str) -> str:
+    """How these cells write lists: `[]` as JSON, `{}` as Postgres, or empty without brackets.
+    If they are all blank, it is the `hint`."""
+    if known.null_count == len(known):
+        return hint or ("" if separator else "[]")
+    if is_text(known.type) and all_match(known, f"{BRACKETS}|{BRACES}|{TUPLES}"):
+        return "{}" if any_match(known, r"^\s*\{[^']") else "[]"
+    return ""
+
+
+def list_writer(
+    known: pa.ChunkedArray, separator: str, hint: str
+) -> Callable[[pa.Array], pa.Array]:
     """A function that writes lists as these cells are written."""
-    dtype, spell = known.type, None
-    if is_text(dtype) and all_match(known, f"{BRACKETS}|{BRACES}|{TUPLES}"):
-        spell = as_postgres_arrays if any_match(known, r"^\s*\{[^']") else lists_as_json
+    spellers = {"[]": lists_as_json, "{}": as_postgres_arrays}
+    dtype = known.type
+    spell = spellers.get(list_spelling(known, separator, hint)) if is_text(dtype) else None
 
     def write(lists: pa.Array) -> pa.Array:
         if spell:

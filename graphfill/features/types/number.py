@@ -20,11 +20,13 @@ from graphfill.runtime.arrow import NUMBER, all_match, any_match, as_text, is_nu
 from graphfill.store.columns import Attribute, Column
 
 MOSTLY = 0.9
+MOST_CODES = 4096
 AMOUNT = r"^\s*-?([$€£] ?[\d.,]+|[\d.,]+ ?[$€£%]|\d[\d.\pZ]*,[\d.,]+)\s*$"
-DIGIT_CODE = r"^\s*(0\d+|\d{16,})\s*$"  # digits that a float would change: 007, or a card number
+DIGIT_CODE = r"^\s*(0\d+|\d{16,}|\+\d{8,})\s*$"  # which a float would change: 007, a card, a phone
 INTEGER = r"^\s*-?\d{1,15}\s*$"
 CODE_NAME = re.compile(
-    r"(?i:(\b|_)(zip|plz|post(al)?)[ _]?(code)?\d?|(?<!of)(\b|_)(id|code))$|[a-z](Id|ID|Code)$"
+    r"(?i:(\b|_)(zip|plz|post(al|leitzahl)?|fips|naics|ean|upc|isbn|sku)[ _]?(code)?\d?"
+    r"|(?<!of)(\b|_|pin)(id|code))$|[a-z](Id|ID|Code)$"
 )
 
 
@@ -47,6 +49,13 @@ class Number(Scalar):
         entries = partial(_with_points, source.has_decimal_commas)
         cells = to_cells(source.values, entries, 1, np.float64, source.budget)
         return Attribute(Column(source.name, cls.kind, 1, sparse=False), cells)
+
+    @classmethod
+    def could_be_codes(cls, distinct: np.ndarray) -> bool:
+        """Long numbers of about one length. For amounts, the nearest known is near enough."""
+        if not 0 < len(distinct) <= MOST_CODES:
+            return False
+        return distinct[0] >= 1000 and distinct[-1] < 100 * distinct[0]
 
     def predictions(
         self, estimate: Estimate, calibration: IntervalCalibration, top: int, min_score: float

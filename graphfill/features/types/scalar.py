@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,6 +21,7 @@ NORMAL_QUANTILE = 1.645
 RESIDUALS = 29  # quantiles that stand for the distribution of errors
 SKEWED = 1.0
 UNSEEN = 0.02  # if so few cells hold a value that no other does, new cells hold no new values
+NINES = re.compile(r"-?9+[789](\.9+)?")  # surveys also use 997 and 998
 NAMED = 3  # wild values in a notice
 
 
@@ -47,12 +49,17 @@ class Scalar(Quantity):
     extremes: Sequence[float] = ()  # `bounds`, exactly
     fences: Sequence[float] = ()  # past these a value is wild, and counts as unknown
     whole: bool = False
-    levels: np.ndarray = field(default_factory=lambda: np.empty(0))  # its values, if they recur
+    levels: np.ndarray = field(default_factory=lambda: np.empty(0))  # if any, the only valid fills
 
     @classmethod
     def marker(cls, value: float) -> str:
         """A value as `--na` takes it."""
         return repr(value).removesuffix(".0")
+
+    @classmethod
+    def is_sentinel(cls, value: float) -> bool:
+        """Whether people write this value for "unknown", as they do 999."""
+        return bool(NINES.fullmatch(cls.marker(value)))
 
     @classmethod
     def notices(cls, attribute: Attribute) -> Iterator[str]:
@@ -63,6 +70,11 @@ class Scalar(Quantity):
             )
 
     @classmethod
+    def could_be_codes(cls, distinct: np.ndarray) -> bool:
+        """Whether to fill in only these whole numbers, since one between two may mean nothing."""
+        return False
+
+    @classmethod
     def blank_markers(cls, attribute: Attribute) -> list[str]:
         values = _known_values(attribute.cells)
         return cls._wild_values(attribute) + ["-1"] * (set(values[values < 0].tolist()) == {-1})
@@ -70,29 +82,32 @@ class Scalar(Quantity):
     @classmethod
     def _wild_values(cls, attribute: Attribute) -> list[str]:
         values = _known_values(attribute.cells)
-        wild, counts = np.unique(values[~_within(values, fences(values))], return_counts=True)
+        wild, counts = np.unique(
+            values[~_within(values, fences(values, cls.is_sentinel))], return_counts=True
+        )
         return list(map(cls.marker, wild[np.argsort(-counts, kind="stable")[:NAMED]].tolist()))
 
     @classmethod
     def survey(cls, column: Column, sample: Cells) -> Callable[[Cells], Moments]:
-        limits = fences(_known_values(sample))
+        limits = fences(_known_values(sample), cls.is_sentinel)
         return partial(_survey, Moments.about(1, _without_wild(sample, limits)), limits)
 
     @classmethod
     def fit(
         cls, column: Column, vocabulary: list[str], moments: Moments, sample: Cells, is_target: bool
     ) -> Self:
-        limits = fences(_known_values(sample))
+        limits = fences(_known_values(sample), cls.is_sentinel)
         values = _known_values(_without_wild(sample, limits))
         levels, counts = np.unique(values, return_counts=True)
-        recur = moments.whole and np.count_nonzero(counts == 1) < UNSEEN * len(values)
+        recur = np.count_nonzero(counts == 1) < UNSEEN * len(values)
+        closed = moments.whole and (recur or cls.could_be_codes(levels))
         stats = cls(
             **cls.standardized(column, moments),
             average=float(moments.mean[0]),
             extremes=moments.extremes.ravel().tolist(),
             fences=() if limits == NO_FENCES else limits,
             whole=moments.whole,
-            levels=levels if recur else levels[:0],
+            levels=levels if closed else levels[:0],
         )
         if not (knee := _best_knee(values)):
             return stats

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from graphfill.features.types.base import Encoder, Estimate, Writer
 from graphfill.features.types.discrete import Renumbering, as_values, index_values
-from graphfill.features.types.lists import list_writer
+from graphfill.features.types.lists import list_spelling, list_writer
 from graphfill.features.types.moments import Moments
 from graphfill.features.types.multivalued import Multivalued
 from graphfill.features.types.ranking import FITTED_RANKS
@@ -48,7 +48,9 @@ class Set(Multivalued):
         runs = ((len(run), values(run)) for run in pieces(cells))
         matrix, vocabulary = index_values(runs, source.budget)
         known = cells.is_valid().to_numpy()
-        return Attribute.of(source.name, cls.kind, Cells(known, matrix), vocabulary)
+        spelling = list_spelling(source.values, source.list_separator, source.spelling)
+        column = Column(source.name, cls.kind, len(vocabulary), sparse=True, spelling=spelling)
+        return Attribute(column, Cells(known, matrix), vocabulary)
 
     @classmethod
     def fit(
@@ -91,7 +93,7 @@ class Set(Multivalued):
 
     @classmethod
     def writer(cls, source: SourceColumn) -> Writer:
-        return list_writer(source.values, source.list_separator)
+        return list_writer(source.values, source.list_separator, source.spelling)
 
 
 @dataclass

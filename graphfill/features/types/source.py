@@ -26,6 +26,7 @@ class SourceColumn:
     categorical: bool = False  # whether it came as a dictionary, such as a pandas Categorical
     semicolons: bool = False  # whether it came from a text file of semicolons
     list_separator: str = ""
+    spelling: str = ""  # an earlier table's `Column.spelling`, for what these cells do not show
 
     @property
     def is_blank(self) -> bool:

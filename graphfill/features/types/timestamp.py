@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphfill.features.types.base import Encoder, Estimate, Writer
-from graphfill.features.types.dates import DATE, DAY, DateFormat
+from graphfill.features.types.dates import DATE, DAY, DIGIT_DATE, DateFormat
 from graphfill.features.types.moments import Moments
+from graphfill.features.types.number import MOSTLY, Number
 from graphfill.features.types.quantity import to_cells
 from graphfill.features.types.scalar import IntervalCalibration, Scalar, ScalarEncoder
 from graphfill.features.types.source import SourceColumn
-from graphfill.runtime.arrow import all_match, is_text, pieces
+from graphfill.runtime.arrow import all_match, any_match, is_number, is_text, pieces
 from graphfill.store.columns import Attribute, Cells, Column
 
+log = logging.getLogger("graphfill")
+SAMPLE = 200  # cells that show whether a column is worth parsing as dates
+UNLIKE_A_VERSION = r"^\s*(\d+/|\d{4}-)|[-.]\d{4}\b"  # 1.2.3 has the shape of a date too
+UNAMBIGUOUS = datetime(2001, 12, 25)  # its spelling shows which comes first, the day or the month
+# The ends and epochs of databases' calendars, which stand for "never" or "unknown".
+SENTINEL = re.compile(r"\d+99-12-3[01]|(0001|1753|19[07]0|\d+99)-01-01")
 PERIODS = np.array([365.2425, 7, 1])  # in days
 MICROSECONDS = 1e6 * DAY
 RESOLUTIONS = {
@@ -43,15 +54,21 @@ class Timestamp(Scalar):
     @classmethod
     def recognizes(cls, source: SourceColumn) -> bool:
         dtype = source.values.type
-        if not is_text(dtype):
+        if not (is_text(dtype) or is_number(dtype)):
             return pa.types.is_date(dtype) or pa.types.is_timestamp(dtype)
-        if not all_match(source.values, DATE):
+        first_cells = source.values.drop_null()[:SAMPLE].cast(pa.string())
+        if pc.mean(pc.match_substring_regex(first_cells, f"{DATE}|{DIGIT_DATE}")).as_py() < MOSTLY:
             return False
         try:
-            layout = DateFormat.of(source.values)
-            for run in pieces(source.values):
+            layout = DateFormat.of(source.texts)
+            for run in pieces(source.texts):
                 layout.parse(run.drop_null())
-        except ValueError:
+        except ValueError as error:
+            if any_match(first_cells, UNLIKE_A_VERSION):
+                log.warning(
+                    f"Column {source.name!r} is not read as dates: {error}. "
+                    "If a cell marks a blank, give it with --na."
+                )
             return False
         return True
 
@@ -65,12 +82,19 @@ class Timestamp(Scalar):
             moments = known.cast(pa.timestamp("us", getattr(dtype, "tz", None)), safe=False)
             return pa.array(moments.cast(pa.int64()).to_numpy() / MICROSECONDS)
 
-        cells = to_cells(source.values, days, 1, np.float64, source.budget)
-        return Attribute(Column(source.name, cls.kind, 1, sparse=False), cells)
+        values = source.texts if layout else source.values
+        cells = to_cells(values, days, 1, np.float64, source.budget)
+        spelling = layout.spell([UNAMBIGUOUS])[0] if layout else ""
+        return Attribute(Column(source.name, cls.kind, 1, sparse=False, spelling=spelling), cells)
 
     @classmethod
     def marker(cls, value: float) -> str:
         return str(np.datetime_as_string(_moments(np.array(value), "s"), "auto"))
+
+    @classmethod
+    def is_sentinel(cls, value: float) -> bool:
+        # In UTC it may fall on the day before or after.
+        return any(SENTINEL.match(cls.marker(value + days)) for days in (-1, 0, 1))
 
     @classmethod
     def fit(
@@ -105,10 +129,24 @@ class Timestamp(Scalar):
 
     @classmethod
     def writer(cls, source: SourceColumn) -> Writer:
-        dtype = source.values.type
-        if layout := _layout(source):
-            return lambda moments: pa.array(layout.spell(moments.to_pylist()), dtype)
-        return lambda moments: moments.cast(dtype, safe=False)
+        dtype, layout = source.values.type, _layout(source)
+        # Summer time moves local midnight in UTC, where the resolution is found.
+        midnights = all_match(source.texts, r"[ T]00:00(:00(\.0+)?)?([^:.\d]|$)")
+
+        def write(moments: pa.Array) -> pa.Array:
+            if layout is None:
+                moments = moments.cast(dtype, safe=False)
+                return pc.round_temporal(moments, unit="day") if midnights else moments
+            if midnights:
+                local = pc.round_temporal(pc.add(moments, layout.utc_offset), unit="day")
+                moments = pc.subtract(local, layout.utc_offset)
+            return pa.array(layout.spell(moments.to_pylist()), pa.string()).cast(dtype)
+
+        return write
+
+    @classmethod
+    def typed(cls, source: SourceColumn) -> Writer | None:
+        return Number.typed(source) if all_match(source.values, DIGIT_DATE) else None
 
 
 class _WithPhases(ScalarEncoder):
@@ -124,12 +162,10 @@ class _WithPhases(ScalarEncoder):
 
 
 def _layout(source: SourceColumn) -> DateFormat | None:
-    """How its cells are spelled, if they are text."""
-    if not is_text(source.values.type) or source.is_blank:
+    """How its cells are spelled, unless they have a type for dates."""
+    if pa.types.is_temporal(source.values.type):
         return None
-    if not all_match(source.values, DATE):
-        raise ValueError("some of its cells are not dates such as 2024-06-13")
-    return DateFormat.of(source.values)
+    return DateFormat.of(source.texts, source.spelling or "2001-12-31")
 
 
 def _moments(days: np.ndarray, unit: str) -> np.ndarray:

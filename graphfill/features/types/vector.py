@@ -127,7 +127,7 @@ class Vector(Quantity):
 
     @classmethod
     def writer(cls, source: SourceColumn) -> Writer:
-        return list_writer(source.values, source.list_separator)
+        return list_writer(source.values, source.list_separator, source.spelling)
 
 
 @dataclass

@@ -25,6 +25,7 @@ from graphfill.store.columns import Attribute
 
 log = logging.getLogger("graphfill")
 MAX_ATTRIBUTES = 2000
+SEVERAL = 5  # fewer numbers may all have three decimals by chance
 THOUSANDS = r"^\s*-?(\d{1,3}|[1-9]\d{0,2}(\.\d{3})+)\s*$"
 
 
@@ -48,11 +49,16 @@ def read_attributes(
         if name == label and not source.declared:
             with unreadable(name, "label"):
                 return parse_label(source)
-        if decimal_commas and source.semicolons and not source.declared:
-            _check_points(source)
+        if source.semicolons and not source.declared:
+            _check_points(source, decimal_commas)
         found = column_type(declared[name]) if source.declared else infer_type(source)
         with unreadable(name, found.kind):
             attribute = found.parse(source)
+        if found.discrete and dialect.has_two_blanks(name, rows[name]):
+            log.warning(
+                f"Column {name!r} has both empty cells and NULL, and both are taken for blanks. "
+                "If NULL is a value there, add --na ''."
+            )
         for notice in found.notices(attribute):
             log.warning(f"Column {name!r} {notice}")
         return attribute
@@ -84,11 +90,16 @@ def unreadable(name: str, kind: str) -> Iterator[None]:
         ) from None
 
 
-def _check_points(source: SourceColumn) -> None:
-    """Beside decimal commas, 1.234 may be over a thousand."""
-    name, texts = source.name, source.values
-    if all_match(texts, THOUSANDS) and len(found := texts.filter(pc.match_substring(texts, "."))):
+def _check_points(source: SourceColumn, decimal_commas: bool) -> None:
+    """In a file of semicolons, 1.234 may be over a thousand. That is likely if the file has
+    decimal commas, or if the column's other numbers have no point at all."""
+    if not all_match(source.values, THOUSANDS):
+        return
+    known = source.values.drop_null()
+    pointed = known.filter(pc.match_substring(known, "."))
+    if (len(pointed) and decimal_commas) or SEVERAL <= len(pointed) < len(known):
         raise InputError(
-            f"Column {name!r} holds {found[0].as_py()!r} in a file with decimal commas. If the "
-            f"points mark thousands, remove them. If they are decimal, add --kind '{name}=number'."
+            f"Column {source.name!r} holds {pointed[0].as_py()!r} in a file of semicolons. If the "
+            "points mark thousands, remove them. If they are decimal, "
+            f"add --kind '{source.name}=number'."
         )

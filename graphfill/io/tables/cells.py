@@ -31,7 +31,8 @@ NULLS = ("\\N", "NULL", "NaN", "NaT", "<NA>")
 # These are words too, so they are nulls only in a column that has no empty cells.
 LOWER_CASE_NULLS = ("null", "nan")
 # These may be values, such as NA for Namibia, except among numbers, dates or lists. In any case.
-DOUBTFUL_NULLS = ("\\n", "null", "nan", "nat", "<na>", "na", "n/a", "#n/a", "none")
+DOUBTFUL_NULLS: tuple[str, ...] = ("\\n", "null", "nan", "nat", "<na>", "na", "n/a", "#n/a", "none")
+DOUBTFUL_NULLS += ("0000-00-00", "0000-00-00 00:00:00")  # MySQL's
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,14 @@ class Dialect:
             return source
         return replace(source, values=with_nulls(values, blank))
 
+    def has_two_blanks(self, name: str, cells: pa.ChunkedArray) -> bool:
+        """Whether a column has both empty cells and `NULL`, which may then be a word."""
+        if self.na or name not in self.text_columns or not is_text(cells.type):
+            return False
+        return all(pc.index(cells, marker).as_py() >= 0 for marker in ("NULL", ""))
+
     def _blank_texts(self, name: str, texts: pa.ChunkedArray) -> np.ndarray:
-        longest = max(map(len, [*NULLS, *self.na])) + 8
+        longest = max(map(len, [*DOUBTFUL_NULLS, *self.na])) + 8
 
         def shorten(run: pa.Array) -> pa.Array:
             """Trimmed, and with a long cell cut off past the longest marker."""

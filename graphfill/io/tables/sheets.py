@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from graphfill.errors import InputError
 from graphfill.io.tables.files import Part, parts_in, with_index
 from graphfill.io.tables.text import bytes_of
+from graphfill.runtime.arrow import is_text
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location, Url
 from graphfill.runtime.pool import Pool, Threads
@@ -38,6 +39,8 @@ class Sheet:
     def head(self, header: bool) -> pa.Table:
         """Its first rows. Without a header, columns are named by position."""
         head = _named(self.heads[0]) if header and not self.typed else self.heads[0]
+        while header and _ends_in_padding(head):
+            head = head.remove_column(head.num_columns - 1)
         names = head.column_names
         if len(set(names)) < len(names):
             repeated = next(name for name in names if names.count(name) > 1)
@@ -97,6 +100,8 @@ def _pieces(sheet: str, names: list[str], header: bool, part: Part) -> Iterator[
             for name in piece.column_names
         ]
         piece = piece.rename_columns(part_names)
+        while piece.column_names.count("") > names.count("") and _ends_in_padding(piece):
+            piece = piece.remove_column(piece.num_columns - 1)
         if header and _repeats_header(piece):
             raise InputError(
                 f"{part.file or sheet} repeats its header among its rows. Remove the repeats, "
@@ -106,6 +111,13 @@ def _pieces(sheet: str, names: list[str], header: bool, part: Part) -> Iterator[
         if sorted(found := piece.column_names) != sorted(names):
             raise InputError(f"The parts of {sheet} differ in their columns: {names} and {found}.")
         yield piece.select(names)
+
+
+def _ends_in_padding(table: pa.Table) -> bool:
+    """A spreadsheet writes separators for the columns that were once in use."""
+    if table.num_columns < 2 or table.column_names[-1] or not is_text(table.columns[-1].type):
+        return False
+    return not bytes_of(table.columns[-1]).strip()
 
 
 def _repeats_header(piece: pa.Table) -> bool:

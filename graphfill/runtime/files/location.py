@@ -91,7 +91,11 @@ class Location:
 
     def resolved(self) -> Location:
         """The same, with every link followed."""
-        return Location(self.fs, os.path.realpath(self.path)) if self.is_local else self
+        if not self.is_local:
+            return self
+        if os.path.islink(path := os.path.realpath(self.path)):
+            raise InputError(f"{self} is a link that leads back to itself.")
+        return Location(self.fs, path)
 
     def retrying(self, action: Callable[[], Result]) -> Result:
         """Do something here. On a server, try again while it fails in a way that may pass."""
