@@ -13,7 +13,7 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -31,7 +31,9 @@ from graphfill.training.state import State
 from tests.network import enter_namespace
 
 PROGRAMS = Path(__file__).with_name("peers")
+# graphfill reuses its large arrays. This makes the peers' allocator keep freed memory too.
 KEPT_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
+ROUNDS = 3
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 Row = dict[str, Any]
 
@@ -57,12 +59,12 @@ class Bench:
                 "sparse-200k": lambda: Graph.generate(200_000, 4 * 10**6, 512, sparse=True),
             }
             made = makers[name]()
-            graphs.save_for_peers(made, self.out / f"{name}.npz", self.shares(made))
+            graphs.save_for_peers(made, self.out / f"{name}.npz", self.split(made))
             shutil.copytree(made.url, folder)
         return Graph.open(folder)
 
     @staticmethod
-    def shares(graph: Graph) -> list[float]:
+    def split(graph: Graph) -> list[float]:
         return [0.8, min(0.1, 2000 / graph.info()["nodes"]), 0]
 
     def peer(self, peer: str, job: str, name: str, env: dict | None = None, **settings: Any) -> Row:
@@ -80,7 +82,7 @@ class Bench:
     def train(self, name: str, steps: int, *flags: object) -> Row:
         """What `graphfill train` reports."""
         graph, run = self.graph(name), self.out / "run"
-        split = ",".join(map(str, self.shares(graph)))
+        split = ",".join(map(str, self.split(graph)))
         flags += ("--max-steps", steps, "--batch-size", BATCH, "--split", split, "--patience", 0)
         measure.graphfill("train", graph.url, "--out", run, "--overwrite", "--device=cpu", *flags)
         metrics = json.loads((run / "metrics.json").read_text())
@@ -118,7 +120,7 @@ def sampling(bench: Bench) -> Iterator[Row]:
                 / 1e6
                 for case, (by, steps, more) in cases.items()
             }
-            for _ in range(3)  # they take turns, to share any noise
+            for _ in range(ROUNDS)  # they take turns, to share any noise
         ]
         ours, two, pyg, dgl = ({"rate": np.median([r[case] for r in rounds])} for case in cases)
         yield {
@@ -133,7 +135,9 @@ def loading(bench: Bench) -> Iterator[Row]:
         loader = graphfill.NeighborLoader(bench.graph(name), FANOUTS, BATCH, shuffle=True)
         timed((batch.batch_size for batch in endless(loader)), 8)
         ours = {"rate": timed((batch.batch_size for batch in endless(loader)), 5 * steps)}
-        pyg, dgl = (bench.peer(peer, "loading", name, steps=steps) for peer in ("pyg", "dgl"))
+        pyg, dgl = (
+            bench.peer(peer, "loading", name, KEPT_MEMORY, steps=steps) for peer in ("pyg", "dgl")
+        )
         yield {"graph": name, **compared(ours, PyG=pyg, DGL=dgl)}
 
 
@@ -146,14 +150,17 @@ def sage(bench: Bench) -> Iterator[Row]:
         ("cora", 64, 40),
     ]
     for name, hidden, steps in cases:
-        ours = bench.train_sage(name, 5 * steps, hidden)
-        pyg, dgl, *tuned = (
-            bench.peer(peer, "sage", name, env, steps=steps, hidden=hidden)
-            for env in ({}, KEPT_MEMORY)
-            for peer in ("pyg", "dgl")
-        )
-        row = {"graph": name, "width": hidden, **compared(ours, PyG=pyg, DGL=dgl)}
-        yield row | {"ratio, their allocator tuned": ours["rate"] / max(t["rate"] for t in tuned)}
+        peer = partial(bench.peer, job="sage", name=name, steps=steps, hidden=hidden)
+        rounds = [  # they take turns, to share any noise
+            compared(
+                bench.train_sage(name, 5 * steps, hidden),
+                PyG=peer("pyg", env=KEPT_MEMORY),
+                DGL=peer("dgl", env=KEPT_MEMORY),
+            )
+            for _ in range(ROUNDS)
+        ]
+        medians = {key: np.median([found[key] for found in rounds]) for key in rounds[0]}
+        yield {"graph": name, "width": hidden, **medians}
 
 
 def products(bench: Bench) -> Iterator[Row]:
@@ -208,7 +215,7 @@ def models(bench: Bench) -> Iterator[Row]:
     for model, flags in {"sat": ["--encoder=sage"], "api_gnn": ["--task=classify"]}.items():
         for name in ("twitter", "dense-200k"):
             ours = bench.train(name, 20, *flags)
-            pyg = bench.peer("pyg", model, name, steps=20)
+            pyg = bench.peer("pyg", model, name, KEPT_MEMORY, steps=20)
             row = {
                 "model": model.upper().replace("_", "-"),
                 "graph": name,

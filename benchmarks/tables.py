@@ -193,7 +193,9 @@ def quality(data: Path, seeds: int, sources: list[str]) -> str:
             ]
         )
     return markdown(
-        ["table", "column", "cells", *models, "lead, in errors", "promises kept"], rows, words=2
+        ["table", "column", "cells", *models, "lead (standard errors)", "calibration"],
+        rows,
+        words=2,
     )
 
 
