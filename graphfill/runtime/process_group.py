@@ -12,6 +12,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from graphfill.runtime.allocator import return_freed_memory
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.prefetch import prefetch
 
@@ -63,6 +64,7 @@ class ProcessGroup:
                 return evaluate(chunk)
 
         threads = max(self.cores, self.loader_threads)
+        return_freed_memory()
         try:
             yield from prefetch(alone, chunks, threads * (threads > 1))
         finally:
