@@ -117,13 +117,13 @@ class Graph:
     def info(self) -> dict[str, Any]:
         """What `graphfill info --json` prints."""
         manifest = self.stored.manifest
-        label = manifest.label
+        label, relation = manifest.label, manifest.schema.relation
         return {
             "nodes": manifest.nodes,
             "edges": manifest.edges,
-            "directed": manifest.directed,
-            "weighted": "weights" in manifest.arrays,
-            "timed": "times" in manifest.arrays,
+            "directed": relation.directed,
+            "weighted": relation.weighted,
+            "timed": relation.timed,
             **asdict(manifest.tally),
             "isolated_nodes": manifest.isolated_nodes,
             "parts": manifest.parts,

@@ -20,9 +20,10 @@ from graphfill.runtime.buffers import reused
 from graphfill.runtime.pool import cores
 from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.random import Key, draw_each, key
-from graphfill.runtime.sparse import Sparse
-from graphfill.sampler.neighbors import sample_hop
-from graphfill.store.columns import Cells, Column
+from graphfill.runtime.sparse import Sparse, offsets
+from graphfill.sampler.neighbors import sample_edges
+from graphfill.schema import Column
+from graphfill.store.columns import Cells
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -34,8 +35,10 @@ class NeighborLoader:
     """Yields a PyG `Data` for each batch of seeds, laid out as by PyG's own loader.
 
     It has `x` (the stored columns side by side, zero where blank), `y` (-1 where unlabelled),
-    `edge_index`, `n_id`, `input_id`, `batch_size`, `num_sampled_nodes`, `num_sampled_edges`, and
-    an official split's masks. Nodes are numbered in the order of import. Every pass samples anew.
+    `edge_index`, `n_id`, `e_id`, `input_id`, `batch_size`, `num_sampled_nodes`,
+    `num_sampled_edges`, a weighted graph's `edge_weight`, and an official split's masks. Nodes are
+    numbered in the order of import, and edges by target and then by source.
+    Every pass samples anew.
     """
 
     def __init__(
@@ -84,7 +87,10 @@ class NeighborLoader:
             nodes = self._input_ids = np.flatnonzero(nodes)
         if nodes.dtype.kind not in "iu" or ((nodes < 0) | (nodes >= count)).any():
             raise InputError(f"input_nodes is a mask of {count} nodes, or their numbers from 0.")
-        self._seeds = stored.topology.by_stable_id[nodes]
+        relation = self._shard.topology
+        self._seeds = relation.by_stable_id[nodes]
+        # Stored edge ids change with the partitioning. `e_id` has the lists in the order of import.
+        self._first_e_id = offsets(relation.degrees(relation.by_stable_id))
 
     def __len__(self) -> int:
         return (math.floor if self.drop_last else math.ceil)(len(self._seeds) / self.batch_size)
@@ -107,19 +113,27 @@ class NeighborLoader:
         from torch_geometric.data import Data
 
         topology, nodes = self._shard.topology, self._seeds[inputs]
-        bounds, edges = [0, len(nodes)], []
+        bounds, edges, hops_edge_ids = [0, len(nodes)], [], []
         for hop, fanout in enumerate(self.fanouts):  # as in PyG, a node is expanded only once
-            indptr, picked = sample_hop(topology, nodes[bounds[-2] :], fanout, key(stream, hop))
-            nodes, sources = relabel(nodes, picked, topology.nodes)
+            frontier = nodes[bounds[-2] :]
+            indptr, neighbors, edge_ids = sample_edges(topology, frontier, fanout, key(stream, hop))
+            nodes, sources = relabel(nodes, neighbors, topology.nodes)
+            hops_edge_ids.append(edge_ids)
             edges.append(np.stack([sources, np.repeat(np.arange(*bounds[-2:]), np.diff(indptr))]))
             bounds.append(len(nodes))
 
         stable_ids = topology.stable_ids[nodes].astype(np.int64)
+        edge_index, edge_ids = np.concatenate(edges, 1), np.concatenate(hops_edge_ids)
+        expanded = slice(bounds[-2])
+        shifts = self._first_e_id[stable_ids[expanded]] - topology.indptr[nodes[expanded]]
         arrays = {
-            "edge_index": np.concatenate(edges, 1),
+            "edge_index": edge_index,
+            "e_id": edge_ids + shifts[edge_index[1]],
             "n_id": stable_ids,
             "input_id": self._input_ids[inputs],
         }
+        if topology.weights is not None:
+            arrays["edge_weight"] = topology.weights_of(edge_ids)
         if self._graph.manifest.columns:
             arrays["x"] = self._features(nodes)
         if self._label:

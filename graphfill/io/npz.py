@@ -17,8 +17,8 @@ from graphfill.runtime.pool import Pool
 from graphfill.runtime.sparse import Sparse, pair_codes
 from graphfill.store.columns import Attribute, Cells, Column
 from graphfill.store.contents import Contents, Tally
+from graphfill.store.incoming import incoming_edges
 from graphfill.store.linking import Pairs, link
-from graphfill.store.tickets import deal
 
 log = logging.getLogger("graphfill")
 Arrays = Mapping[str, np.ndarray]
@@ -84,8 +84,10 @@ def contents_of(
     contents = Contents(linked.topology, list(_attributes(arrays, nodes)), label, tally=tally)
     if weights is None:
         return contents
-    tickets = deal(linked.topology, linked.weights, weighted=True, pool=pool)
-    return replace(contents, weights=linked.weights, tickets=tickets)
+    sampled = incoming_edges(
+        linked.topology, linked.weights, directed=False, weighted=True, pool=pool
+    )
+    return replace(contents, weights=linked.weights, sampled=sampled)
 
 
 def _weighted_pairs(ends: np.ndarray, weights: np.ndarray, nodes: int) -> Pairs:

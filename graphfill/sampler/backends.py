@@ -33,7 +33,8 @@ def hop_sampler(name: str) -> HopSampler:
 
 
 class PygSampler:
-    """They draw from torch's generator, and so ignore the stream."""
+    """Both libraries draw from torch's generator, and so ignore the key. They draw uniformly, so a
+    relation with weights is left to `sample_hop`."""
 
     def __init__(self, library: str) -> None:
         import_module(library)  # which registers its operators
@@ -43,6 +44,8 @@ class PygSampler:
     def __call__(
         self, topology: Relation, nodes: np.ndarray, fanout: int, stream: Key
     ) -> tuple[np.ndarray, np.ndarray]:
+        if topology.cumulative_weights is not None:
+            return sample_hop(topology, nodes, fanout, stream)
         if (graph := self._graph) is None or graph[0] is not topology:
             graph = self._graph = (
                 topology,

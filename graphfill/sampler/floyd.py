@@ -22,14 +22,14 @@ def choose(lists: np.ndarray, bounds: np.ndarray, fanout: int, stream: Key) -> n
     `lists` is [3, lists]: each one's address, its length, and its counter in the stream.
     """
     entries = reused((int(bounds[-1]),), np.int64)
-    crowded = _take_short_lists(lists, bounds, fanout, entries)
+    crowded = take_short_lists(lists, bounds, fanout, entries)
     form = _by_comparing if fanout <= NARROW else _by_table
     form(lists, bounds, crowded, fanout, stream, entries)
     return entries
 
 
 @kernel
-def _take_short_lists(
+def take_short_lists(
     lists: np.ndarray, bounds: np.ndarray, fanout: int, entries: np.ndarray
 ) -> np.ndarray:
     """Returns the other lists."""

@@ -6,7 +6,8 @@ import numpy as np
 
 from graphfill.runtime.jit import kernel
 from graphfill.runtime.random import Key, below, draw
-from graphfill.store.relation import Relation
+from graphfill.sampler.weighted import fraction, search
+from graphfill.store.relation import Relation, Slices
 
 NONE = -1
 TRIES = 32
@@ -15,8 +16,12 @@ TRIES = 32
 def sample_positives(
     topology: Relation, nodes: np.ndarray, allowed: np.ndarray, streams: np.ndarray
 ) -> np.ndarray:
-    """For each node and its stream, a neighbour for which `allowed` is true, or else `NONE`."""
-    return _positives(*topology.around(nodes), allowed, streams)
+    """For each node and its stream, a neighbour for which `allowed` is true, or else `NONE`.
+
+    It is drawn in proportion to the weights.
+    """
+    weights = None if topology.cumulative_weights is None else topology.cumulative_weights_of(nodes)
+    return _positives(*topology.around(nodes), weights, allowed, streams)
 
 
 def sample_negatives(
@@ -52,6 +57,7 @@ def _positives(
     lists: np.ndarray,
     starts: np.ndarray,
     stops: np.ndarray,
+    weights: Slices | None,
     allowed: np.ndarray,
     streams: np.ndarray,
 ) -> np.ndarray:
@@ -59,7 +65,13 @@ def _positives(
     for i in range(len(starts)):
         around = lists[starts[i] : stops[i]]
         for attempt in range(TRIES if len(around) else 0):
-            other = around[below(draw(streams[i], attempt), len(around))]
+            bits = draw(streams[i], attempt)
+            if weights is None:
+                other = around[below(bits, len(around))]
+            else:
+                cumulative, start, stop = weights[0], weights[1][i], weights[2][i]
+                point = int(fraction(bits) * cumulative[stop - 1])
+                other = around[search(cumulative, start, stop, point) - start]
             if allowed[other]:
                 found[i] = other
                 break

@@ -8,7 +8,7 @@ from graphfill.runtime.budget import Budget
 from graphfill.runtime.jit import kernel, prefetch_item
 from graphfill.runtime.random import Key, draw_each
 from graphfill.sampler.pairs import holds
-from graphfill.sampler.trails import walk
+from graphfill.sampler.random_walks import random_walks
 from graphfill.store.relation import Relation
 
 # Visits are counted in bands of steps: 1, 2, 3, 4, 5-8 and 9-16.
@@ -69,7 +69,7 @@ class Walker:
                 topology.stable_ids,
                 self.visible.view(np.uint8),  # on booleans, the compiler would branch
                 starts,
-                *walk(topology, starts, streams, self.walks),
+                *random_walks(topology, starts, streams, self.walks),
                 topology.around(starts) if self.negatives else None,
                 own,
                 visited,

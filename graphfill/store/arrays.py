@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from graphfill.runtime.budget import Budget, Spill
 from graphfill.runtime.files.location import Location
 
+MANIFEST_NAME = "manifest.json"  # beside the arrays, whose specs it holds
 BLOCK_BYTES = 4 << 20
 GROUP_BYTES = 32 << 20  # of a Parquet row group
 

@@ -16,9 +16,8 @@ from graphfill.runtime.files.location import Location
 from graphfill.runtime.jit import kernel
 from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.sparse import offsets
-from graphfill.store.arrays import ArraySpec
+from graphfill.store.arrays import BLOCK_BYTES, MANIFEST_NAME, ArraySpec
 from graphfill.store.cache import TURNS, Caches, Copy
-from graphfill.store.manifest import FILE_NAME
 
 READERS = 6  # blocks under way at once
 HUGE_PAGES = 16 << 20  # bytes; a smaller array gains nothing from them
@@ -37,6 +36,10 @@ class StoredArray:
 
     def __len__(self) -> int:
         return self.spec.shape[0]
+
+    @property
+    def is_local(self) -> bool:
+        return self.file.is_local
 
     def held(self, rows: range | None = None, hot: bool = False) -> np.ndarray | None:
         """Some rows, or all, as one read-only array. None if no cache has room for them.
@@ -197,7 +200,7 @@ class StoredArray:
             raise self._damaged(f"it has {details['size']} bytes instead of {self.spec.size}")
 
     def _damaged(self, why: str) -> InputError:
-        if not (self.file.parent / FILE_NAME).exists():  # which goes first
+        if not (self.file.parent / MANIFEST_NAME).exists():  # it is removed first
             return InputError(
                 f"{self.file} is gone: the graph was replaced or removed while it was read. "
                 "Repeat the command, or import again with --overwrite."
@@ -205,6 +208,18 @@ class StoredArray:
         return InputError(
             f"{self.file} is damaged: {why}. Restore it, or import again with --overwrite."
         )
+
+
+class ComputedArray(StoredArray):
+    """An array that was computed from a stored one, and is read like one."""
+
+    is_local = True
+
+    def __init__(self, array: np.ndarray, source: StoredArray) -> None:
+        unchecked = [0] * -(-array.nbytes // BLOCK_BYTES)
+        spec = ArraySpec(array.dtype.str, list(array.shape), BLOCK_BYTES, unchecked)
+        super().__init__(source.file, spec, source._caches)
+        self._raw, self._ready[:] = array.reshape(-1).view(np.uint8), True
 
 
 @kernel

@@ -4,25 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from graphfill.runtime.sparse import Sparse
-
-# How text is cut into tokens: into words alone, as up to format 2, or also into character n-grams.
-Tokenizer = Literal["words", "ngrams"]
-
-
-@dataclass(frozen=True)
-class Column:
-    """What a column is, apart from its cells."""
-
-    name: str
-    kind: str
-    width: int  # distinct values, or dimensions
-    sparse: bool
-    tokenizer: Tokenizer = "words"  # of a text
+from graphfill.schema import Column as Column
+from graphfill.schema import Tokenizer as Tokenizer
 
 
 @dataclass(frozen=True)
@@ -69,7 +56,7 @@ class Attribute:
 
     @classmethod
     def from_codes(cls, name: str, codes: np.ndarray, vocabulary: Sequence[str]) -> Attribute:
-        """A category from each node's place in the vocabulary, negative where blank."""
+        """A category from each node's index in the vocabulary, negative where blank."""
         known = codes >= 0
         matrix = Sparse.from_entries(np.flatnonzero(known), codes[known], len(codes))
         return cls.of(name, "category", Cells(known, matrix), vocabulary)

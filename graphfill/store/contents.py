@@ -15,6 +15,8 @@ import pyarrow.compute as pc
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.pool import Threads
 from graphfill.runtime.sparse import Sparse, offsets, spans, take_ragged
+from graphfill.schema import RelationType, Schema
+from graphfill.store import incoming
 from graphfill.store.arrays import Pieces, table_to_bytes
 from graphfill.store.columns import Attribute
 from graphfill.store.relation import Relation, inverse
@@ -41,10 +43,21 @@ class Contents:
     tally: Tally = Tally()
     node_stages: np.ndarray | None = None  # official split: 0, 1 or 2 by stable id, or -1
     held_out_edges: np.ndarray | None = None  # official split: [n, 3] two stable ids, and 1 or 2
-    weights: np.ndarray | None = None  # for each arc: of the edge from that neighbour, or else 0
-    times: np.ndarray | None = None  # for each arc
-    tickets: Relation | None = None  # the lists to sample from, if weights or direction count
-    directed_edges: int | None = None
+    weights: np.ndarray | None = None  # [entries]: of the edge from that neighbour, or else 0
+    times: np.ndarray | None = None  # [entries]
+    sampled: Relation | None = None  # if it is weighted or directed: see `store.incoming`
+    directed_edges: int | None = None  # their number, if it is directed
+
+    @property
+    def schema(self) -> Schema:
+        relation = RelationType(
+            directed=self.directed_edges is not None,
+            weighted=self.weights is not None,
+            timed=self.times is not None,
+        )
+        columns = [attribute.column for attribute in self.attributes]
+        label = self.label.column if self.label else None
+        return Schema.plain(self.topology.nodes, columns, label, relation)
 
     @property
     def edges(self) -> int:
@@ -60,9 +73,16 @@ class Contents:
         for name, values in (("weights", self.weights), ("times", self.times)):
             if values is not None:
                 yield name, mover.lists(topology.indptr, values, indptr)
-        if tickets := self.tickets:
-            yield "tickets.indptr", Pieces.of(indptr := mover.offsets(tickets.indptr))
-            yield "tickets", mover.lists(tickets.indptr, tickets.neighbors, indptr, renumber=True)
+        if sampled := self.sampled:
+            indptr = mover.offsets(sampled.indptr)
+            for name, array in incoming.arrays_of(sampled, topology).items():
+                if name == incoming.INDPTR:
+                    yield name, Pieces.of(indptr)
+                else:
+                    yield (
+                        name,
+                        mover.lists(sampled.indptr, array, indptr, name == incoming.NEIGHBORS),
+                    )
         if self.node_stages is not None:
             yield "node_stages", Pieces.of(self.node_stages)
         if self.held_out_edges is not None:

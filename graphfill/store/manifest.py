@@ -10,12 +10,13 @@ from typing import Any
 
 from graphfill.errors import InputError
 from graphfill.runtime.files.location import Location
-from graphfill.store.arrays import ArraySpec
-from graphfill.store.columns import Column
+from graphfill.schema import Column, Schema
+from graphfill.store.arrays import MANIFEST_NAME, ArraySpec
 from graphfill.store.contents import Tally
+from graphfill.store.migrations import migrate_manifest
 
 FORMAT = 3
-FILE_NAME = "manifest.json"
+FILE_NAME = MANIFEST_NAME
 GENERATION = re.compile(r"generation-[0-9a-f]{12}")
 
 
@@ -25,19 +26,28 @@ class Manifest:
 
     generation: str  # the folder that holds the arrays
     digest: str  # of the contents, whatever their partitioning
-    imported_parts: int  # what import was asked for, so that it knows its own work again
-    nodes: int
+    imported_parts: int  # what import was asked for, so that a repeat finds its work done
+    schema: Schema
     edges: int
     isolated_nodes: int
     tally: Tally
     bounds: list[int]  # partition p holds the nodes from bounds[p] up to bounds[p + 1]
     edge_cut: float
     balance: float
-    columns: list[Column]
     missing: list[int]  # blank cells in each column
-    label: Column | None
     arrays: dict[str, ArraySpec]
-    directed: bool = False
+
+    @property
+    def nodes(self) -> int:
+        return self.schema.nodes
+
+    @property
+    def columns(self) -> list[Column]:
+        return self.schema.columns
+
+    @property
+    def label(self) -> Column | None:
+        return self.schema.node_type.label
 
     @property
     def parts(self) -> int:
@@ -54,9 +64,9 @@ class Manifest:
     def read(cls, folder: Location) -> Manifest:
         file = folder / FILE_NAME
         fields = unseal(file, file.read_if_there(), FORMAT, "Make a graph with `graphfill import`.")
+        fields = migrate_manifest(fields)
         fields["tally"] = Tally(**fields["tally"])
-        fields["columns"] = [Column(**column) for column in fields["columns"]]
-        fields["label"] = fields["label"] and Column(**fields["label"])
+        fields["schema"] = Schema.from_json(fields["schema"])
         fields["arrays"] = {name: ArraySpec(**spec) for name, spec in fields["arrays"].items()}
         return cls(**fields)
 

@@ -13,12 +13,15 @@ import pyarrow.parquet as pq
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location, Url
 from graphfill.runtime.sparse import Sparse, offsets
+from graphfill.schema import Column
+from graphfill.store import incoming
 from graphfill.store.arrays import open_parquet
 from graphfill.store.blocks import StoredArray
 from graphfill.store.cache import Caches
-from graphfill.store.columns import Attribute, Cells, Column
+from graphfill.store.columns import Attribute, Cells
 from graphfill.store.contents import Contents
 from graphfill.store.manifest import Manifest
+from graphfill.store.migrations import migrate_edges
 from graphfill.store.relation import Relation
 
 
@@ -74,19 +77,33 @@ class StoredGraph:
 
     @cached_property
     def topology(self) -> Relation:
-        """The edges both ways, without weights, and with their lists still unread."""
+        """Every edge in both directions, without weights. Its lists are still unread."""
         return Relation(self._whole("indptr"), self.arrays["neighbors"], self._whole("stable_ids"))
-
-    @property
-    def sampled_lists(self) -> StoredArray:
-        return self.arrays.get("tickets", self.arrays["neighbors"])
 
     @cached_property
     def sampled(self) -> Relation:
-        """The same, or the tickets if it has them."""
-        if "tickets" not in self.arrays:
-            return self.topology
-        return Relation(self._whole("tickets.indptr"), self.sampled_lists, self.topology.stable_ids)
+        """The edges that samplers follow, with their direction and weights. In a graph that has
+        neither, it is `topology` itself."""
+        relation, topology = self.manifest.schema.relation, self.topology
+        if not (relation.directed or relation.weighted):
+            return topology
+        arrays = self._edge_arrays
+        return Relation(
+            arrays[incoming.INDPTR].whole() if incoming.INDPTR in arrays else topology.indptr,
+            self.sampled_lists,
+            topology.stable_ids,
+            weights=arrays.get(incoming.WEIGHTS, arrays.get("weights")),
+            cumulative_weights=arrays.get(incoming.CUMULATIVE_WEIGHTS),
+        )
+
+    @property
+    def sampled_lists(self) -> StoredArray:
+        """The neighbour lists of `sampled`."""
+        return self._edge_arrays.get(incoming.NEIGHBORS, self.arrays["neighbors"])
+
+    @cached_property
+    def _edge_arrays(self) -> dict[str, StoredArray]:
+        return migrate_edges(self.arrays, self.topology, self.manifest.schema, self.budget)
 
     @cached_property
     def ids(self) -> pa.Array:
@@ -155,8 +172,8 @@ class StoredGraph:
             held_out_edges=self.optional("held_out_edges"),
             weights=self.optional("weights"),
             times=self.optional("times"),
-            tickets=self.sampled if "tickets" in self.arrays else None,
-            directed_edges=self.manifest.edges if self.manifest.directed else None,
+            sampled=None if self.sampled is self.topology else self.sampled,
+            directed_edges=self.manifest.edges if self.manifest.schema.relation.directed else None,
         )
 
     def verify(self) -> None:

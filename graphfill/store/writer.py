@@ -145,7 +145,7 @@ def _own_files(root: Location) -> list[Location]:
 
 def _check_same(graph: StoredGraph, contents: Contents, parts: int) -> None:
     root, manifest = graph.root, graph.manifest
-    if not (manifest.digest == contents.digest(graph.budget) and _has_table(graph, contents.table)):
+    if not (_has_contents(graph, contents) and _has_table(graph, contents.table)):
         raise InputError(
             f"{root} holds another graph, with {_difference(manifest, contents)}. "
             "Use a new folder, or --overwrite."
@@ -158,13 +158,24 @@ def _check_same(graph: StoredGraph, contents: Contents, parts: int) -> None:
     graph.verify()
 
 
+def _has_contents(graph: StoredGraph, contents: Contents) -> bool:
+    """A graph keeps the digest of the release that imported it, which may have hashed other
+    arrays. So one that differs is computed again."""
+    manifest, digest = graph.manifest, contents.digest(graph.budget)
+    if manifest.schema.relation != contents.schema.relation or manifest.edges != contents.edges:
+        return False
+    return manifest.digest == digest or graph.contents().digest(graph.budget) == digest
+
+
 def _difference(stored: Manifest, new: Contents) -> str:
     if (stored.nodes, stored.edges) != (new.topology.nodes, new.edges):
         return (
             f"{stored.nodes:,} nodes and {stored.edges:,} edges, "
             f"not {new.topology.nodes:,} and {new.edges:,}"
         )
-    if stored.columns != [attribute.column for attribute in new.attributes]:
+    if stored.schema.relation != new.schema.relation:
+        return "edges of another direction, weighting or timing"
+    if stored.columns != new.schema.columns:
         return "columns of other names, kinds or widths"
     return "other cells, ids or edges"
 
@@ -204,17 +215,14 @@ def _stage_generation(
         generation=folder.name,
         digest=digest(),
         imported_parts=imported_parts,
-        nodes=topology.nodes,
+        schema=contents.schema,
         edges=contents.edges,
-        directed=contents.directed_edges is not None,
         isolated_nodes=int(np.count_nonzero(np.diff(topology.indptr) == 0)),
         tally=contents.tally,
         bounds=cut.bounds,
         edge_cut=cut.edge_cut,
         balance=cut.balance,
-        columns=[attribute.column for attribute in contents.attributes],
         missing=[int((~attribute.cells.known).sum()) for attribute in contents.attributes],
-        label=contents.label.column if contents.label else None,
     )
     manifest.write(folder)
     with suppress(InputError):  # there may be no graph yet

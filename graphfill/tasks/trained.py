@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -11,11 +11,11 @@ import torch
 from torch import nn
 
 from graphfill.config import TrainConfig
-from graphfill.errors import InputError
+from graphfill.errors import GraphfillError, InputError
 from graphfill.features.types import ColumnType, column_type
 from graphfill.features.types.base import Calibration
 from graphfill.ops.platt import Platt
-from graphfill.store.columns import Column
+from graphfill.schema import Column
 from graphfill.store.stored import StoredGraph
 
 Arrays = dict[str, np.ndarray]
@@ -27,6 +27,8 @@ class ModelMetadata:
 
     nodes: int  # of the graph that it was trained on
     digest: str
+    directed: bool | None = None  # None in runs of formats 1 and 2, which did not record it
+    weighted: bool | None = None
     # Of completion. Columns are given by their index among the run's.
     targets: Sequence[int] = ()
     uses_row_features: bool = False  # whether a node's other columns help to fill each
@@ -37,7 +39,14 @@ class ModelMetadata:
 
     @classmethod
     def of(cls, graph: StoredGraph, **more: Any) -> ModelMetadata:
-        return cls(nodes=graph.manifest.nodes, digest=graph.manifest.digest, **more)
+        manifest, relation = graph.manifest, graph.manifest.schema.relation
+        return cls(
+            nodes=manifest.nodes,
+            digest=manifest.digest,
+            directed=relation.directed,
+            weighted=relation.weighted,
+            **more,
+        )
 
 
 @dataclass(frozen=True)
@@ -57,12 +66,36 @@ class TrainedModel:
                 f"The run's weights no longer fit its model's class. {error}"
             ) from None
 
-    def check_serves(self, graph: StoredGraph, config: TrainConfig) -> None:
-        if config.encoder not in (None, "walk") and graph.manifest.digest != self.metadata.digest:
+    def check_serves(
+        self,
+        graph: StoredGraph,
+        config: TrainConfig,
+        open_training_graph: Callable[[], StoredGraph],
+    ) -> None:
+        """Refuse a graph that the model would misread."""
+        if graph.manifest.digest == self.metadata.digest:
+            return
+        if config.encoder not in (None, "walk"):
             raise InputError(
                 f"--encoder {config.encoder} learns a row for each node, so it cannot serve "
                 "another graph. Train with --encoder walk."
             )
+        trained_on, given = self.metadata, graph.manifest.schema.relation
+        if trained_on.directed is None:
+            try:
+                trained_on = ModelMetadata.of(open_training_graph())
+            except (GraphfillError, OSError):
+                return  # nothing tells how that graph was imported
+        for flag, then, now in (
+            ("--directed", trained_on.directed, given.directed),
+            ("--weight", trained_on.weighted, given.weighted),
+        ):
+            if then != now:
+                raise InputError(
+                    f"{graph.root} was imported {'with' if now else 'without'} {flag}, and the "
+                    f"run's graph {'with' if then else 'without'} it. "
+                    "Import it alike, or train again."
+                )
 
     def serialize(self) -> tuple[dict[str, Any], Arrays]:
         """As JSON, and as the arrays that are stored beside it."""

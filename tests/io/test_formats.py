@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 import graphfill
 from graphfill import Graph, InputError
 from graphfill.features.store import LocalFeatureStore
-from tests.graphs import edges_of, neighbors_of
+from graphfill.runtime.random import key
+from graphfill.sampler.neighbors import sample_edges
+from tests.graphs import edges_of
 from tests.io.test_sources import EDGES, columns, load
 from tests.tasks.test_classify import task_of
 
@@ -84,26 +86,26 @@ def test_neighbours_are_sampled_by_weight_and_direction(rows, directed, weighted
     assert graph.manifest.edges == len(arcs) // (1 if directed else 2)
     assert graph.contents().digest(graph.budget) == graph.manifest.digest
 
-    topology = LocalFeatureStore(graph).topology
-    for node, place in enumerate(topology.by_stable_id):
-        shares = np.array([weights[other, node] * (other != node) for other in range(6)])
-        tickets = np.bincount(topology.stable_ids[neighbors_of(topology, place)], minlength=6)
-        assert bool(tickets.any()) == bool(graph.topology.degrees(place))
-        if shares.any():
-            assert np.abs(tickets - tickets.sum() * shares / shares.sum()).max() < 1
+    relation = LocalFeatureStore(graph).topology
+    for target, node in enumerate(relation.by_stable_id):
+        _, sources, edge_ids = sample_edges(relation, np.array([node]), -1, key())
+        expected = {a: weights[a, b] for a, b in arcs if b == target and weights[a, b]}
+        if directed and not expected:
+            expected = {a + b - target: 1 for a, b in arcs if target in (a, b)}
+        assert dict(zip(relation.stable_ids[sources], relation.weights_of(edge_ids))) == expected
+        assert relation.degrees(node) == len(expected)
 
 
+@pytest.mark.parametrize("model", ["neighbor-mean", "propagation"])
 @pytest.mark.parametrize("options", [{"weight": "w"}, {"directed": True}], ids=str)
-def test_filling_follows_the_edges_that_count(options):
+def test_filling_follows_the_edges_that_count(options, model):
     """A node has the colour of the hub that leads to it, and a weak edge to another hub."""
     rng, leaves = np.random.default_rng(0), np.arange(40, 640)
     hubs, decoys = rng.integers(40, size=(2, 600))
     edges = pa.table({"a": [*hubs, *leaves], "b": [*leaves, *decoys], "w": [9] * 600 + [1] * 600})
     nodes = pa.table({"id": range(640), "colour": [f"c{hub % 8}" for hub in [*range(40), *hubs]]})
     plain, aware = (
-        graphfill.train(
-            Graph.from_tables(edges, nodes, **given), model="neighbor-mean", split="0.9,0,0.1"
-        )
+        graphfill.train(Graph.from_tables(edges, nodes, **given), model=model, split="0.9,0,0.1")
         for given in ({}, options)
     )
     assert aware.metrics["test"]["accuracy"] > 0.2 + plain.metrics["test"]["accuracy"]

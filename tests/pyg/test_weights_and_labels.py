@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse as sp
 import torch
 from torch_geometric.data import Data
+from torch_geometric.utils import sort_edge_index
 
 from graphfill import Graph, NeighborLoader
 from tests.graphs import save_npz
@@ -56,6 +57,19 @@ def test_weights_are_stored_as_a_tables_are(form, tmp_path, caplog):
     expected = Graph.from_tables(table, weight="w")
     assert weights_of(graph) == weights_of(expected)
     assert np.array_equal(graph.stored.sampled.neighbors, expected.stored.sampled.neighbors)
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+@pytest.mark.parametrize("fanout", [[-1, -1], [1, 2]])
+def test_the_loader_yields_each_edge_once_with_its_id_and_weight(parts, fanout):
+    edges, weights = sort_edge_index(BOTH_WAYS, TWICE, sort_by_row=False)
+    graph = Graph.from_pyg(Data(edge_index=edges, edge_weight=weights, num_nodes=4), parts=parts)
+    for batch in NeighborLoader(graph, fanout, batch_size=2):
+        assert len(batch.e_id.unique()) == batch.num_edges > 0
+        assert batch.n_id[batch.edge_index].equal(edges[:, batch.e_id])
+        assert batch.edge_weight.equal(weights[batch.e_id])
+    (batch,) = NeighborLoader(from_pyg(edge_index=edges), [-1], batch_size=4)
+    assert batch.e_id.tolist() == [*range(8)] and "edge_weight" not in batch
 
 
 def test_directions_that_differ_get_their_mean(caplog):

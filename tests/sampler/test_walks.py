@@ -6,7 +6,7 @@ from hypothesis import given
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.random import key
 from graphfill.sampler import walks
-from graphfill.sampler.trails import STRIDE_OF_STEP
+from graphfill.sampler.random_walks import STRIDE_OF_STEP
 from graphfill.sampler.walks import BAND_OF_STEP, BANDS, Walker
 from tests.graphs import adjacency_of, random_topology, reordered, topologies
 
@@ -21,11 +21,10 @@ def dense_visits(walker, node):
     return out
 
 
-def expected_visits(topology, node):
-    adjacency = adjacency_of(topology)
-    moves = adjacency / adjacency.sum(1, keepdims=True).clip(1)
-    out = np.zeros((topology.nodes, BANDS))
-    here = np.eye(topology.nodes)[node]
+def expected_visits(adjacency, node):
+    moves = adjacency / adjacency.sum(1, keepdims=True).clip(1e-9)
+    out = np.zeros((len(adjacency), BANDS))
+    here = np.eye(len(adjacency))[node]
     for band, stride in zip(BAND_OF_STEP, STRIDE_OF_STEP):
         here = here @ moves
         out[:, band] += here / stride
@@ -39,13 +38,13 @@ def test_visits_follow_the_powers_of_the_transition_matrix():
     draws = [
         dense_visits(walker_of(topology, everyone, 64, 30, key(n)), 3) / 64 for n in range(4000)
     ]
-    assert np.abs(np.mean(draws, 0) - expected_visits(topology, 3)).max() < 0.002
+    assert np.abs(np.mean(draws, 0) - expected_visits(adjacency_of(topology), 3)).max() < 0.002
 
 
 def test_the_first_two_hops_are_almost_exact():
     topology = random_topology(30, 70)
     found = dense_visits(walker_of(topology, np.ones(30, bool), 1024, 30, key(0)), 3)
-    assert np.abs(found - 1024 * expected_visits(topology, 3))[:, :2].max() < 5
+    assert np.abs(found - 1024 * expected_visits(adjacency_of(topology), 3))[:, :2].max() < 5
 
 
 @given(topologies())

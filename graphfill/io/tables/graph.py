@@ -22,10 +22,10 @@ from graphfill.runtime.arrow import as_text
 from graphfill.runtime.files.location import Url
 from graphfill.runtime.pool import Pool
 from graphfill.store.contents import Contents, Tally
+from graphfill.store.incoming import incoming_edges
 from graphfill.store.linking import link
 from graphfill.store.numbering import HashedIds, Numbering, in_order_met
 from graphfill.store.relation import inverse
-from graphfill.store.tickets import deal
 
 
 def read_tables(
@@ -68,9 +68,11 @@ def read_tables(
     tally = Tally(linked.self_loops, linked.repeats, len(ids) - len(listed))
     contents = Contents(linked.topology, attributes, label, ids.take(order), table, tally)
     if options.weight or options.directed:
-        tickets = deal(linked.topology, linked.weights, bool(options.weight), pool)
+        sampled = incoming_edges(
+            linked.topology, linked.weights, options.directed, bool(options.weight), pool
+        )
         contents = replace(
-            contents, weights=linked.weights if options.weight else None, tickets=tickets
+            contents, weights=linked.weights if options.weight else None, sampled=sampled
         )
     return replace(
         contents,

@@ -2,60 +2,67 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from graphfill.ops.functional import concatenated_ranges
 from graphfill.runtime.random import Key
-from graphfill.sampler.device.random import below, draw, signed
+from graphfill.sampler.device.random import below, draw, fraction, signed
+from graphfill.sampler.device.relation import DeviceRelation as DeviceRelation
 from graphfill.sampler.pairs import NONE, TRIES
-from graphfill.store.relation import Relation
-
-
-@dataclass(frozen=True)
-class DeviceRelation:
-    indptr: Tensor
-    neighbors: Tensor  # with one spare entry, so that the start of an empty list can be read
-    stable_ids: Tensor
-    widest: int  # the greatest degree
-
-    @classmethod
-    def of(cls, topology: Relation, device: torch.device) -> DeviceRelation:
-        arrays = (
-            topology.indptr.copy(),
-            np.append(topology.neighbors, np.int32(0)),
-            topology.stable_ids.copy(),
-        )
-        indptr, neighbors, stable_ids = (torch.from_numpy(array).to(device) for array in arrays)
-        return cls(indptr, neighbors, stable_ids, int(np.diff(topology.indptr).max()))
-
-    def lists(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """Where each one's list starts, and its length."""
-        starts = self.indptr[nodes]
-        return starts, self.indptr[1:][nodes] - starts
 
 
 def sample_hop(
     topology: DeviceRelation, nodes: Tensor, fanout: int, stream: Key
 ) -> tuple[Tensor, Tensor]:
-    starts, degrees = topology.lists(nodes)
-    if not 0 <= fanout < topology.widest:
-        indptr, entries = concatenated_ranges(starts, degrees)
-        return indptr, topology.neighbors[entries]
+    indptr, neighbors, _ = sample_edges(topology, nodes, fanout, stream)
+    return indptr, neighbors
 
-    # Floyd's method, for all nodes at once: [fanout, nodes].
-    turns = torch.arange(fanout, device=nodes.device)[:, None]
+
+def sample_edges(
+    topology: DeviceRelation, nodes: Tensor, fanout: int, stream: Key
+) -> tuple[Tensor, Tensor, Tensor]:
+    starts, degrees = topology.lists(nodes)
+    if not 0 <= fanout < topology.max_degree:
+        indptr, edge_ids = concatenated_ranges(starts, degrees)
+        return indptr, topology.neighbors[edge_ids], edge_ids
+
+    slots = torch.arange(fanout, device=nodes.device)[:, None]
     counts = degrees.clamp(max=fanout)
-    lasts = degrees - counts + turns
-    picks = below(draw(draw(signed(stream), topology.stable_ids[nodes]), lasts), lasts + 1)
-    for turn in range(1, fanout):
-        picks[turn] = torch.where((picks[:turn] == picks[turn]).any(0), lasts[turn], picks[turn])
-    entries = starts + torch.where(degrees <= fanout, turns, picks)
-    return F.pad(counts.cumsum(0), (1, 0)), topology.neighbors[entries.T[(turns < counts).T]]
+    keys = draw(signed(stream), topology.stable_ids[nodes])
+    if topology.cumulative_weights is None:
+        offsets = _floyd(keys, degrees - counts + slots)
+    else:
+        offsets = _by_weight(topology, starts, degrees, fraction(draw(keys, slots)))
+    edge_ids = (starts + torch.where(degrees <= fanout, slots, offsets)).T[(slots < counts).T]
+    return F.pad(counts.cumsum(0), (1, 0)), topology.neighbors[edge_ids], edge_ids
+
+
+def _floyd(keys: Tensor, lasts: Tensor) -> Tensor:
+    """[fanout, nodes] offsets in the lists, as `floyd.choose` draws them."""
+    offsets = below(draw(keys, lasts), lasts + 1)
+    for slot in range(1, len(offsets)):
+        taken = (offsets[:slot] == offsets[slot]).any(0)
+        offsets[slot] = torch.where(taken, lasts[slot], offsets[slot])
+    return offsets
+
+
+def _by_weight(
+    topology: DeviceRelation, starts: Tensor, degrees: Tensor, fractions: Tensor
+) -> Tensor:
+    """[fanout, nodes] offsets in the lists, as `weighted.choose` draws them."""
+    offsets, cuts, lengths = starts.new_zeros(3, *fractions.shape)
+    remaining = topology.total_weights(starts, degrees)
+    for slot in range(len(offsets)):
+        points = (fractions[slot] * remaining).long()
+        before = cuts[:slot] <= points
+        skipped = (lengths[:slot] * before).sum(0)
+        offsets[slot], lows, lengths[slot] = topology.search(starts, degrees, points + skipped)
+        cuts[:slot] -= lengths[slot] * ~before
+        cuts[slot] = lows - skipped
+        remaining = remaining - lengths[slot]
+    return offsets
 
 
 def relabel(first: Tensor, more: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
@@ -72,7 +79,12 @@ def sample_positives(
     topology: DeviceRelation, nodes: Tensor, allowed: Tensor, streams: Tensor
 ) -> Tensor:
     starts, degrees = topology.lists(nodes[:, None])
-    tried = topology.neighbors[starts + below(_attempts(streams), degrees)]
+    if topology.cumulative_weights is None:
+        offsets = below(_attempts(streams), degrees)
+    else:
+        points = fraction(_attempts(streams)) * topology.total_weights(starts, degrees)
+        offsets = topology.search(starts, degrees, points.long())[0]
+    tried = topology.neighbors[starts + offsets]
     return _first(tried, allowed[tried] & (degrees > 0))
 
 
@@ -83,7 +95,9 @@ def sample_negatives(
     starts, degrees = topology.lists(nodes[:, None])
     places = torch.zeros_like(tried, dtype=torch.int64)
     wanted = topology.stable_ids[tried]
-    for bit in reversed(range(topology.widest.bit_length())):  # the last entry that is not above
+    for bit in reversed(
+        range(topology.max_degree.bit_length())
+    ):  # the last entry that is not above
         further = torch.minimum(places + (1 << bit), (degrees - 1).clamp(min=0))
         places = torch.where(
             topology.stable_ids[topology.neighbors[starts + further]] <= wanted, further, places

@@ -1,4 +1,4 @@
-"""`sampler.random` on tensors. torch has no unsigned arithmetic, but int64 has the same bits."""
+"""`runtime.random` on tensors. torch has no unsigned arithmetic, but int64 has the same bits."""
 
 from __future__ import annotations
 
@@ -26,3 +26,8 @@ def draw(streams: Tensor | int, counters: Tensor) -> Tensor:
 
 def below(bits: Tensor, bounds: Tensor | int) -> Tensor:
     return (shifted(bits, 32) * bounds) >> 32
+
+
+def fraction(bits: Tensor) -> Tensor:
+    """As `weighted.fraction`."""
+    return shifted(bits, 11).double() * 2.0**-53

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from graphfill.runtime.random import Key
-from graphfill.sampler.device.neighbors import DeviceRelation
-from graphfill.sampler.device.random import below, draw, shifted, signed
-from graphfill.sampler.trails import STRIDE_OF_STEP
+from graphfill.sampler.device.random import below, draw, fraction, shifted, signed
+from graphfill.sampler.device.relation import DeviceRelation
+from graphfill.sampler.random_walks import STRIDE_OF_STEP
 from graphfill.sampler.walks import BAND_OF_STEP, BANDS, LEVEL_SHIFT, WORTH
 
 CHUNK_WALKS = 1 << 21
@@ -43,14 +43,25 @@ def _trails(
     for step, (stride, band) in enumerate(zip(STRIDE_OF_STEP.tolist(), BAND_OF_STEP.tolist())):
         here, points, numbers = (each[..., :: stride // before] for each in (here, points, numbers))
         firsts, degrees = topology.lists(here)
-        stretched = points * degrees + below(draw(streams, (step + 1) * walks + numbers), degrees)
-        moved = topology.neighbors[firsts + (stretched >> 32)]
-        here = torch.where(degrees > 0, moved, here)
-        points = stretched & LOW_HALF
+        bits = draw(streams, (step + 1) * walks + numbers)
+        offsets, points = _step(topology, firsts, degrees, points, bits)
+        here = torch.where(degrees > 0, topology.neighbors[firsts + offsets], here)
         before = stride
         reached.append(here)
         bands.append(torch.full_like(numbers, band))
     return torch.cat(reached, 1), torch.cat(bands)
+
+
+def _step(
+    topology: DeviceRelation, starts: Tensor, degrees: Tensor, points: Tensor, bits: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The offset in its list of each walk's next node, and its point for the next step."""
+    if topology.cumulative_weights is None:
+        stretched = points * degrees + below(bits, degrees)
+        return stretched >> 32, stretched & LOW_HALF
+    scaled = fraction(points << 32 | shifted(bits, 32)) * topology.total_weights(starts, degrees)
+    offsets, lows, lengths = topology.search(starts, degrees, scaled.long())
+    return offsets, ((scaled - lows) / lengths * 2.0**32).long()
 
 
 def _strongest(
