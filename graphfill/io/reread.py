@@ -43,7 +43,8 @@ def read_as(graph: StoredGraph, wanted: Sequence[Column]) -> StoredGraph:
     for place, attribute in read.attributes.items():
         columns[place : place + 1] = [attribute.column]
         missing[place : place + 1] = [int(np.count_nonzero(~attribute.cells.known))]
-    return replace(read, manifest=replace(graph.manifest, columns=columns, missing=missing))
+    schema = graph.manifest.schema.with_columns(columns)
+    return replace(read, manifest=replace(graph.manifest, schema=schema, missing=missing))
 
 
 def stored_source(graph: StoredGraph, name: str) -> SourceColumn:
