@@ -163,7 +163,7 @@ class Run:
         if options.filled and self.config.task != "complete":
             raise InputError("--filled needs a run with --task complete.")
         stored = self.record.graph.open() if graph is None else stored_graph(graph)
-        self.record.result.trained_model.check_serves(stored, self.config)
+        self.record.result.trained_model.check_serves(stored, self.config, self.record.graph.open)
         stored = read_as(
             stored, [stats.column for stats in self.record.result.trained_model.column_stats]
         )
