@@ -7,9 +7,11 @@ import scipy
 import torch
 
 from graphfill.features.view import View
+from graphfill.ops.relabel import relabel
 from graphfill.runtime.random import key
 from graphfill.runtime.sparse import Sparse
-from graphfill.sampler.subgraph import sample_neighbors
+from graphfill.sampler.neighbors import sample_edges
+from graphfill.sampler.weighted import importance_weights
 from graphfill.store.columns import Cells
 from graphfill.tasks.complete.estimates import RawEstimate, Votes
 from graphfill.tasks.complete.problem import Completer, Estimates
@@ -33,16 +35,15 @@ class Popular(Completer):
 
 
 class NeighborMean(Completer):
-    """The mean of the neighbours' known cells: the SAT paper's NeighAggre."""
+    """The weighted mean of the neighbours' known cells: the SAT paper's NeighAggre."""
 
     def estimate(self, view: View, nodes: np.ndarray) -> Estimates:
         for chunk in chunks(nodes, self.chunk_size(4096)):
-            sample = sample_neighbors(view.topology, chunk, [-1], key())
-            (block,), cells = sample.blocks, view.cells(sample.nodes)
-            ones = np.ones(len(block.sources), np.float32)
-            links = scipy.sparse.csr_array(
-                (ones, block.sources, block.indptr), (len(chunk), len(sample.nodes))
-            )
+            indptr, neighbors, edge_ids = sample_edges(view.topology, chunk, -1, key())
+            weights = importance_weights(view.topology, chunk, indptr, edge_ids)
+            read, sources = relabel(chunk.astype(np.int32), neighbors, view.topology.nodes)
+            cells = view.cells(read)
+            links = scipy.sparse.csr_array((weights, sources, indptr), (len(chunk), len(read)))
             yield chunk, [self._column(target, links, cells[target]) for target in self.targets]
 
     def _column(self, target: int, links: scipy.sparse.csr_array, cells: Cells) -> RawEstimate:

@@ -15,6 +15,7 @@ from graphfill.errors import InputError
 from graphfill.features.view import View
 from graphfill.ops.functional import weighted_sum
 from graphfill.runtime.process_group import ProcessGroup
+from graphfill.sampler.weighted import importance_weights
 from graphfill.tasks.complete.baselines import as_scipy
 from graphfill.tasks.complete.problem import Completer, Estimates, Problem
 from graphfill.tasks.requests import chunks
@@ -99,6 +100,11 @@ class _Diffusion:
         degrees = self.indptr.diff()
         norm = degrees.clamp(min=1) ** -0.5
         self.weights = norm.repeat_interleave(degrees) * norm[self.neighbors]
+        if topology.cumulative_weights is not None:
+            nodes, edge_ids = np.arange(topology.nodes), np.arange(topology.indptr[-1])
+            self.weights *= self.move(
+                importance_weights(topology, nodes, topology.indptr, edge_ids)
+            )
 
         cells = view.cells(np.arange(topology.nodes))[column]
         self.known = self.move(np.flatnonzero(cells.known))
