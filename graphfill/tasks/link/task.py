@@ -73,7 +73,7 @@ class Linking(Supervised):
 
     @staticmethod
     def view_of(graph: StoredGraph, rows: FeatureStore, column_stats: Sequence[ColumnType]) -> View:
-        """Not on the tickets: their numbers would tell of the edges that a step may not see."""
+        """Pairs are scored without direction, and their neighbours sampled without weights."""
         view = View(graph, rows, column_stats, shown=None)
         plain = graph.topology
         return view if graph.sampled is plain else view.on(replace(plain, lists=plain.neighbors))

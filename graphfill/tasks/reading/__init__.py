@@ -41,7 +41,7 @@ class Readers:
                 else Reader(view, hop_sampler(self._config.sampler))
             )
         # A link run has up to three topologies at a time.
-        size = (8 * topology.edges + 32 * topology.nodes) * (
+        size = (topology.sampler_bytes + 32 * topology.nodes) * (
             3 if self._config.task == "link" else 1
         )
         samples = (
