@@ -9,25 +9,27 @@ from hypothesis import strategies as st
 from graphfill import Graph
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.pool import Threads
-from graphfill.store.contents import Contents
+from graphfill.store.contents import GraphData
+from graphfill.store.csr import EdgeChunk, build_csr
 from graphfill.store.incoming import incoming_edges
-from graphfill.store.linking import Pairs, link
 from graphfill.store.relation import Relation
 
 
 def topology_of(edges, nodes):
-    return link([Pairs(np.array(edges, np.int32).reshape(-1, 2).T)], nodes, Threads()).topology
+    return build_csr(
+        [EdgeChunk(np.array(edges, np.int32).reshape(-1, 2).T)], nodes, Threads()
+    ).topology
 
 
 def weighted_relation(edges, weights, nodes):
     values = np.stack([weights, np.zeros(len(weights))], 1)
-    linked = link([Pairs(np.array(edges, np.int32).T, values)], nodes, Threads())
-    return incoming_edges(linked.topology, linked.weights, False, True, Threads())
+    csr = build_csr([EdgeChunk(np.array(edges, np.int32).T, values)], nodes, Threads())
+    return incoming_edges(csr.topology, csr.weights, False, True, Threads())
 
 
 def reordered(topology, order):
     """The same graph, where node `i` is the present node `order[i]`."""
-    arrays = Contents(topology, []).arrays(order, Budget.of())
+    arrays = GraphData(topology, []).arrays(order, Budget.of())
     return Relation(*(np.concatenate([p.like[:0], *p.read()]) for _, p in arrays))
 
 

@@ -22,7 +22,7 @@ from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location, Url
 from graphfill.runtime.pool import Pool, Threads
 from graphfill.store import writer
-from graphfill.store.contents import Contents
+from graphfill.store.contents import GraphData
 from graphfill.store.stored import StoredGraph
 
 
@@ -148,7 +148,7 @@ class Graph:
     @classmethod
     def _store(
         cls,
-        read: Callable[..., Contents],
+        read: Callable[..., GraphData],
         *groups: type,
         sources: Sequence[Location] = (),
         out: Url | None = None,

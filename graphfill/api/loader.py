@@ -70,10 +70,10 @@ class NeighborLoader:
         self.seed = seed
         self.threads = min(cores(), 4) if num_workers is None else num_workers
         stored = self._graph = graph.stored
-        self._shard = LocalFeatureStore(stored)
+        self._store = LocalFeatureStore(stored)
         self._label = stored.label()
         self._stages = stored.optional("node_stages")
-        # Whole-number labels are themselves. Others are numbered by their place in `classes`.
+        # Whole-number labels are themselves. Others are numbered by their index in `classes`.
         self.classes = list(self._label.vocabulary) if self._label else []
         whole = all(name.isdecimal() and len(name) < 10 for name in self.classes)
         self._numbers = np.array(self.classes if whole else range(len(self.classes)), np.int64)
@@ -87,7 +87,7 @@ class NeighborLoader:
             nodes = self._input_ids = np.flatnonzero(nodes)
         if nodes.dtype.kind not in "iu" or ((nodes < 0) | (nodes >= count)).any():
             raise InputError(f"input_nodes is a mask of {count} nodes, or their numbers from 0.")
-        relation = self._shard.topology
+        relation = self._store.topology
         self._seeds = relation.by_stable_id[nodes]
         # Stored edge ids change with the partitioning. `e_id` has the lists in the order of import.
         self._first_e_id = offsets(relation.degrees(relation.by_stable_id))
@@ -96,44 +96,46 @@ class NeighborLoader:
         return (math.floor if self.drop_last else math.ceil)(len(self._seeds) / self.batch_size)
 
     def __iter__(self) -> Iterator[Data]:
-        stream = key(self.seed, "loader", self._passes)
+        pass_key = key(self.seed, "loader", self._passes)
         order = np.arange(len(self._seeds))
         self._passes += 1
         if self.shuffle:
-            order = np.argsort(draw_each(stream, order))
+            order = np.argsort(draw_each(pass_key, order))
 
         def batch(number: int) -> Data:
             return self._batch(
-                order[number * self.batch_size :][: self.batch_size], key(stream, number)
+                order[number * self.batch_size :][: self.batch_size], key(pass_key, number)
             )
 
         return prefetch(batch, range(len(self)), self.threads)
 
-    def _batch(self, inputs: np.ndarray, stream: Key) -> Data:
+    def _batch(self, inputs: np.ndarray, batch_key: Key) -> Data:
         from torch_geometric.data import Data
 
-        topology, nodes = self._shard.topology, self._seeds[inputs]
+        relation, nodes = self._store.topology, self._seeds[inputs]
         bounds, edges, hops_edge_ids = [0, len(nodes)], [], []
         for hop, fanout in enumerate(self.fanouts):  # as in PyG, a node is expanded only once
             frontier = nodes[bounds[-2] :]
-            indptr, neighbors, edge_ids = sample_edges(topology, frontier, fanout, key(stream, hop))
-            nodes, sources = relabel(nodes, neighbors, topology.nodes)
+            indptr, neighbors, edge_ids = sample_edges(
+                relation, frontier, fanout, key(batch_key, hop)
+            )
+            nodes, sources = relabel(nodes, neighbors, relation.nodes)
             hops_edge_ids.append(edge_ids)
             edges.append(np.stack([sources, np.repeat(np.arange(*bounds[-2:]), np.diff(indptr))]))
             bounds.append(len(nodes))
 
-        stable_ids = topology.stable_ids[nodes].astype(np.int64)
+        stable_ids = relation.stable_ids[nodes].astype(np.int64)
         edge_index, edge_ids = np.concatenate(edges, 1), np.concatenate(hops_edge_ids)
         expanded = slice(bounds[-2])
-        shifts = self._first_e_id[stable_ids[expanded]] - topology.indptr[nodes[expanded]]
+        shifts = self._first_e_id[stable_ids[expanded]] - relation.indptr[nodes[expanded]]
         arrays = {
             "edge_index": edge_index,
             "e_id": edge_ids + shifts[edge_index[1]],
             "n_id": stable_ids,
             "input_id": self._input_ids[inputs],
         }
-        if topology.weights is not None:
-            arrays["edge_weight"] = topology.weights_of(edge_ids)
+        if relation.weights is not None:
+            arrays["edge_weight"] = relation.weights_of(edge_ids)
         if self._graph.manifest.columns:
             arrays["x"] = self._features(nodes)
         if self._label:
@@ -153,9 +155,9 @@ class NeighborLoader:
         )
 
     def _features(self, nodes: np.ndarray) -> np.ndarray:
-        columns, rows = self._shard.mapped(len(nodes)), nodes
+        columns, rows = self._store.mapped(len(nodes)), nodes
         if columns is None:
-            columns = self._shard.fetch(nodes)
+            columns = self._store.fetch(nodes)
             rows = np.arange(len(nodes), dtype=np.int32)
         firsts = np.cumsum([0, *(column.width for column in self._graph.manifest.columns)]).tolist()
         out = reused((len(nodes), firsts[-1]))

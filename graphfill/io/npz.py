@@ -15,10 +15,11 @@ from graphfill.errors import InputError
 from graphfill.runtime.files.location import Location, Url
 from graphfill.runtime.pool import Pool
 from graphfill.runtime.sparse import Sparse, pair_codes
-from graphfill.store.columns import Attribute, Cells, Column
-from graphfill.store.contents import Contents, Tally
+from graphfill.schema import Column
+from graphfill.store.columns import Attribute, Cells
+from graphfill.store.contents import GraphData, ImportCounts
+from graphfill.store.csr import EdgeChunk, build_csr
 from graphfill.store.incoming import incoming_edges
-from graphfill.store.linking import Pairs, link
 
 log = logging.getLogger("graphfill")
 Arrays = Mapping[str, np.ndarray]
@@ -29,7 +30,7 @@ KNOWN_ARRAYS = {
 }
 
 
-def read_npz(url: Url, pool: Pool) -> Contents:
+def read_npz(url: Url, pool: Pool) -> GraphData:
     file = Location.of(url)
     with file.open() as stream:
         try:
@@ -67,32 +68,31 @@ def usable_weights(name: str, values: np.ndarray) -> np.ndarray | None:
 
 def contents_of(
     adjacency: sp.coo_array, weights: np.ndarray | None, arrays: Arrays, pool: Pool
-) -> Contents:
+) -> GraphData:
     """An edge for each entry of `adjacency`, with the attributes and labels among `arrays`.
     Raises ValueError if they do not fit."""
     nodes = adjacency.shape[0]
     if adjacency.shape != (nodes, nodes):
         raise ValueError(f"adj_shape is {adjacency.shape}, which is not square")
     ends = np.stack(adjacency.coords, dtype=np.int32)
-    pairs = Pairs(ends) if weights is None else _weighted_pairs(ends, weights, nodes)
-    linked = link([pairs], nodes, pool)
-    if not linked.edges:
+    pairs = EdgeChunk(ends) if weights is None else _weighted_pairs(ends, weights, nodes)
+    csr = build_csr([pairs], nodes, pool)
+    if not csr.edges:
         raise ValueError("it has no edges")
     # A symmetric matrix states each edge twice, and neither is a repeat.
-    tally = Tally(self_loops=linked.self_loops)
+    counts = ImportCounts(self_loops=csr.self_loops)
     label = _label(arrays["labels"], nodes) if "labels" in arrays else None
-    contents = Contents(linked.topology, list(_attributes(arrays, nodes)), label, tally=tally)
+    contents = GraphData(csr.topology, list(_attributes(arrays, nodes)), label, tally=counts)
     if weights is None:
         return contents
-    sampled = incoming_edges(
-        linked.topology, linked.weights, directed=False, weighted=True, pool=pool
-    )
-    return replace(contents, weights=linked.weights, sampled=sampled)
+    sampled = incoming_edges(csr.topology, csr.weights, directed=False, weighted=True, pool=pool)
+    return replace(contents, weights=csr.weights, sampled=sampled)
 
 
-def _weighted_pairs(ends: np.ndarray, weights: np.ndarray, nodes: int) -> Pairs:
-    """`link` sums a pair's weights. Those of a pair that is given in both directions are halved
-    first, so that it gets the mean of the two, and a symmetric matrix keeps its values."""
+def _weighted_pairs(ends: np.ndarray, weights: np.ndarray, nodes: int) -> EdgeChunk:
+    """`build_csr` sums a pair's weights. Those of a pair that is given in both directions are
+    halved first, so that it gets the mean of the two, and a symmetric matrix keeps its
+    values."""
     sources, targets = ends
     both_ways = np.isin(pair_codes(targets, sources), pair_codes(sources, targets))
     mutual = sp.csr_array((weights[both_ways], tuple(ends[:, both_ways])), (nodes, nodes))
@@ -101,7 +101,7 @@ def _weighted_pairs(ends: np.ndarray, weights: np.ndarray, nodes: int) -> Pairs:
             "Some edges have another weight in each direction, and get the mean of the two."
         )
     no_times = np.zeros(len(weights))
-    return Pairs(ends, np.stack([np.where(both_ways, weights / 2, weights), no_times], axis=1))
+    return EdgeChunk(ends, np.stack([np.where(both_ways, weights / 2, weights), no_times], axis=1))
 
 
 def _csr(arrays: Arrays, stem: str) -> sp.csr_array:

@@ -19,8 +19,9 @@ from graphfill.errors import InputError
 from graphfill.io.npz import contents_of, name_left_out, usable_weights
 from graphfill.runtime.pool import Pool
 from graphfill.runtime.sparse import pair_codes, sorted_pairs
-from graphfill.store.columns import Attribute, Cells, Column
-from graphfill.store.contents import Contents
+from graphfill.schema import Column
+from graphfill.store.columns import Attribute, Cells
+from graphfill.store.contents import GraphData
 
 log = logging.getLogger("graphfill")
 # PyG names its families of data sets, and users name the members.
@@ -39,7 +40,7 @@ class EdgeList:
     weights: np.ndarray | None = None  # [edges]
 
 
-def read_data(data: Any, pool: Pool) -> Contents:
+def read_data(data: Any, pool: Pool) -> GraphData:
     if not hasattr(data, "num_nodes") or hasattr(data, "node_types"):
         raise InputError("Expected a PyG Data with one type of node and one of edge.")
     edges, edge_fields = _edges_of(data)
@@ -67,15 +68,15 @@ def _edges_of(data: Any) -> tuple[EdgeList, list[str]]:
     form = next((name for name in forms if getattr(data, name, None) is not None), None)
     if form is None:
         raise InputError("The Data has neither edge_index nor adj_t.")
-    links = _array(getattr(data, form))
-    if sp.issparse(links):
-        return EdgeList(np.stack(links.coords), usable_weights(form, links.data)), [form]
-    if links.ndim != 2 or len(links) != 2:
-        raise InputError(f"edge_index must have the shape [2, edges], not {list(links.shape)}.")
-    if not _one_each(getattr(data, "edge_weight", None), links):
-        return EdgeList(links), [form]
+    edges = _array(getattr(data, form))
+    if sp.issparse(edges):
+        return EdgeList(np.stack(edges.coords), usable_weights(form, edges.data)), [form]
+    if edges.ndim != 2 or len(edges) != 2:
+        raise InputError(f"edge_index must have the shape [2, edges], not {list(edges.shape)}.")
+    if not _one_each(getattr(data, "edge_weight", None), edges):
+        return EdgeList(edges), [form]
     weights = usable_weights("edge_weight", _array(data.edge_weight))
-    return EdgeList(links, weights), [form, "edge_weight"]
+    return EdgeList(edges, weights), [form, "edge_weight"]
 
 
 def _one_each(tensor: Any, ends: np.ndarray) -> bool:
@@ -94,7 +95,7 @@ def members_of(mask: Any, nodes: int) -> np.ndarray:
     return members
 
 
-def read_pyg(name: str, cache: Path, pool: Pool) -> Contents:
+def read_pyg(name: str, cache: Path, pool: Pool) -> GraphData:
     """`Cora`, a class such as `Flickr`, or a class and a member such as `WebKB/Texas`."""
     datasets = _library("torch_geometric.datasets", "pyg")
     family, _, member = name.partition("/")
@@ -114,17 +115,17 @@ def read_pyg(name: str, cache: Path, pool: Pool) -> Contents:
     return read_data(graphs[0], pool)
 
 
-def read_ogb(name: str, cache: Path, pool: Pool) -> Contents:
+def read_ogb(name: str, cache: Path, pool: Pool) -> GraphData:
     """OGB downloads the raw files and reads them. Its own cache is a pickle, and is not used."""
     with patch.dict(sys.modules, outdated=None):  # or importing it asks PyPI for a newer version
         raw = _library("ogb.io.read_graph_raw", "ogb")
-    links = name.startswith("ogbl-")
+    is_link = name.startswith("ogbl-")
     folder = cache / name.replace("-", "_")
     try:
         with redirect_stdout(sys.stderr):
             if not (folder / "raw").exists():
-                module = import_module("ogb.linkproppred" if links else "ogb.nodeproppred")
-                (module.LinkPropPredDataset if links else module.NodePropPredDataset)(name, cache)
+                module = import_module("ogb.linkproppred" if is_link else "ogb.nodeproppred")
+                (module.LinkPropPredDataset if is_link else module.NodePropPredDataset)(name, cache)
             binary = (folder / "raw/data.npz").exists()
             read = raw.read_binary_graph_raw if binary else raw.read_csv_graph_raw
             graph = read(str(folder / "raw"))[0]
@@ -137,7 +138,7 @@ def read_ogb(name: str, cache: Path, pool: Pool) -> Contents:
         edges = EdgeList(graph.pop("edge_index"), graph.pop("edge_weight", None))
         unused = {key for key, value in graph.items() if value is not None}
         name_left_out(name, unused | further - {"edge_weight"})
-        if links:
+        if is_link:
             held_out = [_ogb_edges(split / f"{stage}.pt") for stage in ("valid", "test")]
             return _with_held_out(name, edges, nodes, x, held_out, pool)
         y = (
@@ -179,14 +180,14 @@ def _ogb_edges(file: Path) -> EdgeList:
 
 def _with_held_out(
     name: str, edges: EdgeList, nodes: int, x: Any, stages: list[EdgeList], pool: Pool
-) -> Contents:
+) -> GraphData:
     """A pair that is in two stages stays in the earlier one."""
     seen, held_out = pair_codes(edges.ends.min(0), edges.ends.max(0)), []
     for stage, ends in enumerate((part.ends for part in stages), 1):
         low, high = sorted_pairs(ends.min(0), ends.max(0))
         codes = pair_codes(low, high)
-        fresh = (low != high) & ~np.isin(codes, seen)
-        held_out.append(np.stack([low, high, np.full_like(low, stage)], axis=1)[fresh])
+        new = (low != high) & ~np.isin(codes, seen)
+        held_out.append(np.stack([low, high, np.full_like(low, stage)], axis=1)[new])
         seen = np.concatenate([seen, codes])
     contents = _contents(name, _ogb_joined([edges, *stages]), nodes, x, None, [], pool)
     return replace(contents, held_out_edges=np.concatenate(held_out))
@@ -210,12 +211,14 @@ def _ogb_joined(parts: list[EdgeList]) -> EdgeList:
 
 def _contents(
     source: str, edges: EdgeList, nodes: int, x: Any, y: Any, stages: list[Any], pool: Pool
-) -> Contents:
+) -> GraphData:
     arrays, real_label = {}, None
     if x is not None:
         x = x.reshape(len(x), -1) if isinstance(x, np.ndarray) else x
-        thin = isinstance(x, np.ndarray) and np.count_nonzero(x) < SPARSE_BELOW * x.size
-        arrays["attr_matrix"] = sp.csr_array(x, dtype=np.float32) if thin or sp.issparse(x) else x
+        mostly_zero = isinstance(x, np.ndarray) and np.count_nonzero(x) < SPARSE_BELOW * x.size
+        arrays["attr_matrix"] = (
+            sp.csr_array(x, dtype=np.float32) if mostly_zero or sp.issparse(x) else x
+        )
     if y is not None and y.shape[:1] != (nodes,):
         log.warning(f"y is left out: its shape is {list(y.shape)}, and there are {nodes} nodes.")
     elif y is not None and (np.nan_to_num(y) % 1 == 0).all():
@@ -255,8 +258,8 @@ def _real_label(y: np.ndarray) -> Attribute:
     """A number from `y` of [nodes], and otherwise a vector. NaN is a blank, and 0 is a value."""
     rows = y.reshape(len(y), -1)
     known = np.isfinite(rows).all(axis=1)
-    if spoiled := np.count_nonzero(~known & ~np.isnan(rows).all(axis=1)):
-        log.warning(f"y is left out for {spoiled:,} nodes, where it is infinite or partly NaN.")
+    if invalid := np.count_nonzero(~known & ~np.isnan(rows).all(axis=1)):
+        log.warning(f"y is left out for {invalid:,} nodes, where it is infinite or partly NaN.")
     values = np.where(known[:, None], rows, 0)
     if y.ndim == 1:
         column, dtype = Column("label", "number", 1, sparse=False), "float64"

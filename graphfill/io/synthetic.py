@@ -16,18 +16,19 @@ from graphfill.errors import InputError
 from graphfill.runtime.budget import Spill
 from graphfill.runtime.pool import Pool
 from graphfill.runtime.sparse import Sparse, offsets, sorted_pairs
-from graphfill.store.columns import Attribute, Cells, Column
-from graphfill.store.contents import Contents
-from graphfill.store.linking import Pairs, link
+from graphfill.schema import Column
+from graphfill.store.columns import Attribute, Cells
+from graphfill.store.contents import GraphData
+from graphfill.store.csr import EdgeChunk, build_csr
 from graphfill.store.relation import MAX_NODES
 
 CLASSES = 16
-INSIDE = 0.8  # the share of edges drawn within a community
+INSIDE = 0.8  # the fraction of edges drawn within a community
 TAIL = 1.8  # the Pareto index of the expected degrees
 DRAWS = 16  # values drawn for each set
 CHUNK_EDGES = 1 << 19
 CHUNK_VALUES = 1 << 20
-DENSE = 0.25  # past this share of all pairs, a chunk of nodes could run out of its own
+DENSE = 0.25  # past this fraction of all pairs, a chunk of nodes could run out of pairs
 MAX_ATTRIBUTES = 1 << 24
 
 
@@ -36,14 +37,14 @@ class _Population:
     """Nodes in the order of their communities."""
 
     community: np.ndarray  # [nodes] int32
-    tickets: np.ndarray  # each node, repeated in proportion to its expected degree
-    ticket_bounds: np.ndarray  # [communities + 1]
+    stubs: np.ndarray  # half-edges: each node, repeated in proportion to its expected degree
+    stub_bounds: np.ndarray  # [communities + 1]
     shuffled: np.ndarray  # each node's stable id, which says nothing about its community
 
 
 def generate(
     nodes: int, edges: int, attributes: int, *, sparse: bool, missing: float, seed: int, pool: Pool
-) -> Contents:
+) -> GraphData:
     if not 2 <= nodes <= MAX_NODES:
         raise InputError(f"--nodes must be from 2 to {MAX_NODES}, not {nodes}.")
     if not 1 <= edges <= (most := nodes * (nodes - 1) // 2):
@@ -64,7 +65,7 @@ def generate(
         (rng.spawn(1)[0], shared, start, stop, edges * stop // nodes - edges * start // nodes)
         for start, stop in pairwise(bounds)
     )
-    topology = link(map(Pairs, pool.map(_draw_edges, calls)), nodes, pool).topology
+    topology = build_csr(map(EdgeChunk, pool.map(_draw_edges, calls)), nodes, pool).topology
 
     community = np.empty(nodes, np.int32)
     community[population.shuffled] = population.community
@@ -72,7 +73,7 @@ def generate(
     known[rng.choice(nodes, round(missing * nodes), replace=False)] = False
     make = _sets if sparse else _vectors
     classes = [str(name) for name in range(min(CLASSES, community.max() + 1))]
-    return Contents(
+    return GraphData(
         topology,
         [make(rng, community, known, attributes, pool)] if attributes else [],
         label=Attribute.from_codes("label", community % CLASSES, classes),
@@ -82,10 +83,13 @@ def generate(
 def _populate(rng: np.random.Generator, nodes: int, communities: int) -> _Population:
     community = (np.arange(nodes) * communities // nodes).astype(np.int32)
     bounds = offsets(np.bincount(community))
-    shares = np.rint(2 * np.minimum(1 + rng.pareto(TAIL, nodes), nodes**0.5)).astype(np.int32)
+    stub_counts = np.rint(2 * np.minimum(1 + rng.pareto(TAIL, nodes), nodes**0.5)).astype(np.int32)
     in_order = np.arange(nodes, dtype=np.int32)
     return _Population(
-        community, in_order.repeat(shares), offsets(shares)[bounds], rng.permutation(in_order)
+        community,
+        in_order.repeat(stub_counts),
+        offsets(stub_counts)[bounds],
+        rng.permutation(in_order),
     )
 
 
@@ -93,30 +97,30 @@ def _draw_edges(
     rng: np.random.Generator, population: _Population, start: int, stop: int, edges: int
 ) -> np.ndarray:
     """[2, edges] stable ids: distinct pairs from a run of nodes, which no other run draws."""
-    tickets, bounds = population.tickets, population.ticket_bounds
-    own = tickets.searchsorted(np.array([start, stop], np.int32))
+    stubs, bounds = population.stubs, population.stub_bounds
+    in_range = stubs.searchsorted(np.array([start, stop], np.int32))
     # Each pair that leaves the run belongs to one of its ends, so half of such draws are lost.
     leaving = 1 - (stop - start) / len(population.community)
-    inside_share = INSIDE / (INSIDE + (1 - INSIDE) / (1 - leaving / 2))
+    inside_fraction = INSIDE / (INSIDE + (1 - INSIDE) / (1 - leaving / 2))
     low = high = np.empty(0, np.int32)
-    fresh_share = 0.9 * inside_share / INSIDE
+    new_fraction = 0.9 * inside_fraction / INSIDE
     while (had := len(low)) < edges:
-        count = int(1.05 * (edges - had) / fresh_share) + 16
-        sources = tickets[np.sort(rng.integers(own[0], own[1], size=count))]
-        home = population.community[sources]
-        inside = rng.random(count, np.float32) < inside_share
-        first = np.where(inside, bounds[home], 0)
-        choices = np.where(inside, bounds[home + 1], len(tickets)) - first
-        targets = tickets[first + (rng.random(count) * choices).astype(np.int64)]
-        mine = ((sources < targets) == (sources ^ targets) & 1) | (start <= targets) & (
+        count = int(1.05 * (edges - had) / new_fraction) + 16
+        sources = stubs[np.sort(rng.integers(in_range[0], in_range[1], size=count))]
+        source_community = population.community[sources]
+        inside = rng.random(count, np.float32) < inside_fraction
+        first = np.where(inside, bounds[source_community], 0)
+        choices = np.where(inside, bounds[source_community + 1], len(stubs)) - first
+        targets = stubs[first + (rng.random(count) * choices).astype(np.int64)]
+        belongs_here = ((sources < targets) == (sources ^ targets) & 1) | (start <= targets) & (
             targets < stop
         )
-        sources, targets = (end[mine & (sources != targets)] for end in (sources, targets))
+        sources, targets = (end[belongs_here & (sources != targets)] for end in (sources, targets))
         low, high = sorted_pairs(
             np.concatenate([low, np.minimum(sources, targets)]),
             np.concatenate([high, np.maximum(sources, targets)]),
         )
-        fresh_share = max((len(low) - had) / count, (edges - len(low)) / edges, 1e-3)
+        new_fraction = max((len(low) - had) / count, (edges - len(low)) / edges, 1e-3)
     spare = rng.choice(len(low), len(low) - edges, replace=False)
     return population.shuffled[np.stack([np.delete(low, spare), np.delete(high, spare)])]
 
@@ -175,7 +179,7 @@ def _draw_sets(
 ) -> Sparse:
     rows = np.repeat(np.flatnonzero(known), min(DRAWS, max(1, width // 8)))
     ranks = ((width + 1) ** rng.random(len(rows))).astype(np.int64) - 1
-    own = favourites[CLASSES + community[rows]]
-    kin = favourites[community[rows] % CLASSES]
-    first = np.choose(rng.choice(3, len(rows), p=[0.5, 0.25, 0.25]), [own, kin, 0])
+    of_community = favourites[CLASSES + community[rows]]
+    of_class = favourites[community[rows] % CLASSES]
+    first = np.choose(rng.choice(3, len(rows), p=[0.5, 0.25, 0.25]), [of_community, of_class, 0])
     return Sparse.from_entries(rows, (first + ranks) % width, len(known))

@@ -42,17 +42,17 @@ class PygSampler:
         self._graph: tuple[Relation, torch.Tensor, torch.Tensor] | None = None
 
     def __call__(
-        self, topology: Relation, nodes: np.ndarray, fanout: int, stream: Key
+        self, relation: Relation, nodes: np.ndarray, fanout: int, key: Key
     ) -> tuple[np.ndarray, np.ndarray]:
-        if topology.cumulative_weights is not None:
-            return sample_hop(topology, nodes, fanout, stream)
-        if (graph := self._graph) is None or graph[0] is not topology:
+        if relation.cumulative_weights is not None:
+            return sample_hop(relation, nodes, fanout, key)
+        if (graph := self._graph) is None or graph[0] is not relation:
             graph = self._graph = (
-                topology,
-                torch.tensor(topology.indptr),
-                torch.tensor(topology.neighbors).long(),
+                relation,
+                torch.tensor(relation.indptr),
+                torch.tensor(relation.neighbors).long(),
             )
-        distinct, places = np.unique(nodes, return_inverse=True)  # they expect no repeats
+        distinct, index = np.unique(nodes, return_inverse=True)  # they expect no repeats
         arguments = *graph[1:], torch.from_numpy(distinct).long()
         if self.library == "pyg_lib":
             sample = import_module("pyg_lib.sampler").neighbor_sample
@@ -63,5 +63,5 @@ class PygSampler:
                 *arguments, fanout, False
             )
             indptr = pointers.numpy()
-        out = offsets(np.diff(indptr)[places])
-        return out, take_ragged(indptr, found[sources].int().numpy(), places, out)
+        out = offsets(np.diff(indptr)[index])
+        return out, take_ragged(indptr, found[sources].int().numpy(), index, out)

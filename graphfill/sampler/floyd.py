@@ -1,6 +1,6 @@
-"""Choosing entries of lists without repeats, by Floyd's method: every subset is equally likely.
+"""Choosing entries of lists without replacement, by Floyd's method: every subset is equally likely.
 
-For each `last` of a list's last `fanout` places, it draws a place up to `last`, and takes `last`
+For each `last` of a list's last `fanout` offsets, it draws an offset up to `last`, and takes `last`
 itself if the one drawn is already taken. Its two forms here choose alike.
 """
 
@@ -13,36 +13,36 @@ from graphfill.runtime.jit import kernel
 from graphfill.runtime.random import Key, below, draw
 
 LANES = 64  # lists that are drawn for at once, in vector instructions
-NARROW = 40  # up to this fan-out, comparing with each earlier choice is faster than a table
+COMPARE_UP_TO = 40  # up to this fan-out, comparing with each earlier choice is faster than a table
 
 
-def choose(lists: np.ndarray, bounds: np.ndarray, fanout: int, stream: Key) -> np.ndarray:
-    """The addresses of up to `fanout` entries of each list, in the runs that `bounds` gives.
+def choose(lists: np.ndarray, bounds: np.ndarray, fanout: int, key: Key) -> np.ndarray:
+    """The addresses of up to `fanout` entries of each list, with `bounds` as their CSR pointers.
 
-    `lists` is [3, lists]: each one's address, its length, and its counter in the stream.
+    `lists` is [3, lists]: each one's address, its length, and its node's stable id.
     """
-    entries = reused((int(bounds[-1]),), np.int64)
-    crowded = take_short_lists(lists, bounds, fanout, entries)
-    form = _by_comparing if fanout <= NARROW else _by_table
-    form(lists, bounds, crowded, fanout, stream, entries)
-    return entries
+    addresses = reused((int(bounds[-1]),), np.int64)
+    long_lists = take_short_lists(lists, bounds, fanout, addresses)
+    form = _by_comparing if fanout <= COMPARE_UP_TO else _by_table
+    form(lists, bounds, long_lists, fanout, key, addresses)
+    return addresses
 
 
 @kernel
 def take_short_lists(
-    lists: np.ndarray, bounds: np.ndarray, fanout: int, entries: np.ndarray
+    lists: np.ndarray, bounds: np.ndarray, fanout: int, addresses: np.ndarray
 ) -> np.ndarray:
-    """Returns the other lists."""
-    crowded, count = np.empty(lists.shape[1], np.uint32), 0
-    for row in range(len(crowded)):
-        crowded[count] = row
+    """Take every entry of the lists that have at most `fanout`. Returns the other lists' rows."""
+    long_lists, count = np.empty(lists.shape[1], np.uint32), 0
+    for row in range(len(long_lists)):
+        long_lists[count] = row
         if lists[1, row] > fanout:
             count += 1
         else:
             at, start = np.uint64(bounds[row]), lists[0, row]
-            for place in range(lists[1, row]):
-                entries[at + np.uint64(place)] = start + place
-    return crowded[:count]
+            for offset in range(lists[1, row]):
+                addresses[at + np.uint64(offset)] = start + offset
+    return long_lists[:count]
 
 
 @kernel
@@ -51,20 +51,20 @@ def _by_table(
     bounds: np.ndarray,
     rows: np.ndarray,
     fanout: int,
-    stream: Key,
-    entries: np.ndarray,
+    key: Key,
+    addresses: np.ndarray,
 ) -> None:
     taken_by = np.zeros(lists[1].max() if len(rows) else 0, np.uint32)
     for row in rows:
         start, first = lists[0, row], lists[1, row] - fanout
-        own, chosen = draw(stream, lists[2, row]), entries[bounds[row] :]
-        for turn in range(fanout):  # in a loop of their own, the draws vectorise
-            chosen[turn] = below(draw(own, first + turn), first + turn + 1)
-        for turn in range(fanout):
-            drawn = np.uint64(chosen[turn])
-            place = np.uint64(first + turn) if taken_by[drawn] == row + 1 else drawn
-            taken_by[place] = row + 1
-            chosen[turn] = start + np.int64(place)
+        node_key, chosen = draw(key, lists[2, row]), addresses[bounds[row] :]
+        for slot in range(fanout):  # in a loop of their own, the draws vectorise
+            chosen[slot] = below(draw(node_key, first + slot), first + slot + 1)
+        for slot in range(fanout):
+            drawn = np.uint64(chosen[slot])
+            offset = np.uint64(first + slot) if taken_by[drawn] == row + 1 else drawn
+            taken_by[offset] = row + 1
+            chosen[slot] = start + np.int64(offset)
 
 
 @kernel
@@ -73,27 +73,27 @@ def _by_comparing(
     bounds: np.ndarray,
     rows: np.ndarray,
     fanout: int,
-    stream: Key,
-    entries: np.ndarray,
+    key: Key,
+    addresses: np.ndarray,
 ) -> None:
-    streams, lasts = np.zeros(LANES, np.uint64), np.zeros(LANES, np.uint32)
-    places = np.empty((fanout, LANES), np.uint32)
+    keys, lasts = np.zeros(LANES, np.uint64), np.zeros(LANES, np.uint32)
+    offsets = np.empty((fanout, LANES), np.uint32)
     for first in range(0, len(rows), LANES):
         group = rows[first : first + LANES]
         for lane, row in enumerate(group):
-            streams[lane], lasts[lane] = lists[2, row], lists[1, row] - fanout
+            keys[lane], lasts[lane] = lists[2, row], lists[1, row] - fanout
         for lane in range(LANES):
-            streams[lane] = draw(stream, streams[lane])
-        for turn in range(fanout):
+            keys[lane] = draw(key, keys[lane])
+        for slot in range(fanout):
             for lane in range(LANES):
-                places[turn, lane] = below(draw(streams[lane], lasts[lane]), lasts[lane] + 1)
-            for earlier in range(turn):
+                offsets[slot, lane] = below(draw(keys[lane], lasts[lane]), lasts[lane] + 1)
+            for earlier in range(slot):
                 for lane in range(LANES):
-                    taken = places[earlier, lane] == places[turn, lane]
-                    places[turn, lane] = lasts[lane] if taken else places[turn, lane]
+                    taken = offsets[earlier, lane] == offsets[slot, lane]
+                    offsets[slot, lane] = lasts[lane] if taken else offsets[slot, lane]
             for lane in range(LANES):
                 lasts[lane] += 1
         for lane, row in enumerate(group):
             at, start = np.uint64(bounds[row]), lists[0, row]
-            for turn in range(fanout):
-                entries[at + np.uint64(turn)] = start + places[turn, lane]
+            for slot in range(fanout):
+                addresses[at + np.uint64(slot)] = start + offsets[slot, lane]

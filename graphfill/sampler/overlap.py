@@ -1,4 +1,4 @@
-"""How much two nodes' surroundings overlap."""
+"""Features of a pair of nodes for link prediction: how much their neighbourhoods overlap."""
 
 from __future__ import annotations
 
@@ -6,58 +6,58 @@ import numpy as np
 
 from graphfill.ops.relabel import scratch_table
 from graphfill.runtime.jit import kernel, reducing_kernel
-from graphfill.sampler.pairs import holds
+from graphfill.sampler.pairs import contains
 from graphfill.sampler.walks import BANDS
 from graphfill.store.relation import Relation
 
 OVERLAPS = 11
-LOPSIDED = 32  # past this ratio of degrees, searching the longer list beats reading it
+SEARCH_RATIO = 32  # past this ratio of degrees, searching the longer list beats reading it
 
 
-def common_neighbors(topology: Relation, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def common_neighbors(relation: Relation, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """[pairs, 3]: over the common neighbours, the sums of 1, of 1/√degree and of 1/degree.
 
     A node paired with itself, which stands for no pair, gets zeros.
     """
-    lists, starts, stops = topology.around(np.concatenate([first, second]))
-    table = scratch_table(topology.nodes)
+    lists, starts, stops = relation.around(np.concatenate([first, second]))
+    table = scratch_table(relation.nodes)
     return _common(
-        topology.indptr, lists, starts, stops, topology.stable_ids, first != second, table
+        relation.indptr, lists, starts, stops, relation.stable_ids, first != second, table
     )
 
 
 def reach_of(
-    topology: Relation, nodes: np.ndarray, visited: np.ndarray, visits: np.ndarray, walks: int
+    relation: Relation, nodes: np.ndarray, visited: np.ndarray, visits: np.ndarray, walks: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Walk contexts as [nodes, 1 + K] entries and weights, each node itself first with weight 1."""
-    ratio = topology.degrees(nodes)[:, None] / np.maximum(topology.degrees(visited), 1)
+    ratio = relation.degrees(nodes)[:, None] / np.maximum(relation.degrees(visited), 1)
     weights = visits @ (1 / np.arange(1, BANDS + 1, dtype=np.float32)) * (np.sqrt(ratio) / walks)
     entries = np.concatenate([nodes[:, None], visited], axis=1, dtype=np.int32)
     return entries, np.concatenate([np.ones((len(nodes), 1)), weights], axis=1, dtype=np.float32)
 
 
 def overlaps(
-    topology: Relation, entries: np.ndarray, weights: np.ndarray, ends: np.ndarray
+    relation: Relation, entries: np.ndarray, weights: np.ndarray, ends: np.ndarray
 ) -> np.ndarray:
-    """[pairs, OVERLAPS] figures of about unit size, for pairs given as `ends` [2, pairs] among
+    """[pairs, OVERLAPS] features of about unit size, for pairs given as `ends` [2, pairs] among
     the rows of `reach_of`. They do not depend on which end is first."""
     first, second = entries[ends, 0]
-    common = common_neighbors(topology, first, second).T
-    shares = np.empty(ends.shape[1], np.float32)
-    low, high = np.sort([topology.degrees(first), topology.degrees(second)], axis=0)
-    _shared_reach(entries, weights, ends[0], ends[1], scratch_table(topology.nodes), shares)
-    figures = [
+    common = common_neighbors(relation, first, second).T
+    products = np.empty(ends.shape[1], np.float32)
+    low, high = np.sort([relation.degrees(first), relation.degrees(second)], axis=0)
+    _inner_products(entries, weights, ends[0], ends[1], scratch_table(relation.nodes), products)
+    features = [
         *(np.log1p(common * [[1], [4], [30]]) / 2),
         3 * common[0] / np.maximum(low + high - common[0], 1),
         3 * common[0] / np.maximum(low, 1),
-        np.log1p(1000 * shares) / 3,
-        shares > 0,
+        np.log1p(1000 * products) / 3,
+        products > 0,
         np.log1p(low) / 2,
         np.log1p(high) / 2,
         low == 0,
         high == 0,
     ]
-    return np.stack(figures, axis=1, dtype=np.float32)
+    return np.stack(features, axis=1, dtype=np.float32)
 
 
 @reducing_kernel
@@ -67,37 +67,35 @@ def _common(
     starts: np.ndarray,
     stops: np.ndarray,
     stable_ids: np.ndarray,
-    apart: np.ndarray,
+    distinct: np.ndarray,
     table: np.ndarray,
 ) -> np.ndarray:
-    out = np.zeros((len(apart), 3), np.float32)
-    shares = table.view(np.float32)  # 1/√degree, at the shorter list's nodes
-    for i in np.flatnonzero(apart):
+    out = np.zeros((len(distinct), 3), np.float32)
+    norms = table.view(np.float32)  # 1/√degree, at the shorter list's nodes
+    for i in np.flatnonzero(distinct):
         short = lists[starts[i] : stops[i]]
         long = lists[starts[len(out) + i] : stops[len(out) + i]]
         if len(short) > len(long):
             short, long = long, short
-        search = len(long) > LOPSIDED * len(short)
+        search = len(long) > SEARCH_RATIO * len(short)
         for node in short:
-            if not search or holds(long, node, stable_ids):
-                place = np.uint64(node)
-                shares[place] = 1 / np.sqrt(
-                    np.float32(indptr[place + np.uint64(1)] - indptr[place])
-                )
+            if not search or contains(long, node, stable_ids):
+                index = np.uint64(node)
+                norms[index] = 1 / np.sqrt(np.float32(indptr[index + np.uint64(1)] - indptr[index]))
         count = roots = inverses = np.float32(0)
         for node in short if search else long:
-            share = shares[np.uint32(node)]
-            count += np.float32(share > 0)
-            roots += share
-            inverses += share * share
+            norm = norms[np.uint32(node)]
+            count += np.float32(norm > 0)
+            roots += norm
+            inverses += norm * norm
         out[i] = count, roots, inverses
         for node in short:
-            shares[np.uint32(node)] = 0
+            norms[np.uint32(node)] = 0
     return out
 
 
 @kernel
-def _shared_reach(
+def _inner_products(
     entries: np.ndarray,
     weights: np.ndarray,
     first: np.ndarray,
@@ -106,12 +104,12 @@ def _shared_reach(
     out: np.ndarray,
 ) -> None:
     """The inner product of the two ends' weights over all nodes."""
-    spread = table.view(np.float32)
+    by_node = table.view(np.float32)
     for i in range(len(out)):
         for k, node in enumerate(entries[first[i]]):
-            spread[node] += weights[first[i], k]
+            by_node[node] += weights[first[i], k]
         out[i] = 0
         for k, node in enumerate(entries[second[i]]):
-            out[i] += spread[node] * weights[second[i], k]
+            out[i] += by_node[node] * weights[second[i], k]
         for node in entries[first[i]]:
-            spread[node] = 0
+            by_node[node] = 0

@@ -14,28 +14,28 @@ TRIES = 32
 
 
 def sample_positives(
-    topology: Relation, nodes: np.ndarray, allowed: np.ndarray, streams: np.ndarray
+    relation: Relation, nodes: np.ndarray, allowed: np.ndarray, keys: np.ndarray
 ) -> np.ndarray:
-    """For each node and its stream, a neighbour for which `allowed` is true, or else `NONE`.
+    """For each node and its key, a neighbour for which `allowed` is true, or else `NONE`.
 
     It is drawn in proportion to the weights.
     """
-    weights = None if topology.cumulative_weights is None else topology.cumulative_weights_of(nodes)
-    return _positives(*topology.around(nodes), weights, allowed, streams)
+    weights = None if relation.cumulative_weights is None else relation.cumulative_weights_of(nodes)
+    return _positives(*relation.around(nodes), weights, allowed, keys)
 
 
 def sample_negatives(
-    topology: Relation, nodes: np.ndarray, candidates: np.ndarray, streams: np.ndarray
+    relation: Relation, nodes: np.ndarray, candidates: np.ndarray, keys: np.ndarray
 ) -> np.ndarray:
-    """For each node and its stream, another node that is not its neighbour, or else `NONE`.
+    """For each node and its key, another node that is not its neighbour, or else `NONE`.
 
     The order of `candidates` must not depend on the partitioning.
     """
-    return _negatives(*topology.around(nodes), topology.stable_ids, nodes, candidates, streams)
+    return _negatives(*relation.around(nodes), relation.stable_ids, nodes, candidates, keys)
 
 
-def are_linked(topology: Relation, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return _are_linked(*topology.around(first), topology.stable_ids, second)
+def are_linked(relation: Relation, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return _are_linked(*relation.around(first), relation.stable_ids, second)
 
 
 @kernel
@@ -48,7 +48,7 @@ def _are_linked(
 ) -> np.ndarray:
     linked = np.empty(len(others), np.bool_)
     for i, other in enumerate(others):
-        linked[i] = holds(lists[starts[i] : stops[i]], other, stable_ids)
+        linked[i] = contains(lists[starts[i] : stops[i]], other, stable_ids)
     return linked
 
 
@@ -59,19 +59,19 @@ def _positives(
     stops: np.ndarray,
     weights: Slices | None,
     allowed: np.ndarray,
-    streams: np.ndarray,
+    keys: np.ndarray,
 ) -> np.ndarray:
     found = np.full(len(starts), NONE, np.int32)
     for i in range(len(starts)):
-        around = lists[starts[i] : stops[i]]
-        for attempt in range(TRIES if len(around) else 0):
-            bits = draw(streams[i], attempt)
+        neighbors = lists[starts[i] : stops[i]]
+        for attempt in range(TRIES if len(neighbors) else 0):
+            bits = draw(keys[i], attempt)
             if weights is None:
-                other = around[below(bits, len(around))]
+                other = neighbors[below(bits, len(neighbors))]
             else:
                 cumulative, start, stop = weights[0], weights[1][i], weights[2][i]
                 point = int(fraction(bits) * cumulative[stop - 1])
-                other = around[search(cumulative, start, stop, point) - start]
+                other = neighbors[search(cumulative, start, stop, point) - start]
             if allowed[other]:
                 found[i] = other
                 break
@@ -86,28 +86,28 @@ def _negatives(
     stable_ids: np.ndarray,
     nodes: np.ndarray,
     candidates: np.ndarray,
-    streams: np.ndarray,
+    keys: np.ndarray,
 ) -> np.ndarray:
     found = np.full(len(nodes), NONE, np.int32)
     for i, node in enumerate(nodes):
-        around = lists[starts[i] : stops[i]]
-        stream: Key = streams[i]
+        neighbors = lists[starts[i] : stops[i]]
+        key: Key = keys[i]
         for attempt in range(TRIES):
-            other = candidates[below(draw(stream, attempt), len(candidates))]
-            if other != node and not holds(around, other, stable_ids):
+            other = candidates[below(draw(key, attempt), len(candidates))]
+            if other != node and not contains(neighbors, other, stable_ids):
                 found[i] = other
                 break
     return found
 
 
 @kernel
-def holds(around: np.ndarray, node: int, stable_ids: np.ndarray) -> bool:
-    """Binary search: a neighbour list is in the order of stable ids."""
-    low, high = 0, len(around)
+def contains(neighbors: np.ndarray, node: int, stable_ids: np.ndarray) -> bool:
+    """By binary search, since a neighbour list is in the order of stable ids."""
+    low, high = 0, len(neighbors)
     while low < high:
         middle = (low + high) // 2
-        if stable_ids[around[middle]] < stable_ids[node]:
+        if stable_ids[neighbors[middle]] < stable_ids[node]:
             low = middle + 1
         else:
             high = middle
-    return low < len(around) and around[low] == node
+    return low < len(neighbors) and neighbors[low] == node

@@ -38,25 +38,25 @@ class ArraySpec:
 
 
 @dataclass(frozen=True)
-class Pieces:
+class ArrayChunks:
     """An array that is never whole in memory."""
 
-    like: np.ndarray  # it has this one's type and shape
-    read: Callable[[], Iterable[np.ndarray]]  # runs of its rows
+    like: np.ndarray  # an array of the same type and shape
+    read: Callable[[], Iterable[np.ndarray]]  # its rows, a chunk at a time
 
     @classmethod
-    def of(cls, array: np.ndarray) -> Pieces:
+    def of(cls, array: np.ndarray) -> ArrayChunks:
         return cls(array, lambda: [array])
 
     def raw(self) -> Iterable[np.ndarray]:
-        return (np.ascontiguousarray(piece).reshape(-1).view(np.uint8) for piece in self.read())
+        return (np.ascontiguousarray(chunk).reshape(-1).view(np.uint8) for chunk in self.read())
 
 
-def write_array(file: Location, pieces: Pieces) -> ArraySpec:
+def write_array(file: Location, chunks: ArrayChunks) -> ArraySpec:
     def write() -> list[int]:
         checksums, size = [], 0
         with file.create() as stream:
-            for raw in pieces.raw():
+            for raw in chunks.raw():
                 while len(raw):
                     if size % BLOCK_BYTES == 0:
                         checksums.append(0)
@@ -66,7 +66,7 @@ def write_array(file: Location, pieces: Pieces) -> ArraySpec:
                     stream.write(part.data)
         return checksums
 
-    like = pieces.like
+    like = chunks.like
     return ArraySpec(like.dtype.str, list(like.shape), BLOCK_BYTES, file.retrying(write))
 
 

@@ -17,9 +17,9 @@ from graphfill.runtime.jit import kernel
 from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.sparse import offsets
 from graphfill.store.arrays import BLOCK_BYTES, MANIFEST_NAME, ArraySpec
-from graphfill.store.cache import TURNS, Caches, Copy
+from graphfill.store.cache import LOCK_STRIPES, Caches, Copy
 
-READERS = 6  # blocks under way at once
+READERS = 6  # blocks that are fetched at once
 HUGE_PAGES = 16 << 20  # bytes; a smaller array gains nothing from them
 ATTEMPTS = 4  # for a block that comes short or damaged
 
@@ -30,8 +30,8 @@ class StoredArray:
     def __init__(self, file: Location, spec: ArraySpec, caches: Caches) -> None:
         self.file, self.spec, self._caches = file, spec, caches
         self._name = f"{file.parent.name}-{file.name}"
-        self._ready = np.zeros(len(spec.checksums), bool)  # checked, and in the map
-        self._turns = [threading.Lock() for _ in range(min(TURNS, len(self._ready)))]
+        self._verified = np.zeros(len(spec.checksums), bool)  # checked, and in the map
+        self._locks = [threading.Lock() for _ in range(min(LOCK_STRIPES, len(self._verified)))]
         self._latest = 0  # the block last fetched
 
     def __len__(self) -> int:
@@ -54,14 +54,14 @@ class StoredArray:
             return self._copied(rows, np.empty(stop - start, np.uint8))
         if self._raw is not None:
             with closing(self._each(blocks, keep=False)) as loaded:
-                if all(self._ready[block] for block, _ in loaded):
+                if all(self._verified[block] for block, _ in loaded):
                     return self._typed(self._raw[start:stop])
         if self._caches.memory.reserve(stop - start):
             return self._copied(rows, np.empty(stop - start, np.uint8))
         return None
 
     def whole(self, rows: range | None = None) -> np.ndarray:
-        """As `held`, for what must be at hand: past the caches it is working data."""
+        """As `held`, but if no cache has room, it is copied into scratch space."""
         if (held := self.held(rows)) is not None:
             return held
         start, stop, _ = self._extent(rows)
@@ -71,7 +71,7 @@ class StoredArray:
         return self.runs(rows, np.ones(len(rows), np.int64))
 
     def runs(self, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """`counts[i]` rows from each `firsts[i]`, end to end. Two runs are equal or apart.
+        """`counts[i]` rows from each `firsts[i]`, end to end. Two runs are equal or disjoint.
 
         Each block is read once, however many of the runs it holds.
         """
@@ -83,21 +83,21 @@ class StoredArray:
         starts = firsts[order].astype(np.int64) * width
         stops, targets = starts + counts[order] * width, targets[order]
 
-        edges = np.arange(len(self._ready)) * step
+        edges = np.arange(len(self._verified)) * step
         lows = stops.searchsorted(edges, "right")
         highs = starts.searchsorted(edges + step)
         blocks = np.flatnonzero(lows < highs)
-        # Threads that sweep at the same time fall in step, and so share their fetches.
+        # Threads that sweep at the same time start at the same block, and so share their fetches.
         blocks = np.roll(blocks, -blocks.searchsorted(self._latest))
         for block, raw in self._each(blocks.tolist(), keep=True):
-            own = slice(lows[block], highs[block])
-            _copy_runs(raw, block * step, starts[own], stops[own], targets[own], out)
+            inside = slice(lows[block], highs[block])
+            _copy_runs(raw, block * step, starts[inside], stops[inside], targets[inside], out)
         return out.view(self.spec.dtype).reshape(-1, *self.spec.shape[1:])
 
     def verify(self) -> None:
         """Check the stored bytes themselves, and not a cache's."""
         self._check_size()
-        for _ in prefetch(self._fetch, range(len(self._ready)), READERS):
+        for _ in prefetch(self._fetch, range(len(self._verified)), READERS):
             pass
 
     def _each(
@@ -107,17 +107,19 @@ class StoredArray:
             return block, self._block(block, keep)
 
         _ = self._raw  # opened by one thread
-        return prefetch(read, blocks, READERS if np.count_nonzero(~self._ready[blocks]) > 1 else 0)
+        return prefetch(
+            read, blocks, READERS if np.count_nonzero(~self._verified[blocks]) > 1 else 0
+        )
 
     def _block(self, block: int, keep: bool) -> np.ndarray:
         """With `keep`, a block for which the disk has no room may stay in memory."""
         span, memory = self._span(block), self._caches.memory
-        with self._turns[block % TURNS]:
-            if not self._ready[block]:
+        with self._locks[block % LOCK_STRIPES]:
+            if not self._verified[block]:
                 if (raw := memory.get((self._name, block))) is not None:
                     return raw
                 raw = self._load(block)
-                if not self._ready[block]:
+                if not self._verified[block]:
                     if keep:
                         memory.put((self._name, block), raw)
                     return raw
@@ -126,13 +128,13 @@ class StoredArray:
 
     def _load(self, block: int) -> np.ndarray:
         span, copy = self._span(block), self._copy
-        with copy.turn(block) if copy else nullcontext():
+        with copy.locked(block) if copy else nullcontext():
             if copy and copy.holds(span, self.spec.checksums[block]):
                 self._caches.traffic.count("disk", span.stop - span.start)
-                self._ready[block] = True
+                self._verified[block] = True
                 return copy.raw[span]
             raw = self._fetch(block)
-            self._ready[block] = copy.keep(span, raw) if copy else self.file.is_local
+            self._verified[block] = copy.keep(span, raw) if copy else self.file.is_local
             return raw
 
     def _fetch(self, block: int) -> np.ndarray:
@@ -160,7 +162,7 @@ class StoredArray:
 
     @cached_property
     def _raw(self) -> np.ndarray | None:
-        """The whole array's bytes, of which only the ready blocks may be read."""
+        """The whole array's bytes, of which only the verified blocks may be read."""
         if not self.spec.size:
             return None
         self._check_size()
@@ -219,7 +221,7 @@ class ComputedArray(StoredArray):
         unchecked = [0] * -(-array.nbytes // BLOCK_BYTES)
         spec = ArraySpec(array.dtype.str, list(array.shape), BLOCK_BYTES, unchecked)
         super().__init__(source.file, spec, source._caches)
-        self._raw, self._ready[:] = array.reshape(-1).view(np.uint8), True
+        self._raw, self._verified[:] = array.reshape(-1).view(np.uint8), True
 
 
 @kernel
@@ -235,6 +237,6 @@ def _copy_runs(
     for start, stop, target in zip(starts, stops, targets):
         first = max(start, base)
         source = block[first - base : stop - base]
-        place = out[target + first - start :]
+        destination = out[target + first - start :]
         for k in range(len(source)):
-            place[k] = source[k]
+            destination[k] = source[k]

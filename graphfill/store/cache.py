@@ -25,8 +25,8 @@ from graphfill.runtime.budget import Budget
 
 log = logging.getLogger("graphfill")
 TIERS = ("local", "memory", "disk", "bucket", "remote")
-TURNS = 64  # blocks share this many locks
-PASSING = 32  # the most blocks that memory holds for a while, for other threads to read too
+LOCK_STRIPES = 64  # blocks share this many locks
+RECENT_BLOCKS = 32  # the most blocks that memory holds for a while, for other threads to read too
 
 
 class Traffic:
@@ -42,12 +42,12 @@ class Traffic:
 
 
 class MemoryTier:
-    """Half of it keeps the first blocks that come. The latest ones pass through the rest."""
+    """Half of it pins the first blocks that come. The other half holds the most recent ones."""
 
     def __init__(self, capacity: int) -> None:
-        self.free, self._window = capacity // 2, capacity // 2
-        self._kept: dict[tuple[str, int], np.ndarray] = {}
-        self._passing: OrderedDict[tuple[str, int], np.ndarray] = OrderedDict()
+        self.free, self._recent_bytes = capacity // 2, capacity // 2
+        self._pinned: dict[tuple[str, int], np.ndarray] = {}
+        self._recent: OrderedDict[tuple[str, int], np.ndarray] = OrderedDict()
         self._lock = threading.RLock()
 
     def reserve(self, size: int) -> bool:
@@ -57,14 +57,16 @@ class MemoryTier:
             return granted
 
     def get(self, key: tuple[str, int]) -> np.ndarray | None:
-        return self._kept.get(key, self._passing.get(key))
+        return self._pinned.get(key, self._recent.get(key))
 
     def put(self, key: tuple[str, int], block: np.ndarray) -> None:
         with self._lock:
-            (self._kept if self.reserve(len(block)) else self._passing)[key] = block
-            passing = self._passing
-            while len(passing) > PASSING or sum(map(len, passing.values())) > self._window:
-                passing.popitem(last=False)
+            (self._pinned if self.reserve(len(block)) else self._recent)[key] = block
+            recent = self._recent
+            while (
+                len(recent) > RECENT_BLOCKS or sum(map(len, recent.values())) > self._recent_bytes
+            ):
+                recent.popitem(last=False)
 
 
 class DiskTier:
@@ -76,21 +78,21 @@ class DiskTier:
 
     def __init__(self, budget: Budget) -> None:
         self.folder = budget.folder / "blocks"
-        self._given = budget.disk
+        self._limit = budget.disk
         self._failed = False
 
     @cached_property
     def capacity(self) -> int:
-        if self._given is None:
-            with self.forgiving():
+        if self._limit is None:
+            with self.ignoring_errors():
                 self.folder.mkdir(0o700, parents=True, exist_ok=True)
                 used = sum(512 * path.stat().st_blocks for path in self.folder.glob("*.copy"))
                 return (used + shutil.disk_usage(self.folder).free) // 2
-        return self._given or 0
+        return self._limit or 0
 
     def open(self, name: str, size: int) -> Copy | None:
         if self.capacity:
-            with self.forgiving():
+            with self.ignoring_errors():
                 self.folder.mkdir(0o700, parents=True, exist_ok=True)
                 with self.locked("room"):
                     return Copy(self, self.folder / f"{name}.copy", size)
@@ -103,7 +105,7 @@ class DiskTier:
             yield
 
     @contextmanager
-    def forgiving(self) -> Iterator[None]:
+    def ignoring_errors(self) -> Iterator[None]:
         """A cache that fails costs speed, and nothing else."""
         try:
             yield
@@ -113,7 +115,7 @@ class DiskTier:
             self._failed = True
 
     def make_room(self, size: int) -> bool:
-        """Call it with the lock `room`."""
+        """Call it while holding the lock named `room`."""
         copies = {path: path.stat() for path in self.folder.glob("*.copy")}
         used = sum(512 * status.st_blocks for status in copies.values())
         for path in sorted(copies, key=lambda path: copies[path].st_mtime):
@@ -138,11 +140,11 @@ class Copy:
         self.raw = np.asarray(np.memmap(self._file, mode="r"))
 
     @contextmanager
-    def turn(self, block: int) -> Iterator[None]:
+    def locked(self, block: int) -> Iterator[None]:
         """While one process fetches a block, the others wait for it."""
         with ExitStack() as stack:
-            with self._tier.forgiving():
-                stack.enter_context(self._tier.locked(str((self._stripe + block) % TURNS)))
+            with self._tier.ignoring_errors():
+                stack.enter_context(self._tier.locked(str((self._stripe + block) % LOCK_STRIPES)))
             yield
 
     def holds(self, span: slice, checksum: int) -> bool:
@@ -154,7 +156,7 @@ class Copy:
         return False
 
     def keep(self, span: slice, block: np.ndarray) -> bool:
-        with self._tier.forgiving(), self._tier.locked("room"):
+        with self._tier.ignoring_errors(), self._tier.locked("room"):
             if self._tier.make_room(len(block)):
                 return os.pwrite(self._file.fileno(), block.data, span.start) == len(block)
         return False

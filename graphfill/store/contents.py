@@ -17,13 +17,13 @@ from graphfill.runtime.pool import Threads
 from graphfill.runtime.sparse import Sparse, offsets, spans, take_ragged
 from graphfill.schema import RelationType, Schema
 from graphfill.store import incoming
-from graphfill.store.arrays import Pieces, table_to_bytes
+from graphfill.store.arrays import ArrayChunks, table_to_bytes
 from graphfill.store.columns import Attribute
 from graphfill.store.relation import Relation, inverse
 
 
 @dataclass(frozen=True)
-class Tally:
+class ImportCounts:
     """What import merged, left out or added."""
 
     self_loops: int = 0
@@ -32,7 +32,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Contents:
+class GraphData:
     """Everything about a graph. Attributes have their nodes in the topology's order."""
 
     topology: Relation
@@ -40,7 +40,7 @@ class Contents:
     label: Attribute | None = None
     ids: pa.Array | None = None  # the user's ids as text, by stable id; by default the same
     table: pa.Table | None = None  # the user's node table, as it came
-    tally: Tally = Tally()
+    tally: ImportCounts = ImportCounts()
     node_stages: np.ndarray | None = None  # official split: 0, 1 or 2 by stable id, or -1
     held_out_edges: np.ndarray | None = None  # official split: [n, 3] two stable ids, and 1 or 2
     weights: np.ndarray | None = None  # [entries]: of the edge from that neighbour, or else 0
@@ -63,41 +63,39 @@ class Contents:
     def edges(self) -> int:
         return self.directed_edges or self.topology.edges
 
-    def arrays(self, order: np.ndarray, budget: Budget) -> Iterator[tuple[str, Pieces]]:
+    def arrays(self, order: np.ndarray, budget: Budget) -> Iterator[tuple[str, ArrayChunks]]:
         """The raw files of the stored graph by name, with the nodes put in `order`."""
-        topology, mover = self.topology, _Mover(order, budget)
-        indptr = mover.offsets(topology.indptr)
-        yield "indptr", Pieces.of(indptr)
-        yield "neighbors", mover.lists(topology.indptr, topology.neighbors, indptr, renumber=True)
-        yield "stable_ids", mover.rows(topology.stable_ids)
+        topology, permuter = self.topology, _Permuter(order, budget)
+        indptr = permuter.offsets(topology.indptr)
+        yield "indptr", ArrayChunks.of(indptr)
+        yield "neighbors", permuter.lists(topology.indptr, topology.neighbors, indptr, nodes=True)
+        yield "stable_ids", permuter.rows(topology.stable_ids)
         for name, values in (("weights", self.weights), ("times", self.times)):
             if values is not None:
-                yield name, mover.lists(topology.indptr, values, indptr)
+                yield name, permuter.lists(topology.indptr, values, indptr)
         if sampled := self.sampled:
-            indptr = mover.offsets(sampled.indptr)
+            indptr = permuter.offsets(sampled.indptr)
             for name, array in incoming.arrays_of(sampled, topology).items():
                 if name == incoming.INDPTR:
-                    yield name, Pieces.of(indptr)
+                    yield name, ArrayChunks.of(indptr)
                 else:
-                    yield (
-                        name,
-                        mover.lists(sampled.indptr, array, indptr, name == incoming.NEIGHBORS),
-                    )
+                    nodes = name == incoming.NEIGHBORS
+                    yield name, permuter.lists(sampled.indptr, array, indptr, nodes)
         if self.node_stages is not None:
-            yield "node_stages", Pieces.of(self.node_stages)
+            yield "node_stages", ArrayChunks.of(self.node_stages)
         if self.held_out_edges is not None:
-            yield "held_out_edges", Pieces.of(self.held_out_edges)
+            yield "held_out_edges", ArrayChunks.of(self.held_out_edges)
         for stem, attribute in self._stems().items():
-            yield f"{stem}.known", mover.rows(attribute.cells.known)
+            yield f"{stem}.known", permuter.rows(attribute.cells.known)
             if isinstance(matrix := attribute.cells.matrix, Sparse):
-                indptr = mover.offsets(matrix.indptr)
-                yield f"{stem}.indptr", Pieces.of(indptr)
-                yield f"{stem}.indices", mover.lists(matrix.indptr, matrix.indices, indptr)
-                yield f"{stem}.values", mover.lists(matrix.indptr, matrix.values, indptr)
+                indptr = permuter.offsets(matrix.indptr)
+                yield f"{stem}.indptr", ArrayChunks.of(indptr)
+                yield f"{stem}.indices", permuter.lists(matrix.indptr, matrix.indices, indptr)
+                yield f"{stem}.values", permuter.lists(matrix.indptr, matrix.values, indptr)
             else:
-                yield f"{stem}.values", mover.rows(matrix)
+                yield f"{stem}.values", permuter.rows(matrix)
 
-    def tables(self, budget: Budget) -> Iterator[tuple[str, Pieces]]:
+    def tables(self, budget: Budget) -> Iterator[tuple[str, ArrayChunks]]:
         """The Parquet files of the stored graph by name."""
         tables = {"ids": self.ids and pa.table({"id": self.ids}), "table": self.table}
         for stem, attribute in self._stems().items():
@@ -106,59 +104,62 @@ class Contents:
                 tables[f"{stem}.vocabulary"] = pa.table({"value": names})
         for name, table in tables.items():
             if table is not None:
-                yield f"{name}.parquet", Pieces.of(table_to_bytes(table, budget))
+                yield f"{name}.parquet", ArrayChunks.of(table_to_bytes(table, budget))
 
     def _stems(self) -> dict[str, Attribute]:
+        """The columns and the label, by the start of their files' names."""
         stems = {f"column{index}": attribute for index, attribute in enumerate(self.attributes)}
         return stems | ({"label": self.label} if self.label else {})
 
     def digest(self, budget: Budget) -> str:
-        """Equal for equal graphs, whatever their partitions and their files' format."""
+        """Equal for equal graphs, whatever their partitions and their tables' encoding."""
         digest = hashlib.sha256()
         for attribute in self._stems().values():
             column = asdict(attribute.column)
-            del column["tokenizer"]  # its work shows in the vocabulary
+            del column["tokenizer"]  # the vocabulary already reflects it
             digest.update(json.dumps([column, attribute.vocabulary]).encode())
         if self.ids is not None:
             digest.update(pc.binary_length(self.ids).to_numpy().data)
             whole = pa.LargeListArray.from_arrays([0, len(self.ids)], self.ids)
             digest.update(pc.binary_join(whole, pa.scalar("", self.ids.type))[0].as_buffer())
-        for name, pieces in self.arrays(self.topology.by_stable_id, budget):
-            digest.update(f"{name}{pieces.like.shape}".encode())
-            for raw in pieces.raw():
+        for name, chunks in self.arrays(self.topology.by_stable_id, budget):
+            digest.update(f"{name}{chunks.like.shape}".encode())
+            for raw in chunks.raw():
                 digest.update(raw.data)
         return digest.hexdigest()
 
 
-class _Mover:
+class _Permuter:
     """Puts arrays in a new order of the nodes, a chunk at a time."""
 
     def __init__(self, order: np.ndarray, budget: Budget) -> None:
         self.order = order
         self.chunk = budget.chunk // 4
         self.map = Threads(budget).map
-        self.still = bool((order[1:] > order[:-1]).all())
+        self.is_identity = bool((order[1:] > order[:-1]).all())
 
     def offsets(self, indptr: np.ndarray) -> np.ndarray:
-        return indptr if self.still else offsets(np.diff(indptr)[self.order])
+        """The CSR pointers in the new order."""
+        return indptr if self.is_identity else offsets(np.diff(indptr)[self.order])
 
-    def rows(self, array: np.ndarray) -> Pieces:
-        if self.still:
-            return Pieces.of(array)
+    def rows(self, array: np.ndarray) -> ArrayChunks:
+        if self.is_identity:
+            return ArrayChunks.of(array)
         step = max(1, self.chunk // array[:1].nbytes)
         calls = [(self.order[start : start + step], 0) for start in range(0, len(array), step)]
-        return Pieces(array, partial(self.map, array.take, calls))
+        return ArrayChunks(array, partial(self.map, array.take, calls))
 
     def lists(
-        self, indptr: np.ndarray, items: np.ndarray, moved: np.ndarray, renumber: bool = False
-    ) -> Pieces:
-        if self.still:
-            return Pieces.of(items)
-        numbers = inverse(self.order) if renumber else None
+        self, indptr: np.ndarray, items: np.ndarray, new_indptr: np.ndarray, nodes: bool = False
+    ) -> ArrayChunks:
+        """The entries of a CSR matrix. If they are `nodes`, they are renumbered too."""
+        if self.is_identity:
+            return ArrayChunks.of(items)
+        new_ids = inverse(self.order) if nodes else None
 
         def take(start: int, stop: int) -> np.ndarray:
-            own = moved[start : stop + 1] - moved[start]
-            taken = take_ragged(indptr, items, self.order[start:stop], own)
-            return taken if numbers is None else numbers.take(taken)
+            chunk_indptr = new_indptr[start : stop + 1] - new_indptr[start]
+            taken = take_ragged(indptr, items, self.order[start:stop], chunk_indptr)
+            return taken if new_ids is None else new_ids.take(taken)
 
-        return Pieces(items, partial(self.map, take, spans(moved, self.chunk // 4)))
+        return ArrayChunks(items, partial(self.map, take, spans(new_indptr, self.chunk // 4)))

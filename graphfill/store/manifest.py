@@ -12,7 +12,7 @@ from graphfill.errors import InputError
 from graphfill.runtime.files.location import Location
 from graphfill.schema import Column, Schema
 from graphfill.store.arrays import MANIFEST_NAME, ArraySpec
-from graphfill.store.contents import Tally
+from graphfill.store.contents import ImportCounts
 from graphfill.store.migrations import migrate_manifest
 
 FORMAT = 3
@@ -30,7 +30,7 @@ class Manifest:
     schema: Schema
     edges: int
     isolated_nodes: int
-    tally: Tally
+    tally: ImportCounts
     bounds: list[int]  # partition p holds the nodes from bounds[p] up to bounds[p + 1]
     edge_cut: float
     balance: float
@@ -65,7 +65,7 @@ class Manifest:
         file = folder / FILE_NAME
         fields = unseal(file, file.read_if_there(), FORMAT, "Make a graph with `graphfill import`.")
         fields = migrate_manifest(fields)
-        fields["tally"] = Tally(**fields["tally"])
+        fields["tally"] = ImportCounts(**fields["tally"])
         fields["schema"] = Schema.from_json(fields["schema"])
         fields["arrays"] = {name: ArraySpec(**spec) for name, spec in fields["arrays"].items()}
         return cls(**fields)

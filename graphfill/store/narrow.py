@@ -1,4 +1,4 @@
-"""Dense vectors in fewer bytes.
+"""Quantisation: dense vectors stored as float16 or int8.
 
 An int8 row ends with its own scale, as the four bytes of a float32. A scale for the whole column
 would let held-out cells shape what training sees.
@@ -19,7 +19,7 @@ SCALE_BYTES = 4
 FLOAT16_VALUES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
-def narrowed(attribute: Attribute, dtype: str, budget: Budget) -> Attribute:
+def quantize(attribute: Attribute, dtype: str, budget: Budget) -> Attribute:
     column, matrix = attribute.column, attribute.cells.matrix
     if dtype == "float32" or not isinstance(matrix, np.ndarray) or matrix.dtype != np.float32:
         return attribute
@@ -46,7 +46,7 @@ def is_narrow(cells: Cells) -> bool:
 
 
 def widened(cells: Cells) -> Cells:
-    """The same cells, with narrow rows as float32."""
+    """The same cells, with quantised rows as float32."""
     if not is_narrow(cells):
         return cells
     matrix = np.asarray(cells.matrix)

@@ -1,4 +1,4 @@
-"""Numbering ids, or a column's values, as they stream past.
+"""Numbering ids, or a column's values, a chunk at a time.
 
 Arrow's hash tables will not do, since they last for only one call.
 """
@@ -17,7 +17,7 @@ from graphfill.store.relation import MAX_NODES
 
 HASHED = np.uint64(1 << 63)  # a key without this bit is a whole number, and stands for one id alone
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-FULL = 0.7  # the share of slots past which the table grows
+MAX_LOAD = 0.7  # the fraction of slots past which the table grows
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Numbering:
             self._text, self._bounds[self.count] + ids.bounds[-1] - ids.bounds[0]
         )
         while True:
-            most = min(int(FULL * len(self._slots)), MAX_NODES)
+            capacity = min(int(MAX_LOAD * len(self._slots)), MAX_NODES)
             done, self.count = _number(
                 ids.keys,
                 ids.bounds,
@@ -63,12 +63,12 @@ class Numbering:
                 self._bounds,
                 self._text,
                 self.count,
-                most,
+                capacity,
                 out,
             )
             if done == len(out):
                 return out
-            if most == MAX_NODES:
+            if capacity == MAX_NODES:
                 raise InputError(
                     f"The tables have more than {MAX_NODES:,} ids, which is the limit."
                 )
@@ -90,35 +90,35 @@ class Numbering:
 
 
 @kernel
-def in_order_met(numbers: np.ndarray, met: np.ndarray) -> np.ndarray:
-    """Those of `numbers` that `met` does not mark yet, once each. It marks them."""
-    fresh, count = np.empty(len(numbers) + 1, np.int32), 0
+def in_order_met(numbers: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Mark these numbers as `seen`, and return the new ones in order of first occurrence."""
+    new, count = np.empty(len(numbers) + 1, np.int32), 0
     for number in numbers:
-        fresh[count] = number
-        count += not met[np.uint32(number)]
-        met[np.uint32(number)] = True
-    return fresh[:count].copy()
+        new[count] = number
+        count += not seen[np.uint32(number)]
+        seen[np.uint32(number)] = True
+    return new[:count].copy()
 
 
 @kernel
 def _keys(bounds: np.ndarray, text: np.ndarray) -> np.ndarray:
     keys = np.empty(len(bounds) - 1, np.uint64)
     for i in range(len(keys)):
-        places = range(np.uint64(bounds[i]), np.uint64(bounds[i + 1]))
-        key, digits = np.uint64(1), len(places) <= 18  # the leading 1 tells 007 from 7
-        for place in places:
-            digit = np.uint8(text[place] - ord("0"))
+        positions = range(np.uint64(bounds[i]), np.uint64(bounds[i + 1]))
+        key, digits = np.uint64(1), len(positions) <= 18  # the leading 1 tells 007 from 7
+        for position in positions:
+            digit = np.uint8(text[position] - ord("0"))
             key, digits = key * np.uint64(10) + digit, digits & bool(digit < 10)
         if not digits:
-            for place in places:
-                key = (key ^ key >> np.uint64(29) ^ text[place]) * GOLDEN
+            for position in positions:
+                key = (key ^ key >> np.uint64(29) ^ text[position]) * GOLDEN
             key |= HASHED
         keys[i] = key
     return keys
 
 
 @kernel
-def _home(key: np.uint64, slots: np.ndarray) -> np.uint64:
+def _first_slot(key: np.uint64, slots: np.ndarray) -> np.uint64:
     return (key * GOLDEN >> np.uint64(32)) * np.uint64(len(slots)) >> np.uint64(32)
 
 
@@ -129,30 +129,30 @@ def _number(
     text: np.ndarray,
     done: int,
     slots: np.ndarray,
-    own_bounds: np.ndarray,
-    own_text: np.ndarray,
+    known_bounds: np.ndarray,
+    known_text: np.ndarray,
     count: int,
-    most: int,
+    capacity: int,
     out: np.ndarray,
 ) -> tuple[int, int]:
-    """From id `done` on, until all are numbered or `most` are known. Returns both counts."""
+    """From id `done` on, until all are numbered or `capacity` are known. Returns both counts."""
     mask = np.uint64(len(slots) - 1)
     for i in range(done, len(keys)):
-        prefetch_item(slots, np.uint64(2) * _home(keys[min(i + AHEAD, len(keys) - 1)], slots))
-        key, slot = keys[i], _home(keys[i], slots)
+        prefetch_item(slots, np.uint64(2) * _first_slot(keys[min(i + AHEAD, len(keys) - 1)], slots))
+        key, slot = keys[i], _first_slot(keys[i], slots)
         while slots[slot, 0]:
             if slots[slot, 0] == key:
                 number = np.int64(slots[slot, 1])
-                if key < HASHED or _same(text, bounds, i, own_text, own_bounds, number):
+                if key < HASHED or _same(text, bounds, i, known_text, known_bounds, number):
                     break
             slot = (slot + np.uint64(1)) & mask
         if not slots[slot, 0]:
-            if count == most:
+            if count == capacity:
                 return i, count
             size = bounds[i + 1] - bounds[i]
             for k in range(size):
-                own_text[own_bounds[count] + k] = text[bounds[i] + k]
-            own_bounds[count + 1] = own_bounds[count] + size
+                known_text[known_bounds[count] + k] = text[bounds[i] + k]
+            known_bounds[count + 1] = known_bounds[count] + size
             slots[slot, 0], slots[slot, 1] = key, count
             count += 1
         out[i] = slots[slot, 1]
@@ -177,9 +177,9 @@ def _same(
 
 @kernel
 def _rehash(old: np.ndarray, slots: np.ndarray) -> None:
-    for place in range(len(old)):
-        if old[place, 0]:
-            slot = _home(old[place, 0], slots)
+    for position in range(len(old)):
+        if old[position, 0]:
+            slot = _first_slot(old[position, 0], slots)
             while slots[slot, 0]:
                 slot = (slot + np.uint64(1)) & np.uint64(len(slots) - 1)
-            slots[slot, 0], slots[slot, 1] = old[place, 0], old[place, 1]
+            slots[slot, 0], slots[slot, 1] = old[position, 0], old[position, 1]

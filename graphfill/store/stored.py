@@ -19,7 +19,7 @@ from graphfill.store.arrays import open_parquet
 from graphfill.store.blocks import StoredArray
 from graphfill.store.cache import Caches
 from graphfill.store.columns import Attribute, Cells
-from graphfill.store.contents import Contents
+from graphfill.store.contents import GraphData
 from graphfill.store.manifest import Manifest
 from graphfill.store.migrations import migrate_edges
 from graphfill.store.relation import Relation
@@ -29,7 +29,7 @@ from graphfill.store.relation import Relation
 class StreamedCells:
     """Some nodes' cells in a column whose values are read as they are asked for."""
 
-    first: int  # node
+    first: int  # the first of the nodes
     known: np.ndarray
     values: StoredArray
     indptr: np.ndarray | None = None  # if it is sparse, into `values` and `indices`
@@ -157,12 +157,12 @@ class StoredGraph:
         return self._attribute("label", self.manifest.label) if self.manifest.label else None
 
     def optional(self, name: str) -> np.ndarray | None:
-        """One of the arrays that only some graphs have: see `Contents`."""
+        """One of the arrays that only some graphs have: see `GraphData`."""
         return self._whole(name) if name in self.arrays else None
 
-    def contents(self) -> Contents:
+    def contents(self) -> GraphData:
         """The whole graph, without the user's table."""
-        return Contents(
+        return GraphData(
             self.topology,
             [self.attribute(column) for column in range(len(self.manifest.columns))],
             label=self.label(),

@@ -19,10 +19,10 @@ from graphfill.runtime.files.location import Location
 from graphfill.runtime.files.moves import inherit_access
 from graphfill.runtime.files.publish import Publication, publishing_in, recover
 from graphfill.runtime.pool import Pool
-from graphfill.store.arrays import Pieces, open_parquet, table_to_bytes, write_array
-from graphfill.store.contents import Contents
+from graphfill.store.arrays import ArrayChunks, open_parquet, table_to_bytes, write_array
+from graphfill.store.contents import GraphData
 from graphfill.store.manifest import FILE_NAME, Manifest, generations, is_sealed
-from graphfill.store.narrow import narrowed
+from graphfill.store.narrow import quantize
 from graphfill.store.partition import partition
 from graphfill.store.provenance import sources_table
 from graphfill.store.stored import StoredGraph
@@ -32,7 +32,7 @@ COMPARED_ROWS = 1 << 14
 
 def store(
     root: Location,
-    read: Callable[..., Contents],
+    read: Callable[..., GraphData],
     sources: Sequence[Location],
     layout: Layout,
     workers: AbstractContextManager[Pool],
@@ -44,19 +44,19 @@ def store(
     With `keep_old`, the generations of a replaced graph stay for their runs, until `prune`.
     """
 
-    def contents_from(pool: Pool) -> Contents:
+    def contents_from(pool: Pool) -> GraphData:
         contents = read(pool=pool)
-        attributes = [narrowed(each, layout.dtype, pool.budget) for each in contents.attributes]
+        attributes = [quantize(each, layout.dtype, pool.budget) for each in contents.attributes]
         return replace(contents, attributes=attributes)
 
     recover(root)
-    if overwrite or not _own_manifest(root):
+    if overwrite or not _manifest_in(root):
         with publishing_in(root, sources) as publication:
-            if overwrite or not _own_manifest(root):  # another command may just have finished
-                publication.check([FILE_NAME], _own_files(root))
+            if overwrite or not _manifest_in(root):  # another command may just have finished
+                publication.check([FILE_NAME], _graph_files(root))
                 with workers as pool:
                     graph = _stage_import(publication, contents_from(pool), sources, layout, pool)
-                replaced = _own_manifest(root) + ([] if keep_old else _superseded(graph))
+                replaced = _manifest_in(root) + ([] if keep_old else _superseded(graph))
                 publication.commit([FILE_NAME], replaced)
                 return graph
     with workers as pool:
@@ -80,7 +80,7 @@ def repartition(
         with workers as pool:
             graph = graph.within(pool.budget)
             tables = (
-                (name, Pieces.of(array.whole()))
+                (name, ArrayChunks.of(array.whole()))
                 for name, array in graph.arrays.items()
                 if name.endswith(".parquet")
             )
@@ -93,7 +93,7 @@ def repartition(
                 manifest.imported_parts,
                 pool,
             )
-        publication.commit([FILE_NAME], _own_manifest(root))
+        publication.commit([FILE_NAME], _manifest_in(root))
         return written
 
 
@@ -106,44 +106,45 @@ def prune(graph: StoredGraph) -> None:
 
 def _stage_import(
     publication: Publication,
-    contents: Contents,
+    contents: GraphData,
     sources: Sequence[Location],
     layout: Layout,
     pool: Pool,
 ) -> StoredGraph:
     root, budget, parts = publication.folder, pool.budget, layout.parts
-    tables: Iterable[tuple[str, Pieces]] = contents.tables(budget)
+    tables: Iterable[tuple[str, ArrayChunks]] = contents.tables(budget)
     if sources:
         listed = table_to_bytes(sources_table(sources, root), budget)
-        tables = chain(tables, [("sources.parquet", Pieces.of(listed))])
-    with ThreadPoolExecutor(1) as aside:
-        digest = aside.submit(contents.digest, budget).result
+        tables = chain(tables, [("sources.parquet", ArrayChunks.of(listed))])
+    with ThreadPoolExecutor(1) as executor:
+        digest = executor.submit(contents.digest, budget).result
         return _stage_generation(publication, contents, tables, digest, parts, parts, pool)
 
 
 def _superseded(graph: StoredGraph) -> list[Location]:
     """The files of the other generations in its folder."""
     kept = graph.root, graph.root / graph.manifest.generation
-    return [file for file in _own_files(graph.root) if file.parent not in kept]
+    return [file for file in _graph_files(graph.root) if file.parent not in kept]
 
 
-def _own_manifest(folder: Location) -> list[Location]:
+def _manifest_in(folder: Location) -> list[Location]:
+    """The folder's manifest, or nothing if it has none that graphfill wrote."""
     return [folder / FILE_NAME] if is_sealed(folder / FILE_NAME, "generation") else []
 
 
-def _own_files(root: Location) -> list[Location]:
+def _graph_files(root: Location) -> list[Location]:
     """The manifests, and the files that they list."""
-    files = _own_manifest(root)
+    files = _manifest_in(root)
     for folder in (root, *generations(root)):
-        with suppress(InputError):  # it is missing, damaged or another's
+        with suppress(InputError):  # it is missing, damaged or not graphfill's
             manifest = Manifest.read(folder)
             generation = root / manifest.generation
             if folder in (root, generation) and not generation.is_link:
-                files += _own_manifest(generation) + [generation / name for name in manifest.arrays]
+                files += _manifest_in(generation) + [generation / name for name in manifest.arrays]
     return list(dict.fromkeys(files))
 
 
-def _check_same(graph: StoredGraph, contents: Contents, parts: int) -> None:
+def _check_same(graph: StoredGraph, contents: GraphData, parts: int) -> None:
     root, manifest = graph.root, graph.manifest
     if not (_has_contents(graph, contents) and _has_table(graph, contents.table)):
         raise InputError(
@@ -158,7 +159,7 @@ def _check_same(graph: StoredGraph, contents: Contents, parts: int) -> None:
     graph.verify()
 
 
-def _has_contents(graph: StoredGraph, contents: Contents) -> bool:
+def _has_contents(graph: StoredGraph, contents: GraphData) -> bool:
     """A graph keeps the digest of the release that imported it, which may have hashed other
     arrays. So one that differs is computed again."""
     manifest, digest = graph.manifest, contents.digest(graph.budget)
@@ -167,7 +168,7 @@ def _has_contents(graph: StoredGraph, contents: Contents) -> bool:
     return manifest.digest == digest or graph.contents().digest(graph.budget) == digest
 
 
-def _difference(stored: Manifest, new: Contents) -> str:
+def _difference(stored: Manifest, new: GraphData) -> str:
     if (stored.nodes, stored.edges) != (new.topology.nodes, new.edges):
         return (
             f"{stored.nodes:,} nodes and {stored.edges:,} edges, "
@@ -185,32 +186,33 @@ def _has_table(graph: StoredGraph, table: pa.Table | None) -> bool:
     stored, budget = graph.parquet("table"), graph.budget
     if stored is None or table is None:
         return stored is table
-    # As bytes, where NaN equals NaN; and after the same trip, which renames the items of lists.
+    # As bytes, where NaN equals NaN; and both after a round trip through Parquet, which
+    # renames the items of lists.
     files = stored, open_parquet(table_to_bytes(table, budget))
 
-    def pieces(file: pq.ParquetFile) -> Iterator[bytes]:
+    def chunks(file: pq.ParquetFile) -> Iterator[bytes]:
         for batch in file.iter_batches(COMPARED_ROWS):
             yield table_to_bytes(pa.table(batch).replace_schema_metadata(), budget).tobytes()
 
-    return all(old == new for old, new in zip_longest(*map(pieces, files)))
+    return all(old == new for old, new in zip_longest(*map(chunks, files)))
 
 
 def _stage_generation(
     publication: Publication,
-    contents: Contents,
-    tables: Iterable[tuple[str, Pieces]],
+    contents: GraphData,
+    tables: Iterable[tuple[str, ArrayChunks]],
     digest: Callable[[], str],
     parts: int,
     imported_parts: int,
     pool: Pool,
 ) -> StoredGraph:
     root, topology = publication.folder, contents.topology
-    cut = partition(topology, parts, pool)
+    partitioning = partition(topology, parts, pool)
     folder = publication.reserve(f"generation-{uuid.uuid4().hex[:12]}")
     manifest = Manifest(
         arrays={
-            name: write_array(folder / name, pieces)
-            for name, pieces in chain(contents.arrays(cut.order, pool.budget), tables)
+            name: write_array(folder / name, chunks)
+            for name, chunks in chain(contents.arrays(partitioning.order, pool.budget), tables)
         },
         generation=folder.name,
         digest=digest(),
@@ -219,9 +221,9 @@ def _stage_generation(
         edges=contents.edges,
         isolated_nodes=int(np.count_nonzero(np.diff(topology.indptr) == 0)),
         tally=contents.tally,
-        bounds=cut.bounds,
-        edge_cut=cut.edge_cut,
-        balance=cut.balance,
+        bounds=partitioning.bounds,
+        edge_cut=partitioning.edge_cut,
+        balance=partitioning.balance,
         missing=[int((~attribute.cells.known).sum()) for attribute in contents.attributes],
     )
     manifest.write(folder)

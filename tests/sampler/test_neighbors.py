@@ -13,7 +13,7 @@ from graphfill import InputError
 from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.random import below, draw, draw_each, key
 from graphfill.runtime.sparse import offsets
-from graphfill.sampler.floyd import NARROW, choose
+from graphfill.sampler.floyd import COMPARE_UP_TO, choose
 from graphfill.sampler.labor import sample_labor
 from graphfill.sampler.subgraph import sample_neighbors
 from tests.graphs import neighbors_of, random_topology, reordered, topologies, topology_of
@@ -42,20 +42,25 @@ def test_blocks_hold_real_edges_up_to_the_fanout_without_repeats(topology, fanou
         assert len(block.indptr) - 1 == destinations
         for row in range(destinations):
             picked = sample.nodes[block.sources[block.indptr[row] : block.indptr[row + 1]]]
-            around = neighbors_of(topology, sample.nodes[row])
-            assert set(picked) <= set(around)
-            assert len(set(picked)) == len(picked) == len(around[: None if fanout < 0 else fanout])
+            neighbors = neighbors_of(topology, sample.nodes[row])
+            assert set(picked) <= set(neighbors)
+            assert (
+                len(set(picked)) == len(picked) == len(neighbors[: None if fanout < 0 else fanout])
+            )
         destinations = max(destinations, block.sources.max(initial=-1) + 1)
 
 
-@given(st.lists(st.integers(0, 150), max_size=200), st.sampled_from([0, 1, 7, NARROW, NARROW + 1]))
+@given(
+    st.lists(st.integers(0, 150), max_size=200),
+    st.sampled_from([0, 1, 7, COMPARE_UP_TO, COMPARE_UP_TO + 1]),
+)
 def test_both_forms_of_floyds_method_equal_the_plain_one(lengths, fanout):
     def plainly(row):
-        length, own, chosen = lengths[row], np.uint64(draw(key(), row)), []
+        length, node_key, chosen = lengths[row], np.uint64(draw(key(), row)), []
         for last in range(max(length - fanout, 0), length):
-            place = below(np.uint64(draw(own, last)), last + 1)
-            chosen.append(last if place in chosen else place)
-        return [2**40 * row + place for place in chosen]
+            offset = below(np.uint64(draw(node_key, last)), last + 1)
+            chosen.append(last if offset in chosen else offset)
+        return [2**40 * row + offset for offset in chosen]
 
     rows = np.arange(len(lengths))
     lists = np.array([2**40 * rows, lengths, rows], np.int64)
@@ -65,7 +70,7 @@ def test_both_forms_of_floyds_method_equal_the_plain_one(lengths, fanout):
 
 def test_every_subset_of_neighbours_is_equally_likely():
     star = topology_of([(0, leaf) for leaf in range(1, 8)], 8)
-    samples = (sample_neighbors(star, np.array([0]), [3], key(turn)) for turn in range(7000))
+    samples = (sample_neighbors(star, np.array([0]), [3], key(number)) for number in range(7000))
     counts = Counter(frozenset(sample.nodes[1:]) for sample in samples)
     assert len(counts) == comb(7, 3)
     assert chisquare(list(counts.values())).pvalue > 0.001

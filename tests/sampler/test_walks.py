@@ -16,8 +16,8 @@ walker_of = partial(Walker, budget=Budget.of())
 def dense_visits(walker, node):
     """[nodes, BANDS], by stable id."""
     visited, visits = walker.contexts(np.array([node]))
-    out = np.zeros((walker.topology.nodes, BANDS))
-    np.add.at(out, walker.topology.stable_ids[visited[0]], visits[0])
+    out = np.zeros((walker.relation.nodes, BANDS))
+    np.add.at(out, walker.relation.stable_ids[visited[0]], visits[0])
     return out
 
 

@@ -21,7 +21,7 @@ from graphfill.runtime.files.location import Location
 from graphfill.runtime.random import key
 from graphfill.sampler.neighbors import sample_hop
 from graphfill.store import arrays
-from graphfill.store.arrays import ArraySpec, Pieces, write_array
+from graphfill.store.arrays import ArrayChunks, ArraySpec, write_array
 from graphfill.store.blocks import StoredArray
 from graphfill.store.cache import Caches
 from graphfill.store.numbering import HASHED, HashedIds, Numbering
@@ -51,7 +51,7 @@ def test_any_rows_of_an_array_read_back(tmp_path_factory, where, rows, start, st
     array = np.arange(300, dtype=np.float32).reshape(100, 3)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(arrays, "BLOCK_BYTES", 100)
-        spec = write_array(file, Pieces(array, lambda: np.split(array, [3, 3, 40])))
+        spec = write_array(file, ArrayChunks(array, lambda: np.split(array, [3, 3, 40])))
     stored = StoredArray(file, spec, Caches(Budget(1, folder, 10**6 * (where == "disk"))))
     assert np.array_equal(stored.take(np.array(rows, int)), array[rows])
     assert np.array_equal(stored.whole(range(start, max(start, stop))), array[start:stop])

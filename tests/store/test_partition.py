@@ -29,7 +29,9 @@ def test_contraction_sums_the_edges_between_clusters(topology, count):
     expected = members.T @ adjacency_of(topology) @ members * (1 - np.eye(members.shape[1]))
     coarse = contract(Level.of(topology, Threads()), clusters, Threads())
     found = np.zeros_like(expected)
-    found[np.repeat(range(coarse.nodes), np.diff(coarse.indptr)), coarse.neighbors] = coarse.weights
+    found[np.repeat(range(coarse.nodes), np.diff(coarse.indptr)), coarse.neighbors] = (
+        coarse.edge_weights
+    )
     assert np.array_equal(found, expected)
 
 

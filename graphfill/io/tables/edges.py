@@ -18,7 +18,7 @@ from graphfill.io.tables.stray_rows import check_first_edge, check_last_edge
 from graphfill.runtime.arrow import as_text, is_text
 from graphfill.runtime.budget import Spill
 from graphfill.runtime.pool import Pool
-from graphfill.store.linking import Pairs
+from graphfill.store.csr import EdgeChunk
 from graphfill.store.numbering import HashedIds, Numbering, in_order_met
 
 CHUNK_ROWS = 1 << 20
@@ -38,21 +38,21 @@ class Edges:
         if columns[0] == columns[1]:
             raise InputError(f"--source and --target both name column {columns[0]!r}.")
         given = {"--weight": options.weight, "--time": options.time}
-        carried = [
+        value_columns = [
             name and find(table.name, table.names, name, flag) for flag, name in given.items()
         ]
-        carried *= any(carried) or options.directed
+        value_columns *= any(value_columns) or options.directed
         check_first_edge(table, columns)
         *spills, values = (Spill(pool.budget) for _ in range(3))
-        read = partial(_read, table.name, columns, carried, table.sheet.semicolons)
-        for *keyed, own in table.sheet.stream(table.header, read, pool):
-            if len(bad := np.argwhere(~np.isfinite(own) | (own < [0, -np.inf]))):
-                row, place = bad[0]
-                needed = ("a weight of 0 or more", "a time")[place]
+        read = partial(_read, table.name, columns, value_columns, table.sheet.semicolons)
+        for *hashed, chunk in table.sheet.stream(table.header, read, pool):
+            if len(bad := np.argwhere(~np.isfinite(chunk) | (chunk < [0, -np.inf]))):
+                row, index = bad[0]
+                needed = ("a weight of 0 or more", "a time")[index]
                 where = table.at(spills[0].size // 4 + row)
-                raise InputError(f"{where}: column {carried[place]!r} needs {needed}.")
-            values.append(own)
-            for spill, ids in zip(spills, keyed):
+                raise InputError(f"{where}: column {value_columns[index]!r} needs {needed}.")
+            values.append(chunk)
+            for spill, ids in zip(spills, hashed):
                 spill.append(numbering.number(ids))
         ends = [spill.array(np.int32) for spill in spills]
 
@@ -61,34 +61,34 @@ class Edges:
             column, numbers = next(pair for pair in zip(columns, ends) if blank in pair[1])
             raise table.blank(int(np.argmax(numbers == blank)), column)
         return cls(
-            table, columns, ends, values.array(np.float64).reshape(-1, 2) if carried else None
+            table, columns, ends, values.array(np.float64).reshape(-1, 2) if value_columns else None
         )
 
-    def pairs(self, stable_ids: np.ndarray) -> Iterator[Pairs]:
+    def pairs(self, stable_ids: np.ndarray) -> Iterator[EdgeChunk]:
         for number, chunk in enumerate(self.chunks()):
             rows = slice(number * CHUNK_ROWS, (number + 1) * CHUNK_ROWS)
             values = None if self.values is None else self.values[rows]
-            yield Pairs(np.stack([stable_ids.take(numbers) for numbers in chunk]), values)
+            yield EdgeChunk(np.stack([stable_ids.take(numbers) for numbers in chunk]), values)
 
     def chunks(self) -> Iterator[list[np.ndarray]]:
         for start in range(0, len(self.ends[0]), CHUNK_ROWS):
             yield [numbers[start : start + CHUNK_ROWS] for numbers in self.ends]
 
     def nodes(self, count: int) -> list[np.ndarray]:
-        """The distinct sources and the distinct targets, each in the order met."""
-        met = np.zeros((2, count), bool)
+        """The distinct sources and the distinct targets, each in order of first occurrence."""
+        seen = np.zeros((2, count), bool)
         nothing = [np.empty(0, np.int32)] * 2
-        fresh = [list(map(in_order_met, chunk, met)) for chunk in self.chunks()]
-        return [np.concatenate(end) for end in zip(nothing, *fresh)]
+        new = [list(map(in_order_met, chunk, seen)) for chunk in self.chunks()]
+        return [np.concatenate(end) for end in zip(nothing, *new)]
 
     def check_spelling(self, ids: pa.Array, nodes: list[np.ndarray], listed: np.ndarray) -> None:
         """Refuse an end whose ids would meet the others' but for padding or a float's `.0`."""
-        for column, own, other in zip(self.columns, nodes, nodes[::-1]):
+        for column, end, other in zip(self.columns, nodes, nodes[::-1]):
             elsewhere = np.zeros(len(ids), bool)
             elsewhere[other] = elsewhere[listed] = True
-            if elsewhere[own].any():
+            if elsewhere[end].any():
                 continue
-            spelled = ids.take(own)
+            spelled = ids.take(end)
             plain = pc.replace_substring_regex(
                 pc.utf8_trim_whitespace(spelled), r"^(\d+)\.0$", r"\1"
             )
@@ -100,14 +100,18 @@ class Edges:
 
 
 def _read(
-    table: str, columns: list[str], carried: list[str | None], semicolons: bool, rows: pa.Table
+    table: str,
+    columns: list[str],
+    value_columns: list[str | None],
+    semicolons: bool,
+    rows: pa.Table,
 ) -> list[Any]:
     """Both ends, and [rows, 2] values or none."""
-    values = np.ones((len(rows) if carried else 0, 2))
-    for place, (name, dated) in enumerate(zip(carried, (False, True))):
+    values = np.ones((len(rows) if value_columns else 0, 2))
+    for index, (name, dated) in enumerate(zip(value_columns, (False, True))):
         if name:
             try:
-                values[:, place] = _numbers(rows[name], dated, semicolons).to_numpy()
+                values[:, index] = _numbers(rows[name], dated, semicolons).to_numpy()
             except pa.ArrowException as error:
                 wanted = "times, which are numbers or dates like 2024-06-13" if dated else "weights"
                 raise InputError(

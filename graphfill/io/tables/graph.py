@@ -21,9 +21,9 @@ from graphfill.io.tables.stray_rows import check_nodes
 from graphfill.runtime.arrow import as_text
 from graphfill.runtime.files.location import Url
 from graphfill.runtime.pool import Pool
-from graphfill.store.contents import Contents, Tally
+from graphfill.store.contents import GraphData, ImportCounts
+from graphfill.store.csr import build_csr
 from graphfill.store.incoming import incoming_edges
-from graphfill.store.linking import link
 from graphfill.store.numbering import HashedIds, Numbering, in_order_met
 from graphfill.store.relation import inverse
 
@@ -33,7 +33,7 @@ def read_tables(
     sources: Sequence[Url | pa.Table],
     options: TableOptions,
     pool: Pool,
-) -> Contents:
+) -> GraphData:
     """Stable ids follow the node tables' rows. Then come other sources, and then other targets."""
     for kind in options.kinds.values():
         column_type(kind)  # a slip shows before anything is read
@@ -58,26 +58,26 @@ def read_tables(
     del numbering, known
     edges.check_spelling(ids, ends, listed)
     order = in_order_met(np.concatenate([listed, declared, *ends]), np.zeros(len(ids), bool))
-    linked = link(edges.pairs(inverse(order)), len(ids), pool, options.directed)
-    if not linked.edges:
+    csr = build_csr(edges.pairs(inverse(order)), len(ids), pool, options.directed)
+    if not csr.edges:
         raise InputError(f"{edge_sheet.name} has no edges between different nodes.")
 
     name = " and ".join(table.name for table in tables) or "the node table"
-    table = _described(rows, tables, options) if tables else None
+    table = _with_dialect(rows, tables, options) if tables else None
     attributes, label = read_attributes(name, table, len(ids), options, pool.budget)
-    tally = Tally(linked.self_loops, linked.repeats, len(ids) - len(listed))
-    contents = Contents(linked.topology, attributes, label, ids.take(order), table, tally)
+    counts = ImportCounts(csr.self_loops, csr.repeats, len(ids) - len(listed))
+    contents = GraphData(csr.topology, attributes, label, ids.take(order), table, counts)
     if options.weight or options.directed:
         sampled = incoming_edges(
-            linked.topology, linked.weights, options.directed, bool(options.weight), pool
+            csr.topology, csr.weights, options.directed, bool(options.weight), pool
         )
         contents = replace(
-            contents, weights=linked.weights if options.weight else None, sampled=sampled
+            contents, weights=csr.weights if options.weight else None, sampled=sampled
         )
     return replace(
         contents,
-        times=linked.times if options.time else None,
-        directed_edges=linked.edges if options.directed else None,
+        times=csr.times if options.time else None,
+        directed_edges=csr.edges if options.directed else None,
     )
 
 
@@ -107,17 +107,17 @@ def _grouped(pair: str, known: Known, options: TableOptions, pool: Pool) -> Tabl
     return Table.settle(replace(grouped, name=sheet.name), [None], Known(), None)
 
 
-def _described(rows: pa.Table, tables: list[Table], options: TableOptions) -> pa.Table:
-    """With what it takes to write filled cells in the manner of the others."""
+def _with_dialect(rows: pa.Table, tables: list[Table], options: TableOptions) -> pa.Table:
+    """With what it takes to write filled cells in the same style as the others."""
     texts = [name for table in tables if not table.sheet.typed for name in table.names]
     semicolons = [name for table in tables if table.sheet.semicolons for name in table.names]
-    manner = {
+    dialect = {
         "text_columns": json.dumps(texts),
         "semicolon_columns": json.dumps(semicolons),
         "list_separator": options.list_separator or "",
         "na": json.dumps(options.na),
     }
-    return rows.replace_schema_metadata(rows.schema.metadata | manner)
+    return rows.replace_schema_metadata(rows.schema.metadata | dialect)
 
 
 def _join(
@@ -133,21 +133,21 @@ def _join(
     if named.count(None) == len(named):
         find(tables[0].name, tables[0].names, tables[0].keys[0], "--id")
     keys = [table.names[0] if name is None else name for name, table in zip(named, tables)]
-    linked, contents = numbering.ids(), [table.read(pool) for table in tables]
+    endpoint_ids, contents = numbering.ids(), [table.read(pool) for table in tables]
     for table, rows, key in zip(tables, contents, keys):
-        check_nodes(table, rows, key, linked, options.na)
-    numbers = [_number(*own, linked, numbering) for own in zip(tables, contents, keys)]
+        check_nodes(table, rows, key, endpoint_ids, options.na)
+    numbers = [_number(*each, endpoint_ids, numbering) for each in zip(tables, contents, keys)]
     listed = in_order_met(np.concatenate(numbers), np.zeros(numbering.count, bool))
 
     columns: dict[str, pa.ChunkedArray] = {}
-    for table, rows, key, own in zip(tables, contents, keys, numbers):
+    for table, rows, key, table_numbers in zip(tables, contents, keys, numbers):
         rows = rows.drop_columns(key) if columns else rows
         if clash := columns.keys() & rows.column_names:
             raise InputError(f"{table.name} repeats column {min(clash)!r} of another node table.")
-        if not np.array_equal(own, listed):
-            places = np.full(numbering.count, -1, np.int32)
-            places[own] = np.arange(len(own))
-            rows = rows.take(pa.array(places[listed], mask=places[listed] < 0))
+        if not np.array_equal(table_numbers, listed):
+            row_of = np.full(numbering.count, -1, np.int32)
+            row_of[table_numbers] = np.arange(len(table_numbers))
+            rows = rows.take(pa.array(row_of[listed], mask=row_of[listed] < 0))
         columns |= dict(zip(rows.column_names, rows.columns))
     if len(listed) > len(numbers[0]):
         columns[keys[0]] = numbering.ids().take(listed)
@@ -155,16 +155,16 @@ def _join(
 
 
 def _number(
-    table: Table, rows: pa.Table, key: str, linked: pa.Array, numbering: Numbering
+    table: Table, rows: pa.Table, key: str, endpoint_ids: pa.Array, numbering: Numbering
 ) -> np.ndarray:
     ids = table.ids(rows, key)
     numbers = numbering.number(HashedIds.of(ids))
     distinct = in_order_met(numbers, np.zeros(numbering.count, bool))
-    matches = int(np.count_nonzero(distinct < len(linked)))
+    matches = int(np.count_nonzero(distinct < len(endpoint_ids)))
     # A column without a name may be row numbers, which match ids that count from 0 by chance.
-    if len(ids) and len(linked) and not (matches and key):
+    if len(ids) and len(endpoint_ids) and not (matches and key):
         for name, values in zip(rows.column_names, rows.columns):
-            if name != key and _matches(values, linked) >= max(matches, 1):
+            if name != key and _matches(values, endpoint_ids) >= max(matches, 1):
                 raise InputError(
                     f"Column {key!r} of {table.name} does not seem to hold the edges' ids. "
                     f"Column {name!r} does: add --id {name!r}."
@@ -172,7 +172,7 @@ def _number(
         if not matches:
             raise InputError(
                 f"No id in column {key!r} of {table.name} matches an edge. It has "
-                f"{ids[0].as_py()!r} and the edges have {linked[0].as_py()!r}; ids are text."
+                f"{ids[0].as_py()!r} and the edges have {endpoint_ids[0].as_py()!r}; ids are text."
             )
     if len(distinct) < len(numbers):
         row = int(np.argmax(np.append(distinct, -1) != numbers[: len(distinct) + 1]))
@@ -182,11 +182,11 @@ def _number(
     return numbers
 
 
-def _matches(values: pa.ChunkedArray, linked: pa.Array) -> int:
+def _matches(values: pa.ChunkedArray, endpoint_ids: pa.Array) -> int:
     """How many of the edges' ids a column holds, if it could be the ids at all."""
     try:
         if pc.count_distinct(texts := as_text(values)).as_py() < len(values):
             return 0
-        return pc.sum(pc.is_in(linked, texts), min_count=0).as_py()
+        return pc.sum(pc.is_in(endpoint_ids, texts), min_count=0).as_py()
     except pa.ArrowException:  # a list, say
         return 0

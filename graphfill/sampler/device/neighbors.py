@@ -14,29 +14,29 @@ from graphfill.sampler.pairs import NONE, TRIES
 
 
 def sample_hop(
-    topology: DeviceRelation, nodes: Tensor, fanout: int, stream: Key
+    relation: DeviceRelation, nodes: Tensor, fanout: int, key: Key
 ) -> tuple[Tensor, Tensor]:
-    indptr, neighbors, _ = sample_edges(topology, nodes, fanout, stream)
+    indptr, neighbors, _ = sample_edges(relation, nodes, fanout, key)
     return indptr, neighbors
 
 
 def sample_edges(
-    topology: DeviceRelation, nodes: Tensor, fanout: int, stream: Key
+    relation: DeviceRelation, nodes: Tensor, fanout: int, key: Key
 ) -> tuple[Tensor, Tensor, Tensor]:
-    starts, degrees = topology.lists(nodes)
-    if not 0 <= fanout < topology.max_degree:
+    starts, degrees = relation.lists(nodes)
+    if not 0 <= fanout < relation.max_degree:
         indptr, edge_ids = concatenated_ranges(starts, degrees)
-        return indptr, topology.neighbors[edge_ids], edge_ids
+        return indptr, relation.neighbors[edge_ids], edge_ids
 
     slots = torch.arange(fanout, device=nodes.device)[:, None]
     counts = degrees.clamp(max=fanout)
-    keys = draw(signed(stream), topology.stable_ids[nodes])
-    if topology.cumulative_weights is None:
+    keys = draw(signed(key), relation.stable_ids[nodes])
+    if relation.cumulative_weights is None:
         offsets = _floyd(keys, degrees - counts + slots)
     else:
-        offsets = _by_weight(topology, starts, degrees, fraction(draw(keys, slots)))
+        offsets = _by_weight(relation, starts, degrees, fraction(draw(keys, slots)))
     edge_ids = (starts + torch.where(degrees <= fanout, slots, offsets)).T[(slots < counts).T]
-    return F.pad(counts.cumsum(0), (1, 0)), topology.neighbors[edge_ids], edge_ids
+    return F.pad(counts.cumsum(0), (1, 0)), relation.neighbors[edge_ids], edge_ids
 
 
 def _floyd(keys: Tensor, lasts: Tensor) -> Tensor:
@@ -49,16 +49,16 @@ def _floyd(keys: Tensor, lasts: Tensor) -> Tensor:
 
 
 def _by_weight(
-    topology: DeviceRelation, starts: Tensor, degrees: Tensor, fractions: Tensor
+    relation: DeviceRelation, starts: Tensor, degrees: Tensor, fractions: Tensor
 ) -> Tensor:
     """[fanout, nodes] offsets in the lists, as `weighted.choose` draws them."""
     offsets, cuts, lengths = starts.new_zeros(3, *fractions.shape)
-    remaining = topology.total_weights(starts, degrees)
+    remaining = relation.total_weights(starts, degrees)
     for slot in range(len(offsets)):
         points = (fractions[slot] * remaining).long()
         before = cuts[:slot] <= points
         skipped = (lengths[:slot] * before).sum(0)
-        offsets[slot], lows, lengths[slot] = topology.search(starts, degrees, points + skipped)
+        offsets[slot], lows, lengths[slot] = relation.search(starts, degrees, points + skipped)
         cuts[:slot] -= lengths[slot] * ~before
         cuts[slot] = lows - skipped
         remaining = remaining - lengths[slot]
@@ -66,50 +66,53 @@ def _by_weight(
 
 
 def relabel(first: Tensor, more: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
-    each = torch.arange(max(len(first), len(more)), dtype=torch.int32, device=more.device)
-    places = each.new_full([nodes], -1).scatter_reduce_(0, first.long(), each[: len(first)], "amax")
-    met = each.new_full([nodes], len(more))
-    met.scatter_reduce_(0, more.long(), each[: len(more)], "amin")
-    fresh = more[(places[more] < 0) & (met[more] == each[: len(more)])]
-    places[fresh] = len(first) + each[: len(fresh)]
-    return torch.cat([first, fresh]), places[more]
+    """As `ops.relabel.relabel`."""
+    positions = torch.arange(max(len(first), len(more)), dtype=torch.int32, device=more.device)
+    index = positions.new_full([nodes], -1).scatter_reduce_(
+        0, first.long(), positions[: len(first)], "amax"
+    )
+    first_seen = positions.new_full([nodes], len(more))
+    first_seen.scatter_reduce_(0, more.long(), positions[: len(more)], "amin")
+    new = more[(index[more] < 0) & (first_seen[more] == positions[: len(more)])]
+    index[new] = len(first) + positions[: len(new)]
+    return torch.cat([first, new]), index[more]
 
 
 def sample_positives(
-    topology: DeviceRelation, nodes: Tensor, allowed: Tensor, streams: Tensor
+    relation: DeviceRelation, nodes: Tensor, allowed: Tensor, keys: Tensor
 ) -> Tensor:
-    starts, degrees = topology.lists(nodes[:, None])
-    if topology.cumulative_weights is None:
-        offsets = below(_attempts(streams), degrees)
+    starts, degrees = relation.lists(nodes[:, None])
+    if relation.cumulative_weights is None:
+        offsets = below(_attempts(keys), degrees)
     else:
-        points = fraction(_attempts(streams)) * topology.total_weights(starts, degrees)
-        offsets = topology.search(starts, degrees, points.long())[0]
-    tried = topology.neighbors[starts + offsets]
+        points = fraction(_attempts(keys)) * relation.total_weights(starts, degrees)
+        offsets = relation.search(starts, degrees, points.long())[0]
+    tried = relation.neighbors[starts + offsets]
     return _first(tried, allowed[tried] & (degrees > 0))
 
 
 def sample_negatives(
-    topology: DeviceRelation, nodes: Tensor, candidates: Tensor, streams: Tensor
+    relation: DeviceRelation, nodes: Tensor, candidates: Tensor, keys: Tensor
 ) -> Tensor:
-    tried = candidates[below(_attempts(streams), len(candidates))]
-    starts, degrees = topology.lists(nodes[:, None])
-    places = torch.zeros_like(tried, dtype=torch.int64)
-    wanted = topology.stable_ids[tried]
-    for bit in reversed(
-        range(topology.max_degree.bit_length())
-    ):  # the last entry that is not above
-        further = torch.minimum(places + (1 << bit), (degrees - 1).clamp(min=0))
-        places = torch.where(
-            topology.stable_ids[topology.neighbors[starts + further]] <= wanted, further, places
+    tried = candidates[below(_attempts(keys), len(candidates))]
+    starts, degrees = relation.lists(nodes[:, None])
+    offsets = torch.zeros_like(tried, dtype=torch.int64)
+    wanted = relation.stable_ids[tried]
+    # A binary search for the last entry whose stable id is not above the wanted one.
+    for bit in reversed(range(relation.max_degree.bit_length())):
+        further = torch.minimum(offsets + (1 << bit), (degrees - 1).clamp(min=0))
+        offsets = torch.where(
+            relation.stable_ids[relation.neighbors[starts + further]] <= wanted, further, offsets
         )
-    linked = (topology.neighbors[starts + places] == tried) & (degrees > 0)
+    linked = (relation.neighbors[starts + offsets] == tried) & (degrees > 0)
     return _first(tried, ~linked & (tried != nodes[:, None]))
 
 
-def _attempts(streams: Tensor) -> Tensor:
-    return draw(streams[:, None], torch.arange(TRIES, device=streams.device))
+def _attempts(keys: Tensor) -> Tensor:
+    return draw(keys[:, None], torch.arange(TRIES, device=keys.device))
 
 
 def _first(tried: Tensor, good: Tensor) -> Tensor:
-    places = torch.where(good, torch.arange(TRIES, device=good.device), TRIES).amin(1, keepdim=True)
-    return F.pad(tried, (0, 1), value=NONE).gather(1, places)[:, 0]
+    """Each row's first good try, or else `NONE`."""
+    index = torch.where(good, torch.arange(TRIES, device=good.device), TRIES).amin(1, keepdim=True)
+    return F.pad(tried, (0, 1), value=NONE).gather(1, index)[:, 0]

@@ -12,13 +12,13 @@ def signed(bits: Key | int) -> int:
     return int(np.uint64(bits).view(np.int64))
 
 
-def shifted(bits: Tensor, places: int) -> Tensor:
+def shifted(bits: Tensor, count: int) -> Tensor:
     """To the right, with zeros coming in."""
-    return (bits >> places) & ((1 << (64 - places)) - 1)
+    return (bits >> count) & ((1 << (64 - count)) - 1)
 
 
-def draw(streams: Tensor | int, counters: Tensor) -> Tensor:
-    bits = streams + (counters.long() + 1) * signed(GOLDEN)
+def draw(keys: Tensor | int, counters: Tensor) -> Tensor:
+    bits = keys + (counters.long() + 1) * signed(GOLDEN)
     bits = (bits ^ shifted(bits, 30)) * signed(0xBF58476D1CE4E5B9)
     bits = (bits ^ shifted(bits, 27)) * signed(0x94D049BB133111EB)
     return bits ^ shifted(bits, 31)

@@ -1,4 +1,4 @@
-"""A graph as the partitioner sees it: the real one, or that of its clusters."""
+"""A graph as the partitioner sees it: the original, or a coarsened one whose nodes are clusters."""
 
 from __future__ import annotations
 
@@ -13,62 +13,69 @@ from graphfill.store.relation import Relation
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """The lists of a run of nodes, which one worker streams over."""
+class NodeRange:
+    """The lists of consecutive nodes, which one worker streams over."""
 
     first: int
     indptr: np.ndarray  # [nodes + 1], from 0
     neighbors: np.ndarray
-    weights: np.ndarray | None
-    shares: np.ndarray  # [nodes, 2]
+    edge_weights: np.ndarray | None
+    node_weights: np.ndarray  # [nodes, 2]
 
     @property
-    def parts(self) -> tuple[int, np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]:
+    def arguments(self) -> tuple[int, np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]:
         """As a kernel takes them."""
-        return self.first, self.indptr, self.neighbors, self.weights, self.shares
+        return self.first, self.indptr, self.neighbors, self.edge_weights, self.node_weights
 
 
 @dataclass(frozen=True)
 class Level:
     indptr: np.ndarray  # [nodes + 1] int64
-    neighbors: np.ndarray  # [arcs] int32
-    weights: np.ndarray | None  # [arcs] float32: the real arcs that each stands for; None for one
-    shares: np.ndarray  # [nodes, 2] float32: each one's share of the real nodes, and of the arcs
-    real_arcs: int
+    neighbors: np.ndarray  # [entries] int32
+    edge_weights: np.ndarray | None  # [entries] float32: the original edges merged in each, or 1
+    node_weights: np.ndarray  # [nodes, 2] float32: its fraction of the original nodes and edges
+    original_entries: int
     _shared: list[Any] = field(default_factory=list)
 
     @classmethod
     def of(cls, topology: Relation, pool: Pool) -> Level:
-        shares = pool.budget.zeros((topology.nodes, 2), np.float32)
-        arcs = max(1, 2 * topology.edges)
-        shares[:, 0], shares[:, 1] = 1 / topology.nodes, np.diff(topology.indptr) / arcs
-        return cls(topology.indptr, topology.neighbors, None, shares, arcs)
+        node_weights = pool.budget.zeros((topology.nodes, 2), np.float32)
+        entries = max(1, 2 * topology.edges)
+        node_weights[:, 0] = 1 / topology.nodes
+        node_weights[:, 1] = np.diff(topology.indptr) / entries
+        return cls(topology.indptr, topology.neighbors, None, node_weights, entries)
 
     @property
     def nodes(self) -> int:
-        return len(self.shares)
+        return len(self.node_weights)
 
     @property
     def work(self) -> int:
         return len(self.neighbors) + 2 * self.nodes
 
-    def stretch(self, start: int, stop: int) -> Stretch:
+    def node_range(self, start: int, stop: int) -> NodeRange:
         indptr = self.indptr[start : stop + 1]
-        arcs = slice(indptr[0], indptr[-1])
-        weights = None if self.weights is None else self.weights[arcs]
-        return Stretch(
-            start, indptr - indptr[0], self.neighbors[arcs], weights, self.shares[start:stop]
+        entries = slice(indptr[0], indptr[-1])
+        edge_weights = None if self.edge_weights is None else self.edge_weights[entries]
+        return NodeRange(
+            start,
+            indptr - indptr[0],
+            self.neighbors[entries],
+            edge_weights,
+            self.node_weights[start:stop],
         )
 
-    def stretches(self, pool: Pool) -> list[Any]:
-        """One for each worker, with even numbers of arcs. Each is sent to its worker once."""
+    def node_ranges(self, pool: Pool) -> list[Any]:
+        """One for each worker, with even numbers of entries. Each is sent to its worker once."""
         if not self._shared:
-            aims = np.arange(1, pool.workers) * len(self.neighbors) // pool.workers
-            bounds = [0, *self.indptr.searchsorted(aims).tolist(), self.nodes]
-            self._shared.extend(pool.share(self.stretch(*span)) for span in pairwise(bounds))
+            targets = np.arange(1, pool.workers) * len(self.neighbors) // pool.workers
+            bounds = [0, *self.indptr.searchsorted(targets).tolist(), self.nodes]
+            self._shared.extend(pool.share(self.node_range(*span)) for span in pairwise(bounds))
         return self._shared
 
     def totals(self, labels: np.ndarray, count: int) -> np.ndarray:
-        """[count, 2]: the shares of each label's nodes."""
-        sums = [np.bincount(labels, shares, count).astype(np.float32) for shares in self.shares.T]
+        """[count, 2]: the summed weights of each label's nodes."""
+        sums = [
+            np.bincount(labels, column, count).astype(np.float32) for column in self.node_weights.T
+        ]
         return np.stack(sums, 1)
