@@ -119,13 +119,15 @@ def _importance(
     and counts with its exact weight in every later draw."""
     factors = np.empty(len(positions), np.float32)
     for i in range(len(starts)):
-        count, remaining = indptr[i + 1] - indptr[i], 1.0
+        count, total = indptr[i + 1] - indptr[i], cumulative[stops[i] - 1] if stops[i] else 0
+        remaining = total
         for slot in range(count):
             length = interval(cumulative, starts[i], positions[indptr[i] + slot])[1]
-            probability = length / cumulative[stops[i] - 1]
             if count == stops[i] - starts[i]:
-                factors[indptr[i] + slot] = count * probability
+                factors[indptr[i] + slot] = count * (length / total)
             else:
-                factors[indptr[i] + slot] = remaining + (count - 1 - slot) * probability
-            remaining -= probability
+                factors[indptr[i] + slot] = remaining / total + (count - 1 - slot) * (
+                    length / total
+                )
+            remaining -= length
     return factors

@@ -153,9 +153,12 @@ def test_the_device_samples_what_numba_does(device, directed):
         assert [each.tolist() for each in found] == [each.tolist() for each in expected]
 
     for fanout in (-1, 0, 1, 4, 30):
+        found = on_device.sample_edges(copy, d_nodes, fanout, key())
+        expected = sample_edges(relation, nodes, fanout, key())
+        assert_same(found, expected)
         assert_same(
-            on_device.sample_edges(copy, d_nodes, fanout, key()),
-            sample_edges(relation, nodes, fanout, key()),
+            on_device.importance_weights(copy, d_nodes, found[0], found[2]),
+            importance_weights(relation, nodes, expected[0], expected[2]),
         )
     assert_same(
         on_device.sample_positives(copy, d_nodes, d_allowed, d_keys),

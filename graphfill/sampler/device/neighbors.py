@@ -39,6 +39,24 @@ def sample_edges(
     return F.pad(counts.cumsum(0), (1, 0)), relation.neighbors[edge_ids], edge_ids
 
 
+def importance_weights(
+    relation: DeviceRelation, nodes: Tensor, indptr: Tensor, edge_ids: Tensor
+) -> Tensor:
+    """As `weighted.importance_weights`."""
+    if (cumulative := relation.cumulative_weights) is None:
+        return torch.ones(len(edge_ids), device=edge_ids.device)
+    rows = torch.repeat_interleave(indptr.diff(), output_size=len(edge_ids))
+    starts, degrees = relation.lists(nodes[rows])
+    totals = relation.total_weights(starts, degrees).double()
+    lengths = cumulative[edge_ids] - torch.where(edge_ids > starts, cumulative[edge_ids - 1], 0)
+    before = lengths.cumsum(0) - lengths  # it may wrap around, and its differences still hold
+    remaining = totals - (before - before[indptr[rows]])
+    later_draws = indptr[rows + 1] - 1 - torch.arange(len(rows), device=rows.device)
+    probabilities, took_all = lengths / totals, indptr.diff()[rows] == degrees
+    sampled = remaining / totals + later_draws * probabilities
+    return torch.where(took_all, degrees * probabilities, sampled).float()
+
+
 def _floyd(keys: Tensor, lasts: Tensor) -> Tensor:
     """[fanout, nodes] offsets in the lists, as `floyd.choose` draws them."""
     offsets = below(draw(keys, lasts), lasts + 1)
