@@ -117,6 +117,7 @@ class GraphData:
         for attribute in self._stems().values():
             column = asdict(attribute.column)
             del column["tokenizer"]  # the vocabulary already reflects it
+            del column["spelling"]
             digest.update(json.dumps([column, attribute.vocabulary]).encode())
         if self.ids is not None:
             digest.update(pc.binary_length(self.ids).to_numpy().data)
