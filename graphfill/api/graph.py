@@ -22,7 +22,7 @@ from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location, Url
 from graphfill.runtime.pool import Pool, Threads
 from graphfill.store import writer
-from graphfill.store.contents import Contents
+from graphfill.store.contents import GraphData
 from graphfill.store.stored import StoredGraph
 
 
@@ -117,13 +117,13 @@ class Graph:
     def info(self) -> dict[str, Any]:
         """What `graphfill info --json` prints."""
         manifest = self.stored.manifest
-        label = manifest.label
+        label, relation = manifest.label, manifest.schema.relation
         return {
             "nodes": manifest.nodes,
             "edges": manifest.edges,
-            "directed": manifest.directed,
-            "weighted": "weights" in manifest.arrays,
-            "timed": "times" in manifest.arrays,
+            "directed": relation.directed,
+            "weighted": relation.weighted,
+            "timed": relation.timed,
             **asdict(manifest.tally),
             "isolated_nodes": manifest.isolated_nodes,
             "parts": manifest.parts,
@@ -148,7 +148,7 @@ class Graph:
     @classmethod
     def _store(
         cls,
-        read: Callable[..., Contents],
+        read: Callable[..., GraphData],
         *groups: type,
         sources: Sequence[Location] = (),
         out: Url | None = None,
