@@ -57,8 +57,8 @@ def divide(settings: Mapping[str, Any], *groups: type) -> list[Any]:
         known = ", ".join(name for group in names for name in group)
         raise InputError(f"There is no setting {min(unknown)!r}. There are: {known}.")
     return [
-        group(**{name: settings[name] for name in own if name in settings})
-        for group, own in zip(groups, names)
+        group(**{name: settings[name] for name in members if name in settings})
+        for group, members in zip(groups, names)
     ]
 
 
@@ -84,8 +84,8 @@ def check_fields(settings: Any) -> None:
             in_range = isinstance(value, Real) and low <= float(value) <= high
             if not in_range or (base is int and value % 1):
                 noun = "a whole number" if base is int else "a number"
-                reach = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
-                raise InputError(f"{flag(name)} takes {noun} {reach}, not {value!r}.")
+                allowed = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+                raise InputError(f"{flag(name)} takes {noun} {allowed}, not {value!r}.")
             object.__setattr__(settings, name, base(value))
 
 

@@ -10,11 +10,20 @@ from typing import Any, Literal
 from graphfill.checks import check_fields, commas, flag, from_environment, listed, size_of
 from graphfill.errors import InputError
 
-BASELINES = ("popular", "neighbor-mean", "propagation")  # they take no training steps
-COMPLETERS = ("sat", *BASELINES)
-EMBEDDERS = ("api-gnn", "sat", "mlp", "gcn", "sage", "gat")
+DEFAULT_MODELS = {"complete": "sat", "classify": "api-gnn", "link": "api-gnn"}
+# Settings that only some tasks take. `models.registry` checks those that only some models take.
+TASKS_OF_SETTING = {
+    "fill": ["complete"],
+    "split_column": ["complete", "classify"],
+    "split_time": ["link"],
+    "supervised_weight": ["classify", "link"],
+}
 MAX_WORKERS = 4096
 DEFAULT_SPLIT = "0.8,0.1,0.1"
+
+
+def parse_fanouts(text: str | None) -> list[int]:
+    return [int(count) for count in text.split(",")] if text else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +86,7 @@ class TableOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """What to train. These settings decide the result. Those left out come from the preset."""
+    """What to train. These settings decide the result. The model fills in those left out."""
 
     task: Literal["complete", "classify", "link"] = "complete"
     """Fill blank cells, predict labels, or predict edges."""
@@ -93,7 +102,7 @@ class TrainConfig:
     fill: list[str] = field(default_factory=list)
     """A column to complete. May be repeated. Default: every number, category and set."""
     split: str | None = None
-    """Shares of the known nodes, labels or edges for training, validation and test.
+    """Fractions of the known nodes, labels or edges for training, validation and test.
     Default: a data set's official split, or else 0.8,0.1,0.1."""
     split_column: str | None = None
     """A column that says train, validation or test for each node. It is not an input."""
@@ -124,7 +133,7 @@ class TrainConfig:
     hidden: int | None = None
     """Width of the hidden layers."""
     dropout: float | None = None
-    """Share of units dropped in training."""
+    """Fraction of units dropped in training."""
     learning_rate: float | None = None
     """Adam's step size."""
     self_weight: float | None = None
@@ -148,40 +157,41 @@ class TrainConfig:
             object.__setattr__(self, "fanout", commas("fanout", self.fanout, int))
             if not all(count == -1 or 0 < count < 2**31 for count in self.fanouts):
                 raise InputError(f"--fanout takes positive counts or -1, not {self.fanout}.")
-        shares = self.shares
-        if len(shares) != 3 or not (min(shares) >= 0 and shares[0] > 0 and sum(shares) < 1.0001):
+        fractions = self.fractions
+        if len(fractions) != 3 or not (
+            min(fractions) >= 0 and fractions[0] > 0 and sum(fractions) < 1.0001
+        ):
             raise InputError(
-                "--split takes three shares that add up to at most 1, the first above 0, "
+                "--split takes three fractions that add up to at most 1, the first above 0, "
                 f"such as 0.8,0.1,0.1. It was {self.split}."
             )
         check_fields(self)
-        self._check_model()
-
-    def _check_model(self) -> None:
-        models = COMPLETERS if self.task == "complete" else EMBEDDERS
-        model: Any = self.model or models[0]
+        model: str | type = self.model or DEFAULT_MODELS[self.task]
         name = f"{model.__module__}:{model.__name__}" if isinstance(model, type) else str(model)
         object.__setattr__(self, "model", name)
-        own = self.task != "complete"
-        if name not in models and not (own and re.fullmatch(r"[\w.]+:\w+", name)):
-            choices = ", ".join(models) + (" or package.module:Class" if own else "")
-            raise InputError(f"With --task {self.task}, --model takes {choices}, not {name!r}.")
         if self.split and self.split_column:
             raise InputError("Give either --split or --split-column.")
-        for name, (setting, values) in APPLIES_TO.items():
-            given = getattr(self, name) not in (None, []) and getattr(self, name) is not False
-            if given and getattr(self, setting) not in values:
-                raise InputError(
-                    f"{flag(name)} applies only to {flag(setting)} {' or '.join(values)}."
-                )
+        for name, tasks in TASKS_OF_SETTING.items():
+            if self.is_given(name) and self.task not in tasks:
+                raise InputError(f"{flag(name)} applies only to --task {' or '.join(tasks)}.")
+
+    def is_given(self, name: str) -> bool:
+        value = getattr(self, name)
+        return value not in (None, []) and value is not False
 
     @property
-    def shares(self) -> list[float]:
-        return [float(share) for share in (self.split or DEFAULT_SPLIT).split(",")]
+    def user_module(self) -> str | None:
+        """The Python module, if --model names a user's class as `package.module:Class`."""
+        found = re.fullmatch(r"([\w.]+):\w+", self.model)
+        return found[1] if found else None
+
+    @property
+    def fractions(self) -> list[float]:
+        return [float(text) for text in (self.split or DEFAULT_SPLIT).split(",")]
 
     @property
     def fanouts(self) -> list[int]:
-        return [int(count) for count in self.fanout.split(",")] if self.fanout else []
+        return parse_fanouts(self.fanout)
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> TrainConfig:
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
@@ -259,7 +269,7 @@ class Resources(Machines):
     device: str = "auto"
     """cpu, cuda, cuda:N, or auto for a GPU if each worker can have one."""
     cpus: int | None = None
-    """Cores for each worker. Default: an even share of this machine's, or on a cluster one."""
+    """Cores for each worker. Default: an even part of this machine's, or on a cluster one."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -317,14 +327,3 @@ class PredictOptions:
             raise InputError("--pairs goes with neither --ids nor --embeddings.")
         if self.filled and (self.ids is not None or self.embeddings):
             raise InputError("--filled writes the whole table, without --ids or --embeddings.")
-
-
-APPLIES_TO = {
-    "fill": ("task", ["complete"]),
-    "split_column": ("task", ["complete", "classify"]),
-    "split_time": ("task", ["link"]),
-    "supervised_weight": ("task", ["classify", "link"]),
-    **dict.fromkeys(["variant", "auto_weight", "reg_weight"], ("model", ["api-gnn"])),
-    **dict.fromkeys(["encoder", "walks", "context"], ("model", ["sat"])),
-    **dict.fromkeys(["self_weight", "cross_weight", "adversary_weight"], ("model", ["sat"])),
-}

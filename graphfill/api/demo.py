@@ -7,7 +7,8 @@ import logging
 from graphfill.api.graph import Graph
 from graphfill.api.run import Run, train
 from graphfill.api.training import Training
-from graphfill.config import BASELINES, Resources, Supervision, TrainConfig
+from graphfill.config import Resources, Supervision, TrainConfig
+from graphfill.models.registry import baselines
 from graphfill.runtime.files.location import Location, Url
 
 log = logging.getLogger("graphfill")
@@ -28,19 +29,19 @@ def demo(out: Url, overwrite: bool = False) -> tuple[dict[str, Run], Location]:
         overwrite=overwrite,
     )
     log.info("Training SAT on two workers. Starting Ray, and compiling on first use, take a while.")
-    runs = {"sat": train(graph, out=f"{folder}/run", overwrite=overwrite, workers=2, device="cpu")}
-    runs |= baseline_runs(graph)
+    run = train(graph, out=f"{folder}/run", overwrite=overwrite, workers=2, device="cpu")
+    runs = {run.config.model: run} | baseline_runs(graph)
     predictions = folder / "predictions.csv"
-    runs["sat"].write_predictions(str(predictions), device="cpu", overwrite=overwrite)
+    run.write_predictions(str(predictions), device="cpu", overwrite=overwrite)
     return runs, predictions
 
 
 def baseline_runs(graph: Graph) -> dict[str, Run]:
-    """They are there to be beaten, so a weak one gets no notice, which would be taken for SAT's."""
+    """Without `train`'s warning of weak results, which a reader would take to be about SAT."""
     settings = Resources(device="cpu"), Supervision()
     return {
         model: Run(
             Training.of(graph.stored, TrainConfig(model=model), *settings, progress=False).run()
         )
-        for model in BASELINES
+        for model in baselines()
     }

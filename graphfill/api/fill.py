@@ -29,6 +29,7 @@ from graphfill.errors import InputError
 from graphfill.features.types import column_type
 from graphfill.io.export import TableOutput, table_output
 from graphfill.io.inputs import files_in
+from graphfill.models.registry import model_type
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.collisions import check_unmatched
 from graphfill.runtime.files.location import Location, Url
@@ -36,7 +37,7 @@ from graphfill.runtime.files.publish import scratch_folder
 from graphfill.store.stored import StoredGraph
 from graphfill.store.writer import prune
 from graphfill.tasks.complete.filled import check_fillable
-from graphfill.tasks.complete.problem import choose_targets
+from graphfill.tasks.complete.targets import choose_targets
 from graphfill.training.machine import choose_device
 from graphfill.training.record import FILES
 
@@ -74,6 +75,7 @@ def fill(
         raise InputError(
             f"fill completes columns. For --task {config.task}, use import, train and predict."
         )
+    model_type(config)  # a wrong --model fails before the import, which may take long
     options = PredictOptions(filled=True, min_score=min_score)
     if resources.most_workers == 1 and not resources.address:
         choose_device(resources.device)

@@ -1,4 +1,4 @@
-"""Predicting, alone or on several workers. Each takes a run of the rows, so their order is one."""
+"""Predicting, alone or on several workers. Each takes a consecutive shard, so the order is kept."""
 
 from __future__ import annotations
 
@@ -91,9 +91,8 @@ class Request:
         )
 
     def _write_part(self, folder: Location, worker: Worker) -> int:
-        worker.process_group.broadcast(
-            _empty, folder
-        )  # more workers may have begun before a restart
+        # Before a restart, a larger group of workers may have left parts there.
+        worker.process_group.broadcast(_empty, folder)
         rows = write_table(
             self._pieces(worker), part_of(folder, worker.process_group.rank), "parquet"
         )
@@ -118,4 +117,4 @@ def _id_table(ids: Any, width: int) -> Any:
     rows = np.array(ids, dtype=str).reshape(len(ids), -1 if len(ids) else width)
     if rows.shape[1] != width:
         raise InputError(f"Expected {width} ids in each row, and found {rows.shape[1]}.")
-    return pa.table({str(place): column for place, column in enumerate(rows.T)})
+    return pa.table({str(index): column for index, column in enumerate(rows.T)})

@@ -19,6 +19,7 @@ from graphfill.errors import InputError
 from graphfill.io.export import table_output
 from graphfill.io.inputs import files_in, named
 from graphfill.io.reread import read_as
+from graphfill.models.registry import model_type
 from graphfill.runtime.files.collisions import check_spared
 from graphfill.runtime.files.location import Location, Url
 from graphfill.runtime.files.publish import publishing_at, publishing_in
@@ -26,9 +27,9 @@ from graphfill.store.manifest import fingerprint
 from graphfill.store.provenance import files_of_graph, is_in_store_of
 from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
+from graphfill.tasks.base import load_predictor
 from graphfill.tasks.complete.task import restore
 from graphfill.tasks.explain import attention_table
-from graphfill.tasks.supervised import Supervised
 from graphfill.training.ownership import is_report
 from graphfill.training.record import FILES, Record
 
@@ -55,7 +56,7 @@ class Run:
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        """The loss terms and validation figures along the way."""
+        """The loss terms and validation metrics along the way."""
         return self.record.result.history
 
     def predict(self, *, graph: Graph | Url | None = None, **settings: Any) -> pa.Table:
@@ -144,17 +145,19 @@ class Run:
         self, node: str | int, device: str = "auto", graph: Graph | None = None
     ) -> pa.Table:
         """For an API-GNN run: how much the node with this id attends to each of its neighbours."""
-        task = TASKS[self.config.task]
         stored = graph.stored if graph else self.record.graph.open()
-        if self.config.model != "api-gnn" or not issubclass(task, Supervised):
+        if not model_type(self.config).has_attention:
             raise InputError("Only a run with --model api-gnn has attention to show.")
-        (place,) = nodes_named(stored, [node], 1)[0]
+        (index,), trained_model = (
+            nodes_named(stored, [node], 1)[0],
+            self.record.result.trained_model,
+        )
         with alone(stored, self.config, Resources(device=device), ahead=False) as worker:
-            trained_model = self.record.result.trained_model
-            return attention_table(
-                task.load(stored, worker.rows, self.config, trained_model, worker.process_group),
-                place,
+            predictor = load_predictor(self.config, trained_model, worker.process_group)
+            view = TASKS[self.config.task].full_view(
+                stored, worker.rows, trained_model.column_stats
             )
+            return attention_table(predictor, view, index)
 
     def _request(self, graph: Graph | Url | None, settings: dict[str, Any]) -> Request:
         options, resources = divide(settings, PredictOptions, Resources)

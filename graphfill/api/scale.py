@@ -11,8 +11,9 @@ from typing import Any
 from graphfill.api.graph import Graph
 from graphfill.api.run import stored_graph
 from graphfill.checks import divide
-from graphfill.config import BASELINES, Resources, Supervision, TrainConfig
+from graphfill.config import Resources, Supervision, TrainConfig
 from graphfill.errors import InputError
+from graphfill.models.registry import model_type
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location, Url
 from graphfill.runtime.files.publish import publishing_in
@@ -35,7 +36,7 @@ def scale(
     overwrite: bool = False,
     **settings: Any,
 ) -> list[dict[str, Any]]:
-    """What `scale.json` holds. Strong scaling keeps the batch, and weak each worker's share.
+    """What `scale.json` holds. Strong scaling keeps the batch, and weak each worker's shard.
 
     Every count of workers runs under Ray, one too, and each worker has the same resources.
     """
@@ -44,8 +45,13 @@ def scale(
 
     config, resources, supervision = divide(settings, TrainConfig, Resources, Supervision)
     resources = replace(resources, cpus=resources.cpus or 1)
-    teams = [replace(resources, workers=count) for count in sorted(set(workers))]
-    if mode not in ("strong", "weak") or repeats < 1 or not teams or config.model in BASELINES:
+    layouts = [replace(resources, workers=count) for count in sorted(set(workers))]
+    if (
+        mode not in ("strong", "weak")
+        or repeats < 1
+        or not layouts
+        or not model_type(config).trains
+    ):
         raise InputError(
             "scale takes --mode strong or weak, at least one repeat, and a model that trains."
         )
@@ -60,37 +66,31 @@ def scale(
         "device": resources.device,
     }
     # The counts take turns, so that a slow spell of the machines falls on all of them.
-    wanted = [(process_group, repeat) for repeat in range(repeats) for process_group in teams]
+    wanted = [(layout, repeat) for repeat in range(repeats) for layout in layouts]
     with publishing_in(Location.of(out)) as publication:
         experiment = Experiment(publication, inputs, overwrite)
         done = {(run["workers"], run["repeat"]) for run in experiment.runs}
         if todo := [
-            (process_group, at)
-            for process_group, at in wanted
-            if (process_group.workers, at) not in done
+            (layout, repeat) for layout, repeat in wanted if (layout.workers, repeat) not in done
         ]:
-            with ray_session(resources.address, teams[-1].most_workers * (resources.cpus or 1)):
-                for process_group, repeat in todo:
+            with ray_session(resources.address, layouts[-1].most_workers * (resources.cpus or 1)):
+                for layout, repeat in todo:
                     batch = (config.batch_size or 0) * (
-                        process_group.most_workers if mode == "weak" else 1
+                        layout.most_workers if mode == "weak" else 1
                     )
                     work = partial(job.time_steps, replace(config, batch_size=batch))
-                    found = run_on_cluster(
-                        work, stored, config.seed, process_group, supervision, Watch()
-                    )
+                    found = run_on_cluster(work, stored, config.seed, layout, supervision, Watch())
                     experiment.add(
                         {
-                            "workers": process_group.workers,
+                            "workers": layout.workers,
                             "repeat": repeat,
                             "batch_size": batch,
                             **found,
                         }
                     )
-                    log.info(
-                        f"{process_group.workers} workers: {found['seeds_per_s']:,.0f} seeds/s"
-                    )
+                    log.info(f"{layout.workers} workers: {found['seeds_per_s']:,.0f} seeds/s")
 
-        chosen = {(process_group.workers, repeat) for process_group, repeat in wanted}
+        chosen = {(layout.workers, repeat) for layout, repeat in wanted}
         runs = [run for run in experiment.runs if (run["workers"], run["repeat"]) in chosen]
         measured = scaling.summarize(runs)
         experiment.conclude(measured)

@@ -13,6 +13,7 @@ from typing import Any
 from graphfill.api.workers import run_job
 from graphfill.config import Resources, Supervision, TrainConfig
 from graphfill.errors import InputError, Stalled
+from graphfill.models.registry import model_type
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location
 from graphfill.runtime.files.publish import Publication, publishing_in, recover
@@ -116,7 +117,7 @@ def warn_of_weak_results(record: Record) -> None:
             "Without validation data, training cannot stop early and scores are not calibrated."
         )
     weak = [repr(name) for name, c in metrics["columns"].items() if c.get("predictable") is False]
-    if weak and record.config.model != "popular":
+    if weak and not model_type(record.config).is_constant:
         log.warning(
             f"Not predicted better than by the commonest value or the mean: {', '.join(weak)}."
         )

@@ -8,9 +8,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from graphfill.config import BASELINES, Resources, Supervision, TrainConfig
+from graphfill.config import Resources, Supervision, TrainConfig
 from graphfill.errors import Stalled
 from graphfill.features.store import LocalFeatureStore
+from graphfill.models.registry import model_type
 from graphfill.runtime.files.location import Location
 from graphfill.store.stored import StoredGraph
 from graphfill.training.board import Board, Pulse
@@ -23,7 +24,8 @@ log = logging.getLogger("graphfill")
 
 
 def is_alone(config: TrainConfig, resources: Resources) -> bool:
-    return resources.most_workers == 1 or config.model in BASELINES  # which has no steps to share
+    """A model that takes no steps has nothing to divide among workers."""
+    return resources.most_workers == 1 or not model_type(config).trains
 
 
 def run_job(

@@ -3,67 +3,68 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from graphfill.features.tensors import stays_sparse, to_matrix
+from graphfill.features.tensors import stays_sparse, to_matrices
 from graphfill.features.view import View
 from graphfill.ops.functional import concatenated_ranges
 from graphfill.ops.matrix import DenseMatrix, Matrix, SparseMatrix
 from graphfill.runtime.process_group import ProcessGroup
 
 
-class TieredColumns:
+class DeviceFeatureCache:
+    """It takes at most `room` bytes. Rows that it lacks are read from the view when asked for."""
+
     def __init__(self, view: View, process_group: ProcessGroup, room: int) -> None:
-        self._view, self._move, count = view, process_group.to_device, view.topology.nodes
-        shares = [stats.density if stays_sparse(stats) else 0.5 for stats in view.column_stats]
-        row = 1 + sum(
-            9 + 8 * share * stats.column.width for stats, share in zip(view.column_stats, shares)
+        self._view, self._to_device, count = view, process_group.to_device, view.topology.nodes
+        row_bytes = 1 + sum(
+            9 + 8 * (stats.density if stays_sparse(stats) else 0.5) * stats.column.width
+            for stats in view.column_stats
         )
         hot = np.arange(count)
-        self.whole = count * row <= room
-        if not self.whole:
-            hot = np.sort(
-                np.argsort(-np.diff(view.topology.indptr))[: int(max(0, room - 4 * count) // row)]
-            )
+        self.holds_all = count * row_bytes <= room
+        if not self.holds_all:
+            capacity = int(max(0, room - 4 * count) // row_bytes)
+            hot = np.sort(np.argsort(-np.diff(view.topology.indptr))[:capacity])
             slots = np.full(count, -1, np.int32)
             slots[hot] = np.arange(len(hot))
-            self._slots = process_group.to_device(slots)
-        pieces = map(
-            self._from_host, np.array_split(hot, 1 + int(len(hot) * row) // view.graph.budget.chunk)
-        )
-        self._hot = [_stacked(column) for column in zip(*pieces)]
+            self._slots = process_group.to_device(slots)  # each node's row in the cache, or -1
+        chunks = np.array_split(hot, 1 + int(len(hot) * row_bytes) // view.graph.budget.chunk)
+        self._hot = [_stacked(column) for column in zip(*map(self._from_host, chunks))]
 
     def gather(self, nodes: Tensor) -> list[Matrix]:
-        nodes = self._move(nodes)
-        if self.whole:
+        nodes = self._to_device(nodes)
+        if self.holds_all:
             return [_rows(matrix, nodes) for matrix in self._hot]
         slots = self._slots[nodes]
         order = (slots < 0).int().argsort(stable=True)
-        held, places = slots[slots >= 0], order.argsort()
-        cold = self._from_host(nodes[order[len(held) :]].cpu().numpy())
+        hits, inverse = slots[slots >= 0], order.argsort()
+        cold = self._from_host(nodes[order[len(hits) :]].cpu().numpy())
         return [
-            _rows(_stacked([_rows(hot, held), own]), places) for hot, own in zip(self._hot, cold)
+            _rows(_stacked([_rows(hot, hits), missed]), inverse)
+            for hot, missed in zip(self._hot, cold)
         ]
 
     def pooled(self, nodes: Tensor, indptr: Tensor, sources: Tensor) -> Tensor:
-        """As `View.pooled`. Sources are nodes if it is `whole`, or else places among `nodes`."""
-        nodes, indptr, sources = self._move([nodes, indptr, sources])
-        tables = [matrix.dense() for matrix in (self._hot if self.whole else self.gather(nodes))]
+        """As `View.pooled`. Sources are nodes if it `holds_all`, or else indices into `nodes`."""
+        nodes, indptr, sources = self._to_device([nodes, indptr, sources])
+        tables = [
+            matrix.dense() for matrix in (self._hot if self.holds_all else self.gather(nodes))
+        ]
         means = [
             F.embedding_bag(sources.long(), table, indptr, mode="mean", include_last_offset=True)
             for table in tables
         ]
         return torch.cat(
-            [*means, *(t[nodes] if self.whole else t[: len(indptr) - 1] for t in tables)], 1
+            [*means, *(t[nodes] if self.holds_all else t[: len(indptr) - 1] for t in tables)], 1
         )
 
     def _from_host(self, nodes: np.ndarray) -> list[Matrix]:
-        return self._move(list(map(to_matrix, self._view.cells(nodes), self._view.column_stats)))
+        return self._to_device(to_matrices(self._view.cells(nodes), self._view.column_stats))
 
 
 def _rows(matrix: Matrix, rows: Tensor) -> Matrix:
@@ -76,13 +77,11 @@ def _rows(matrix: Matrix, rows: Tensor) -> Matrix:
     )
 
 
-def _stacked(parts: Sequence[Any]) -> Matrix:
-    known, values = (
-        torch.cat([getattr(part, name) for part in parts]) for name in ("known", "values")
-    )
-    if isinstance(parts[0], DenseMatrix):
+def _stacked(parts: Sequence[Matrix]) -> Matrix:
+    known = torch.cat([part.known for part in parts])
+    values = torch.cat([part.values for part in parts])
+    if not (sparse := [part for part in parts if isinstance(part, SparseMatrix)]):
         return DenseMatrix(known, values)
-    indptr = F.pad(torch.cat([part.indptr.diff() for part in parts]).cumsum(0), (1, 0))
-    return SparseMatrix(
-        known, values, indptr, torch.cat([part.indices for part in parts]), parts[0].width
-    )
+    indptr = F.pad(torch.cat([part.indptr.diff() for part in sparse]).cumsum(0), (1, 0))
+    indices = torch.cat([part.indices for part in sparse])
+    return SparseMatrix(known, values, indptr, indices, sparse[0].width)

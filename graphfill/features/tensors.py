@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 import torch
 
@@ -26,3 +28,7 @@ def to_matrix(cells: Cells, stats: ColumnType) -> Matrix:
         return SparseMatrix(known, values, indptr, indices, width)
     dense = matrix.dense(width) if isinstance(matrix, Sparse) else np.asarray(matrix)
     return DenseMatrix(known, torch.from_numpy(dense))
+
+
+def to_matrices(columns: Iterable[Cells], column_stats: Sequence[ColumnType]) -> list[Matrix]:
+    return list(map(to_matrix, columns, column_stats))

@@ -1,1 +1,1 @@
-"""The models: tensors in, tensors out. They know nothing of workers or partitions."""
+"""The models. Each has a config in `registry`, from which a `Predictor` is built."""

@@ -8,9 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -26,7 +24,6 @@ from graphfill.ops.functional import (
 )
 from graphfill.ops.matrix import DenseMatrix, Matrix, side_by_side
 from graphfill.sampler.subgraph import Block
-from graphfill.store.relation import Relation
 
 
 class Dropout(nn.Dropout):
@@ -35,6 +32,8 @@ class Dropout(nn.Dropout):
 
 
 class LongLinear(nn.Linear):
+    """`nn.Linear`, faster where the rows far outnumber the features."""
+
     def forward(self, input: Tensor) -> Tensor:
         rows = long_product(input.flatten(0, -2), self.weight.T) + self.bias
         return rows.unflatten(0, input.shape[:-1])
@@ -49,12 +48,9 @@ def mlp(width_in: int, hidden: int, width_out: int, dropout: float = 0.0) -> nn.
 Inputs = Tensor | list[Matrix]
 
 
-def degrees_of(topology: Relation, nodes: np.ndarray) -> Tensor:
-    """[nodes] float, as the models take them."""
-    return torch.from_numpy(topology.degrees(nodes)).float()
-
-
 class Projection(nn.Module):
+    """h W, from [rows, width_in] to [rows, width_out]. With no `width_in`, the identity."""
+
     def __init__(self, width_in: int | None, width_out: int) -> None:
         super().__init__()
         shape = width_in or 0, width_out
@@ -81,78 +77,82 @@ class GraphLayer(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width_out))
 
     def activated(
-        self, h: Inputs, block: Block[Tensor], degrees: Tensor, dropout_p: float
+        self, h: Inputs, block: Block, degrees: Tensor | None, dropout_p: float
     ) -> Tensor:
-        """The layer, then ELU, then dropout of this share."""
+        """The layer, then ELU, then dropout with this probability."""
         return elu(self(h, block, degrees), dropout_p)
 
 
 class SelfOnly(GraphLayer):
     """h'_i = W h_i: a layer of an MLP, which ignores the edges."""
 
-    def forward(self, h: Inputs, block: Block[Tensor], degrees: Tensor) -> Tensor:
+    def forward(self, h: Inputs, block: Block, degrees: Tensor | None) -> Tensor:
         return self.project(h) + self.bias
 
 
-class Summing(GraphLayer):
+class WeightedSumLayer(GraphLayer):
     """A layer in which each node takes a weighted sum of its neighbours and itself."""
 
-    def weights(self, block: Block[Tensor], degrees: Tensor) -> tuple[Tensor, Tensor]:
-        """Each edge's, and each destination's own."""
+    def weights(self, block: Block, degrees: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Of each edge [edges], and of each self-loop [destinations]."""
         raise NotImplementedError
 
-    def entries(self, block: Block[Tensor], degrees: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def entries(self, block: Block, degrees: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """That sum as a CSR matrix."""
         return *_with_self_loops(block), extend_rows(block.indptr, *self.weights(block, degrees))
 
-    def forward(self, h: Inputs, block: Block[Tensor], degrees: Tensor) -> Tensor:
+    def forward(self, h: Inputs, block: Block, degrees: Tensor | None) -> Tensor:
         return self.project(h, partial(weighted_sum, *self.entries(block, degrees))) + self.bias
 
 
-class GCN(Summing):
+class GCN(WeightedSumLayer):
     """h'_i = Σ_{j ∈ N(i) ∪ {i}} W h_j / √((d_i + 1)(d_j + 1))  (Kipf and Welling 2017).
 
-    The degrees are the whole graph's, and the sampled neighbours stand in for those left out.
+    The degrees are the whole graph's, and the sampled neighbours are scaled up to match them.
     """
 
-    def weights(self, block: Block[Tensor], degrees: Tensor) -> tuple[Tensor, Tensor]:
+    def weights(self, block: Block, degrees: Tensor | None) -> tuple[Tensor, Tensor]:
+        assert degrees is not None
         sampled, norm = block.indptr.diff(), (degrees + 1).rsqrt()
         count = len(sampled)
-        stand_in = norm[:count] * degrees[:count] / sampled.clamp(min=1)
-        of_edges = stand_in.repeat_interleave(sampled, output_size=len(block.sources))
-        return of_edges * norm.index_select(0, block.sources), norm[:count].square()
+        rescaled = norm[:count] * degrees[:count] / sampled.clamp(min=1)
+        edge_weights = rescaled.repeat_interleave(sampled, output_size=len(block.sources))
+        return edge_weights * norm.index_select(0, block.sources), norm[:count].square()
 
 
-class SAGE(Summing):
+class SAGE(WeightedSumLayer):
     """h'_i = W₁ h_i + W₂ mean_{j ∈ N(i)} h_j  (Hamilton et al. 2017)."""
 
     def __init__(self, width_in: int | None, width_out: int) -> None:
         super().__init__(width_in, width_out)
         self.project_self = Projection(width_in, width_out)
 
-    def weights(self, block: Block[Tensor], degrees: Tensor) -> tuple[Tensor, Tensor]:
+    def weights(self, block: Block, degrees: Tensor | None) -> tuple[Tensor, Tensor]:
         sampled = block.indptr.diff()
-        of_edges = (1 / sampled).repeat_interleave(sampled, output_size=len(block.sources))
-        return of_edges, degrees.new_ones(len(sampled))
+        edge_weights = (1 / sampled).repeat_interleave(sampled, output_size=len(block.sources))
+        return edge_weights, edge_weights.new_ones(len(sampled))
 
-    def forward(self, h: Inputs, block: Block[Tensor], degrees: Tensor) -> Tensor:
-        count = len(block.indptr) - 1
-        of_edges, _ = self.weights(block, degrees)
-        mean = partial(weighted_sum, block.indptr, block.sources, of_edges)
-        own = h[:count] if isinstance(h, Tensor) else [column.head(count) for column in h]
-        return self.project(h, mean) + self.project_self(own) + self.bias
+    def forward(self, h: Inputs, block: Block, degrees: Tensor | None) -> Tensor:
+        count = block.destinations
+        edge_weights, _ = self.weights(block, degrees)
+        mean = partial(weighted_sum, block.indptr, block.sources, edge_weights)
+        h_self = h[:count] if isinstance(h, Tensor) else [column.head(count) for column in h]
+        return self.project(h, mean) + self.project_self(h_self) + self.bias
 
     def activated(
-        self, h: Inputs, block: Block[Tensor], degrees: Tensor, dropout_p: float
+        self, h: Inputs, block: Block, degrees: Tensor | None, dropout_p: float
     ) -> Tensor:
         if isinstance(h, Tensor) and self.project.weight is not None:
-            return self.finish(mean_and_self(block.indptr, block.sources, h), dropout_p)
+            return self.activated_from_pooled(
+                mean_and_self(block.indptr, block.sources, h), dropout_p
+            )
         return super().activated(h, block, degrees, dropout_p)
 
-    def finish(self, pooled: Tensor, dropout_p: float) -> Tensor:
-        """`activated`, from the neighbours' mean beside the node's own row."""
-        weights: Any = self.project.weight, self.project_self.weight
-        return dense_layer(pooled, torch.cat(weights), self.bias, dropout_p)
+    def activated_from_pooled(self, pooled: Tensor, dropout_p: float) -> Tensor:
+        """`activated`, from the neighbours' mean beside the node's row: [nodes, 2 × width_in]."""
+        mean_weight, self_weight = self.project.weight, self.project_self.weight
+        assert mean_weight is not None and self_weight is not None
+        return dense_layer(pooled, torch.cat([mean_weight, self_weight]), self.bias, dropout_p)
 
 
 class GAT(GraphLayer):
@@ -166,7 +166,7 @@ class GAT(GraphLayer):
             torch.empty(heads, width_out // heads, 2).uniform_(-bound, bound)
         )
 
-    def forward(self, h: Inputs, block: Block[Tensor], degrees: Tensor) -> Tensor:
+    def forward(self, h: Inputs, block: Block, degrees: Tensor | None) -> Tensor:
         indptr, sources = _with_self_loops(block)
         heads = []
         for x, vectors in zip(self.project(h).chunk(len(self.attention), 1), self.attention):
@@ -177,9 +177,9 @@ class GAT(GraphLayer):
         return torch.cat(heads, 1) + self.bias
 
 
-def _with_self_loops(block: Block[Tensor]) -> tuple[Tensor, Tensor]:
-    places = torch.arange(len(block.indptr), dtype=block.sources.dtype, device=block.sources.device)
-    return block.indptr + places, extend_rows(block.indptr, block.sources, places[:-1])
+def _with_self_loops(block: Block) -> tuple[Tensor, Tensor]:
+    loops = torch.arange(len(block.indptr), dtype=block.sources.dtype, device=block.sources.device)
+    return block.indptr + loops, extend_rows(block.indptr, block.sources, loops[:-1])
 
 
 GRAPH_LAYERS: dict[str, type[GraphLayer]] = {"gcn": GCN, "sage": SAGE, "gat": GAT}

@@ -26,18 +26,18 @@ from graphfill.ops.tiles import in_runs
 
 RANK = 64
 SLOPE = 0.2  # scales log p, so that its slope learns no faster than the query
-DRAWS = {"training": 1024, "validation": 4096}  # values that stand for all the unlisted ones
+DRAWS = {"training": 1024, "validation": 4096}  # sampled negatives
 RANKED_ROWS = 64  # whose full rows are made at once
 
 
 class SampledSoftmax(Multinomial):
-    """`given` a batch's shortlists, it judges that batch's outputs."""
+    """The loss depends on a batch's shortlists and sampled values: see `for_batch`."""
 
     def __init__(self, stats: Discrete, listed: int) -> None:
         super().__init__(stats.frequencies, stats.mean, stats.cells)
         self.width = listed + 1 + RANK
         for purpose, draws in DRAWS.items():
-            probabilities = inclusion_chances(
+            probabilities = inclusion_probabilities(
                 self.prior.double() ** 0.75, min(draws, len(self.prior))
             )
             self.register_buffer(f"{purpose}_bounds", probabilities.cumsum(0), persistent=False)
@@ -45,18 +45,18 @@ class SampledSoftmax(Multinomial):
     def baseline(self) -> Tensor:
         return self.prior.new_zeros(self.width)
 
-    def given(self, listed: Tensor, table: Tensor, shift: float) -> Listing:
-        """`shift`, from 0 to 1, decides which values are drawn."""
+    def for_batch(self, listed: Tensor, table: Tensor, offset: float) -> BatchSoftmax:
+        """`offset`, from 0 to 1, decides which values are drawn."""
         purpose = "training" if self.training else "validation"
         bounds = self.get_buffer(f"{purpose}_bounds")
-        # Evenly spaced points meet each value at most once, and the common ones always.
+        # Systematic sampling: evenly spaced points meet each value at most once, and the common ones always.
         points = torch.arange(min(DRAWS[purpose], len(bounds)), device=bounds.device)
-        drawn = torch.searchsorted(bounds, points.double() + shift).clamp(max=len(bounds) - 1)
+        drawn = torch.searchsorted(bounds, points.double() + offset).clamp(max=len(bounds) - 1)
         probabilities = bounds[drawn] - F.pad(bounds, (1, 0))[drawn]
-        return Listing(listed, table, self.prior.log(), drawn, -probabilities.log().float())
+        return BatchSoftmax(listed, table, self.prior.log(), drawn, -probabilities.log().float())
 
 
-def inclusion_chances(weights: Tensor, draws: int) -> Tensor:
+def inclusion_probabilities(weights: Tensor, draws: int) -> Tensor:
     """In proportion to the weights, but none above 1, and adding up to `draws`."""
     rest = weights.sort().values.cumsum(0).flip(0)[:draws]  # without the 0, 1, 2... heaviest
     return (weights * ((draws - torch.arange(draws)) / rest).max()).clamp(max=1)
@@ -75,23 +75,23 @@ class Candidates:
     """The values over which n nodes' softmax is taken. E true values are among them."""
 
     listed: LogitParts  # [n, M]
-    drawn: LogitParts  # [n, draws], and features [draws, ·]. Each is weighed for those not drawn.
+    drawn: LogitParts  # [n, draws], importance-weighted; the features are [draws, 1 + RANK]
     true: LogitParts  # [E]
     nodes: Tensor  # [E]: whose each true value is
-    slots: Tensor  # [E]: its place among the n × M listed values
+    slots: Tensor  # [E]: its index among the n × M listed values
     is_listed: Tensor  # [E]: whether it has one
-    shares: Tensor  # [E]: 1 over its node's number of true values
+    weights: Tensor  # [E]: 1 over its node's number of true values
 
 
 @dataclass(frozen=True)
-class Listing:
+class BatchSoftmax:
     """The likelihood for n nodes' shortlists."""
 
     listed: Tensor  # [n, M]
     table: Tensor  # [width, RANK]
     log_prior: Tensor  # [width]
     drawn: Tensor  # [draws], ascending
-    log_weights: Tensor  # [draws]: of how many values each stands for
+    log_weights: Tensor  # [draws]: importance weights, for the values not drawn
 
     def truth(self, cells: Matrix) -> Candidates:
         assert isinstance(cells, SparseMatrix)
@@ -100,8 +100,8 @@ class Listing:
         draws = len(self.drawn)
         nodes = entry_rows(cells.indptr, len(cells.indices))
         values = cells.indices.long()
-        everyone = torch.arange(count, device=nodes.device)[:, None]
-        keys = (everyone * width + self.listed).flatten()
+        rows = torch.arange(count, device=nodes.device)[:, None]
+        keys = (rows * width + self.listed).flatten()
         true_keys = nodes * width + values
         slots = torch.searchsorted(keys, true_keys).clamp(max=max(0, len(keys) - 1))
 
@@ -113,21 +113,21 @@ class Listing:
         listed, drawn, true = map(LogitParts, offsets.split(sizes), features.split(sizes))
 
         # A drawn value that is listed or true is counted there, and not again.
-        places = values.new_full([width], draws)
-        places[self.drawn] = torch.arange(draws, device=places.device)
-        weighed = F.pad(drawn.offsets + self.log_weights, (0, 1)).repeat(count, 1)
-        weighed.scatter_(1, places[self.listed], -torch.inf)
-        weighed.view(-1).index_fill_(0, nodes * (draws + 1) + places[values], -torch.inf)
+        draw_index = values.new_full([width], draws)
+        draw_index[self.drawn] = torch.arange(draws, device=draw_index.device)
+        corrected = F.pad(drawn.offsets + self.log_weights, (0, 1)).repeat(count, 1)
+        corrected.scatter_(1, draw_index[self.listed], -torch.inf)
+        corrected.view(-1).index_fill_(0, nodes * (draws + 1) + draw_index[values], -torch.inf)
         return Candidates(
             LogitParts(
                 listed.offsets.view(count, size), listed.features.view(count, size, 1 + RANK)
             ),
-            replace(drawn, offsets=weighed[:, :draws]),
+            replace(drawn, offsets=corrected[:, :draws]),
             true,
             nodes,
             slots,
             is_listed=keys[slots] == true_keys,
-            shares=1 / cells.indptr.diff()[nodes],
+            weights=1 / cells.indptr.diff()[nodes],
         )
 
     def loss(self, output: Tensor, truth: Candidates) -> Tensor:
@@ -143,7 +143,7 @@ class Listing:
         beyond = (unlisted - log_sum[truth.nodes]).clamp(max=60).exp() * ~truth.is_listed
         zeros = torch.zeros_like(log_sum)
         log_sum = log_sum + zeros.index_add(0, truth.nodes, beyond).log1p()
-        return zeros.index_add(0, truth.nodes, (log_sum[truth.nodes] - true) * truth.shares)
+        return zeros.index_add(0, truth.nodes, (log_sum[truth.nodes] - true) * truth.weights)
 
     cost = loss
 
@@ -166,15 +166,15 @@ class Ranking:
     def __getitem__(self, rows: np.ndarray) -> Ranking:
         return replace(self, output=self.output[rows], listed=self.listed[rows])
 
-    def strongest(self, top: int) -> tuple[Tensor, Tensor]:
-        """[rows, top]: the greatest shares, and their values."""
+    def topk(self, top: int) -> tuple[Tensor, Tensor]:
+        """[rows, top]: the greatest probabilities, and their values."""
         boosts, query = self.output.tensor_split([self.listed.shape[1]], dim=1)
 
-        def work(run: slice) -> tuple[Tensor, Tensor]:
-            logits = wide_product(query[run, 1:].contiguous(), self.table.T)
-            logits.addr_(1 + SLOPE * query[run, 0], self.log_prior)
-            return logits.scatter_add_(1, self.listed[run], boosts[run]).softmax(1).topk(top)
+        def work(rows: slice) -> tuple[Tensor, Tensor]:
+            logits = wide_product(query[rows, 1:].contiguous(), self.table.T)
+            logits.addr_(1 + SLOPE * query[rows, 0], self.log_prior)
+            return logits.scatter_add_(1, self.listed[rows], boosts[rows]).softmax(1).topk(top)
 
         runs = in_runs(len(self), work, RANKED_ROWS) or [work(slice(0))]
-        shares, values = (torch.cat(pieces).cpu() for pieces in zip(*runs))
-        return shares, values
+        probabilities, values = (torch.cat(pieces).cpu() for pieces in zip(*runs))
+        return probabilities, values

@@ -7,23 +7,37 @@ import os
 import sys
 from dataclasses import dataclass
 from importlib import import_module
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from graphfill.errors import InputError
-from graphfill.models.encoders import Terms
-from graphfill.ops.matrix import Matrix
+from graphfill.models.encoder import Encoder
+from graphfill.models.objective import Losses
+from graphfill.models.predictor import Setup
+from graphfill.models.supervised.config import EncoderConfig
+from graphfill.ops.functional import entry_rows
+from graphfill.sampler.fetch import Batch, input_widths
+from graphfill.sampler.samplers import TreeSampler
+from graphfill.sampler.subgraph import Subgraph
+from graphfill.store.stored import StoredGraph
 
 
-@dataclass(frozen=True)
-class Trees:
-    """A tree of sampled neighbours for each seed. The seeds are the first nodes."""
+@dataclass(frozen=True, kw_only=True)
+class UserModuleConfig(EncoderConfig):
+    """For `--model package.module:Class`."""
 
-    seeds: int
-    edge_index: Tensor  # [2, edges], from child to parent
-    rows: Tensor  # [nodes]: each one's row in the columns
-    columns: list[Matrix]
+    def defaults(self, graph: StoredGraph, batch_size: int) -> dict[str, Any]:
+        find_class(self.model)
+        return super().defaults(graph, batch_size)
+
+    def build_sampler(self, setup: Setup) -> TreeSampler:
+        return TreeSampler(self.fanouts)
+
+    def build_encoder(self, setup: Setup) -> UserEncoder:
+        width_in = sum(input_widths(setup.column_stats))
+        return UserEncoder(self, width_in, setup.classes or self.hidden)
 
 
 def find_class(name: str) -> type[nn.Module]:
@@ -40,23 +54,26 @@ def find_class(name: str) -> type[nn.Module]:
     return found
 
 
-class UsersEncoder(nn.Module):
-    """Calls `module(x, edge_index)`."""
+class UserEncoder(Encoder[Subgraph]):
+    """Calls `module(x, edge_index)`. Its layers cannot be run one by one, so inference samples
+    trees as small as those of training."""
 
-    def __init__(
-        self, name: str, width_in: int, hidden: int, width_out: int, depth: int, dropout: float
-    ):
+    gives_logits = True
+    has_unused_parameters = True
+
+    def __init__(self, config: UserModuleConfig, width_in: int, width_out: int) -> None:
         """The class gets those of PyG's usual arguments that it names. If it calls its widths
         something else, it gets (in, out) or (in, hidden, out) by position."""
         super().__init__()
-        kind = find_class(name)
-        parameters = inspect.signature(kind).parameters.values()
+        name, self.width = config.model, width_out
+        module_class = find_class(name)
+        parameters = inspect.signature(module_class).parameters.values()
         offered = {
             "in_channels": width_in,
-            "hidden_channels": hidden,
+            "hidden_channels": config.hidden,
             "out_channels": width_out,
-            "num_layers": depth,
-            "dropout": dropout,
+            "num_layers": len(config.fanouts),
+            "dropout": config.dropout,
         }
         given = {p.name: offered[p.name] for p in parameters if p.name in offered}
         variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -73,13 +90,13 @@ class UsersEncoder(nn.Module):
                 f"--model {name} requires {', '.join(others)}, which graphfill cannot supply. "
                 f"It can supply: {', '.join(offered)}."
             )
-        self.module = kind(**given, **dict(zip(others, widths)))
+        self.module = module_class(**given, **dict(zip(others, widths)))
         if any(getattr(layer, "cached", False) for layer in self.module.modules()):
             raise InputError(f"--model {name} has cached=True, but every batch has other edges.")
-        self._try_out(name, width_in, width_out)
+        self._check_shapes(name, width_in, width_out)
 
     @torch.no_grad()
-    def _try_out(self, name: str, width_in: int, width_out: int) -> None:
+    def _check_shapes(self, name: str, width_in: int, width_out: int) -> None:
         """This also gives lazy layers their shapes, which DDP and the optimiser need."""
         need = (
             f"--model {name} must take x [nodes, {width_in}] and edge_index, "
@@ -92,12 +109,16 @@ class UsersEncoder(nn.Module):
         if (found := getattr(out, "shape", type(out))) != (3, width_out):
             raise InputError(f"{need} For 3 nodes it returned {found}.")
 
-    def forward(self, trees: Trees) -> tuple[Tensor, Terms]:
-        x = torch.cat([column.dense() for column in trees.columns], 1)[trees.rows]
-        return self.module(x, trees.edge_index)[: trees.seeds], {}
+    def forward(self, batch: Batch[Subgraph]) -> tuple[Tensor, Losses]:
+        trees = batch.sample
+        (block,) = trees.blocks
+        x = torch.cat([column.dense() for column in batch.columns], 1)[trees.tree_nodes]
+        parents = entry_rows(block.indptr, len(block.sources))
+        edge_index = torch.stack([block.sources.long(), parents])
+        return self.module(x, edge_index)[: trees.seeds], {}
 
 
 def user_layers(model: nn.Module) -> list[nn.Module]:
-    """The user's module within a model, and all its submodules. Our own models have none."""
-    encoders = [module for module in model.modules() if isinstance(module, UsersEncoder)]
+    """The user's module within a model, and all its submodules. The built-in models have none."""
+    encoders = [module for module in model.modules() if isinstance(module, UserEncoder)]
     return [layer for encoder in encoders for layer in encoder.module.modules()]

@@ -68,7 +68,7 @@ def reliability(figure: Figure, columns: dict[str, np.ndarray]) -> None:
     for name, (counts, stated, hits) in list(columns.items())[: 2 * COLOURS]:
         seen = counts >= min(10, counts.max())
         axes.plot(stated[seen] / counts[seen], hits[seen] / counts[seen], "o-", label=_short(name))
-    axes.set(xlabel="score", ylabel="share that is right", aspect=1)
+    axes.set(xlabel="score", ylabel="fraction that is right", aspect=1)
     axes.legend(ncols=1 + (len(columns) > COLOURS), **BESIDE)
 
 
@@ -82,15 +82,15 @@ def stages(figure: Figure, seconds: dict[str, float]) -> None:
 
 @chart(2.2)
 def balance(figure: Figure, nodes: np.ndarray, edges: np.ndarray) -> None:
-    axes, places = figure.subplots(), np.arange(len(nodes))
+    axes, positions = figure.subplots(), np.arange(len(nodes))
     for shift, name, sizes in ((-0.2, "nodes", nodes), (0.2, "edges", edges)):
-        axes.bar(places + shift, sizes / sizes.mean(), 0.4, label=name)
+        axes.bar(positions + shift, sizes / sizes.mean(), 0.4, label=name)
     axes.axhline(1, color="grey", linestyle=":")
     axes.set(
         xlabel="partition",
         ylabel="over the mean",
-        xticks=places[:: -(-len(places) // 16)],
-        xlim=(-0.6, max(8, len(places))),
+        xticks=positions[:: -(-len(positions) // 16)],
+        xlim=(-0.6, max(8, len(positions))),
     )
     axes.legend(**BESIDE)
 

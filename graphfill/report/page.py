@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from graphfill.checks import flag
-from graphfill.config import BASELINES
 from graphfill.features.types import column_type
+from graphfill.models.registry import model_type
 from graphfill.report import charts
 from graphfill.runtime.sparse import Sparse
 from graphfill.store.stored import StoredGraph
@@ -63,16 +63,17 @@ def _sections(run: Any, graph: Any, settings: dict[str, Any]) -> Iterator[Sectio
     if run.history:
         yield "Learning curves", charts.curves(run.history, metrics["best_step"])
     bins = {name: np.array(column.get("reliability", 0)) for name, column in columns.items()}
-    if bins := {name: own for name, own in bins.items() if own.any()}:
+    if bins := {name: counts for name, counts in bins.items() if counts.any()}:
         note = _text("On test cells. On the diagonal, a score is the true chance.")
         yield "Calibration", note, charts.reliability(bins)
     if metrics["steps"] and "stage_seconds" in metrics:
         note = _text("Summed over the workers. Sampling runs beside the rest.")
         yield "Time by stage", note, charts.stages(metrics["stage_seconds"])
     yield _partitions(graph.stored)
-    if run.config.model not in BASELINES and graph.stored.manifest.nodes > 3:
+    model = model_type(run.config)
+    if model.has_embeddings and graph.stored.manifest.nodes > 3:
         yield _embeddings(run, graph, settings)
-    if run.config.model == "api-gnn":
+    if model.has_attention:
         yield _attention(run, graph, settings.get("device", "auto"))
     given = {flag(name): v for name, v in asdict(run.config).items() if v not in (None, [])}
     yield "Settings", _table(["flag", "value"], given.items())
@@ -83,13 +84,13 @@ def _scores(model: str, columns: dict[str, Any]) -> Section:
     if not names:
         return "Test scores", _text("There is no test data.")
 
-    def figures(scores: dict[str, float]) -> list[str]:
+    def formatted(scores: dict[str, float]) -> list[str]:
         return [f"{scores[name]:.4g}" if name in scores else "" for name in names]
 
     rows, notes = [], []
     for name, column in columns.items():
-        rows.append([name, model, *figures(column["test"])])
-        rows.append(["", column["baseline"]["model"], *figures(column["baseline"]["test"])])
+        rows.append([name, model, *formatted(column["test"])])
+        rows.append(["", column["baseline"]["model"], *formatted(column["baseline"]["test"])])
         if column.get("predictable") is False:
             notes.append(f"{name} is not predicted better than by its commonest value or its mean.")
     return "Test scores", _table(["column", "model", *names], rows), *map(_text, notes)
@@ -115,8 +116,8 @@ def _embeddings(run: Any, graph: Any, settings: dict[str, Any]) -> Section:
 
 def _attention(run: Any, graph: Any, device: str) -> Section:
     degrees = np.diff(graph.stored.sampled.indptr)[graph.stored.topology.by_stable_id]
-    misfit = np.abs(degrees - ATTENDED) + ATTENDED * (degrees == 0)
-    node = graph.stored.ids[int(misfit.argmin())].as_py()
+    distance = np.abs(degrees - ATTENDED) + ATTENDED * (degrees == 0)
+    node = graph.stored.ids[int(distance.argmin())].as_py()
     rows = [row for row in run.attention(node, device, graph).to_pylist() if row["layer"] == 1]
     note = f"Node {node}'s attention to its neighbours' attributes, in the first layer."
     if (smv := run.metrics.get("smv")) is not None:

@@ -1,72 +1,75 @@
-"""A sampled subgraph: the seeds, and one CSR block of edges for each layer."""
+"""What samplers return: structure only. `sampler.fetch` adds the features."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Generic, TypeVar
+from typing import Protocol
 
-import numpy as np
+from torch import Tensor
 
-from graphfill.errors import InputError
-from graphfill.ops.relabel import relabel
-from graphfill.runtime.random import Key, key
-from graphfill.sampler.neighbors import HopSampler, sample_hop
-from graphfill.store.relation import Relation
 
-Array = TypeVar("Array")  # numpy's as sampled, torch's once on the device
+class Sample(Protocol):
+    """What the fetch stage needs to know of any sampler's output."""
+
+    @property
+    def nodes(self) -> Tensor:
+        """[nodes] int32: the nodes whose features the model reads."""
+
+    @property
+    def prefixes(self) -> Sequence[int]:
+        """Each n for which the model slices the features of the first n nodes."""
+
+    @property
+    def edges(self) -> int:
+        """How many edges the model aggregates over."""
 
 
 @dataclass(frozen=True)
-class Block(Generic[Array]):
-    """One layer's edges. Its destinations are the first of its sources."""
+class Block:
+    """One layer's edges, as CSR by destination. The destinations are the first of the sources."""
 
-    indptr: Array  # [destinations + 1] int64
-    sources: Array  # [edges] int32: places among the sample's nodes
+    indptr: Tensor  # [destinations + 1] int64
+    sources: Tensor  # [edges] int32: indices into the subgraph's nodes
+
+    @property
+    def destinations(self) -> int:
+        return len(self.indptr) - 1
 
 
 @dataclass(frozen=True)
-class Subgraph(Generic[Array]):
+class Subgraph:
     """The seeds, and the nodes and edges that their outputs depend on."""
 
-    nodes: Array  # [nodes] int32, the seeds first
-    blocks: list[Block[Array]]  # in the order of the layers: the outermost first
+    nodes: Tensor  # [nodes] int32, the seeds first
+    seeds: int  # how many there are
+    blocks: list[Block]  # in the order of the layers, so the outermost hop comes first
+    degrees: Tensor | None = None  # [nodes] float, in the whole graph, if the model needs them
+    stable_ids: Tensor | None = None  # [nodes], for a model that learns an embedding per node
+    # One more hop, for the fetch stage to aggregate. Its sources are ids in the whole graph.
+    outer_hop: Block | None = None
+    # If the subgraph is unrolled into a tree per seed, its one block joins tree nodes, and this
+    # gives each tree node's index into `nodes`. The seeds are then the first tree nodes.
+    tree_nodes: Tensor | None = None  # [tree nodes] int32
+
+    @property
+    def prefixes(self) -> list[int]:
+        return [block.destinations for block in self.blocks] if self.tree_nodes is None else []
+
+    @property
+    def edges(self) -> int:
+        return sum(len(block.sources) for block in (*self.blocks, self.outer_hop) if block)
 
 
-def at_least(fanouts: Sequence[int], least: int) -> list[int]:
-    """Fan-outs of at least `least`. One that takes all neighbours, or none, stays."""
-    return [max(count, least) if count > 0 else count for count in fanouts]
+@dataclass(frozen=True)
+class WalkContexts:
+    """For each of n seeds, its *context*: the K nodes that random walks from it visit most."""
 
-
-def sample_neighbors(
-    topology: Relation,
-    seeds: np.ndarray,
-    fanouts: Sequence[int],
-    stream: Key,
-    hop_sampler: HopSampler = sample_hop,
-) -> Subgraph[np.ndarray]:
-    if len(seeds) and not 0 <= seeds.min() <= seeds.max() < topology.nodes:
-        raise InputError(f"Seeds must be nodes from 0 to {topology.nodes - 1}.")
-    number = partial(relabel, nodes=topology.nodes)
-    return grow(seeds.astype(np.int32), fanouts, stream, partial(hop_sampler, topology), number)
-
-
-def grow(
-    seeds: Array,
-    fanouts: Sequence[int],
-    stream: Key,
-    sample: Callable[[Array, int, Key], tuple[Array, Array]],
-    number: Callable[[Array, Array], tuple[Array, Array]],
-) -> Subgraph[Array]:
-    """For each layer, up to its fan-out of each destination's neighbours, without repeats.
-
-    Every destination is sampled anew at every layer, so a seed's tree does not depend on which
-    other seeds share its batch.
-    """
-    nodes, blocks = seeds, []
-    for hop, fanout in enumerate(fanouts):
-        indptr, picked = sample(nodes, fanout, key(stream, hop))
-        nodes, sources = number(nodes, picked)
-        blocks.append(Block(indptr, sources))
-    return Subgraph(nodes, blocks[::-1])
+    nodes: Tensor  # [nodes] int32: those of all the contexts
+    index: Tensor  # [n, K] int32: each entry's index into `nodes`
+    visits: Tensor  # [n, K, BANDS] int16: by range of step numbers. An unused entry has none.
+    walks: int  # from each seed
+    seed_degrees: Tensor  # [n] float
+    degrees: Tensor  # [nodes] float
+    edges: int  # the entries in use
+    prefixes: Sequence[int] = ()

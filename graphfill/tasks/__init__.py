@@ -1,4 +1,4 @@
-"""What is learned, and how it is scored: splits, batches, losses and predictions."""
+"""What is learned, and how it is scored: splits, scores and tables of predictions."""
 
 from graphfill.tasks.base import Task
 from graphfill.tasks.classify import Classification

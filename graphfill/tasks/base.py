@@ -1,74 +1,31 @@
-"""What the training loop asks of a task."""
+"""A task splits the data, poses its problem to a `Predictor`, and scores the predictions."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-from torch import nn
 
 from graphfill.config import TrainConfig
+from graphfill.errors import InputError
 from graphfill.features.store import FeatureStore
+from graphfill.features.types import ColumnType
+from graphfill.features.view import View
+from graphfill.models.objective import Objective
+from graphfill.models.predictor import Predictor, Setup
+from graphfill.models.registry import model_config, model_type
 from graphfill.runtime.process_group import ProcessGroup
 from graphfill.store.stored import StoredGraph
-from graphfill.tasks.requests import Query
-from graphfill.tasks.trained import TrainedModel
-
-BLEND_WEIGHTS = (
-    0.0,
-    0.25,
-    0.5,
-    0.75,
-    1.0,
-)  # the shares of a correction that validation chooses among
-
-
-@dataclass(frozen=True)
-class Step:
-    """One worker's input to one step."""
-
-    batch: Any  # on the device
-    seeds: int
-    edges: int  # that the model aggregates over
-
-
-@dataclass(frozen=True)
-class Group:
-    """Weights that Adam steps alike."""
-
-    weights: list[nn.Parameter]
-    rate: float
-    decay: float
-    decoupled: bool = True  # the decay is AdamW's, and not a term of the loss
-
-
-class Objective(ABC):
-    """Something to minimise. `model(batch)` gives this worker's part of each term of the loss."""
-
-    model: nn.Module
-    steps_per_epoch: int
-    average: float  # the decay of the running mean of the weights; 0 keeps the latest
-    least_gain = 1e-4  # the share by which the cost must fall for patience to start over
-
-    @abstractmethod
-    def groups(self) -> list[Group]: ...
-
-    @abstractmethod
-    def step(self, number: int) -> Step:
-        """A pure function of the number. It is called on loader threads."""
-
-    @abstractmethod
-    def validate(self, model: nn.Module) -> dict[str, float]:
-        """Figures that all workers agree on. The least `cost` wins, or else the last step."""
+from graphfill.tasks.requests import Query, embedding_table
+from graphfill.tasks.trained import ModelMetadata, TrainedModel
 
 
 class Task(ABC):
     """One worker's side of a run."""
 
-    objective: Objective | None  # None for a baseline that takes no steps
+    objective: Objective | None  # what `Predictor.fit` left for the training loop
 
     @abstractmethod
     def __init__(
@@ -79,17 +36,29 @@ class Task(ABC):
         process_group: ProcessGroup,
     ) -> None: ...
 
+    @classmethod
+    def resolve(cls, graph: StoredGraph, config: TrainConfig) -> TrainConfig:
+        """Check the settings against the graph, and fill in those left out. It starts nothing."""
+        model = model_config(config)
+        return config.with_defaults(model.defaults(graph, cls.batch_size(graph, config)))
+
     @staticmethod
     @abstractmethod
-    def resolve(graph: StoredGraph, config: TrainConfig) -> TrainConfig:
-        """Check the settings against the graph, and fill in those left out. It starts nothing."""
+    def batch_size(graph: StoredGraph, config: TrainConfig) -> int:
+        """The default that it suggests. Raises `InputError` if the graph cannot serve the task."""
 
     @abstractmethod
-    def conclude(self) -> tuple[dict[str, Any], TrainedModel]:
-        """After training: the scores, and what to keep."""
+    def evaluate(self) -> tuple[dict[str, Any], TrainedModel]:
+        """After training: the scores for `metrics.json`, and the model to store."""
+
+    @staticmethod
+    def full_view(
+        graph: StoredGraph, rows: FeatureStore, column_stats: Sequence[ColumnType]
+    ) -> View:
+        """The view in which no cell is hidden."""
+        return View(graph, rows, column_stats, shown=None)
 
     @classmethod
-    @abstractmethod
     def predict(
         cls,
         graph: StoredGraph,
@@ -99,4 +68,47 @@ class Task(ABC):
         query: Query,
         process_group: ProcessGroup,
     ) -> Iterator[pa.Table]:
-        """This worker's run of the predictions, in one or more pieces of one schema."""
+        """This worker's shard of the predictions, in one or more pieces of one schema."""
+        predictor = load_predictor(config, trained_model, process_group)
+        view = cls.full_view(graph, rows, trained_model.column_stats)
+        if not query.embeddings:
+            return cls.tables(predictor, view, trained_model, query)
+        if not model_type(config).has_embeddings:
+            raise InputError(f"--model {config.model} has no embeddings.")
+        nodes = process_group.shard(query.asked(graph), predictor.chunk_size)
+        return (embedding_table(graph, *piece) for piece in predictor.embed(view, nodes))
+
+    @staticmethod
+    @abstractmethod
+    def tables(
+        predictor: Predictor[Any, Any], view: View, trained_model: TrainedModel, query: Query
+    ) -> Iterator[pa.Table]:
+        """`predict`, unless the query is for embeddings."""
+
+
+def build_predictor(
+    config: TrainConfig,
+    column_stats: Sequence[ColumnType],
+    metadata: ModelMetadata,
+    process_group: ProcessGroup,
+) -> Predictor[Any, Any]:
+    setup = Setup(
+        process_group=process_group,
+        column_stats=column_stats,
+        nodes=metadata.nodes,
+        targets=metadata.targets,
+        wide=metadata.wide,
+        uses_row_features=metadata.uses_row_features,
+        classes=len(metadata.classes),
+        multilabel=metadata.multilabel,
+    )
+    return model_config(config).predictor(setup)
+
+
+def load_predictor(
+    config: TrainConfig, trained_model: TrainedModel, process_group: ProcessGroup
+) -> Predictor[Any, Any]:
+    column_stats, metadata = trained_model.column_stats, trained_model.metadata
+    predictor = build_predictor(config, column_stats, metadata, process_group)
+    trained_model.load_into(predictor.state)
+    return predictor

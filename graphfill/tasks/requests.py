@@ -32,10 +32,6 @@ def ids_of(graph: StoredGraph, nodes: np.ndarray) -> pa.Array:
     return graph.ids.take(graph.topology.stable_ids[nodes]).cast(pa.string())
 
 
-def chunks(items: np.ndarray, size: int) -> list[np.ndarray]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
-
-
 def embedding_table(graph: StoredGraph, nodes: np.ndarray, embeddings: Tensor) -> pa.Table:
     flat = embeddings.cpu().contiguous().numpy().ravel()
     vectors = pa.FixedSizeListArray.from_arrays(flat, embeddings.shape[1])

@@ -1,4 +1,4 @@
-"""Which nodes are held out: by shares, by the user's column, or by a data set's official split."""
+"""Which nodes are held out: by fractions, by the user's column, or by a data set's official split."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from graphfill.sampler.seeds import Split
 from graphfill.store.stored import StoredGraph
 
 STAGES = ("validation", "test")
-MONITORED = 4096  # validation during training looks at no more nodes than this
-SCORED = 1 << 16  # and the final scores of a stage at no more than this
+SCORED = 1 << 16  # the final scores of a stage look at no more nodes or edges than this
 STAGE_WORDS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2}
 
 
@@ -29,7 +28,7 @@ def split_nodes(
     if config.split_column:
         stages = _stages_from(graph, config.split_column)
     if stages is None:
-        split = Split.draw(nodes, stable_ids, config.shares, config.seed)
+        split = Split.draw(nodes, stable_ids, config.fractions, config.seed)
     else:
         order = shuffle(nodes, stable_ids, key(config.seed, "split"))
         split = Split(*(order[stages[order] == stage] for stage in range(3)))
@@ -39,9 +38,13 @@ def split_nodes(
     return split
 
 
+def scored_nodes(split: Split, stage: str) -> np.ndarray:
+    return np.sort(getattr(split, stage)[:SCORED])
+
+
 def input_columns(graph: StoredGraph, config: TrainConfig) -> list[int]:
     columns = graph.manifest.columns
-    return [place for place, column in enumerate(columns) if column.name != config.split_column]
+    return [index for index, column in enumerate(columns) if column.name != config.split_column]
 
 
 def _stages_from(graph: StoredGraph, name: str) -> np.ndarray:
@@ -53,9 +56,9 @@ def _stages_from(graph: StoredGraph, name: str) -> np.ndarray:
     if not found:
         raise InputError(f"--split-column: {graph.root} has no category named {name!r}.")
     words = graph.vocabulary(found[0])
-    if strange := [word for word in words if word.strip().lower() not in STAGE_WORDS]:
+    if unknown := [word for word in words if word.strip().lower() not in STAGE_WORDS]:
         raise InputError(
-            f"--split-column: {name!r} holds {strange[0]!r}. Use train, validation or test."
+            f"--split-column: {name!r} holds {unknown[0]!r}. Use train, validation or test."
         )
     cells = graph.attribute(found[0]).cells
     assert isinstance(cells.matrix, Sparse)

@@ -25,9 +25,16 @@ RENAMED = {
     r"\.own_trust$": ".row_blend_weight",
     r"\.trust$": ".blend_weight",
     r"^model\.sharpness$": "model.inverse_temperature",
-    r"\.sharpness$": ".reach_exponent",
+    r"\.sharpness$": ".visit_exponent",
     r"\.project_own\.": ".project_self.",
     r"^model\.head\.judge\.": "model.head.hidden.",
+    r"\.readers\.": ".poolings.",
+    r"\.read_traits\.": ".project_structural.",
+    r"\.read_structure\.": ".project_code.",
+    r"\.roles$": ".film",
+    r"^model\.encoder\.read\.": "model.encoder.project.",
+    r"\.of_target$": ".att_dst",
+    r"\.of_source$": ".att_src",
 }
 
 

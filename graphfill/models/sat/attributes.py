@@ -17,7 +17,7 @@ LATENT = 64  # the width of both codes
 
 
 class AttributeEncoder(nn.Module):
-    """E_X: an MLP over a node's own cells."""
+    """E_X: z_x = W₂ ReLU(W₁ x), from a node's cells to [nodes, LATENT]."""
 
     def __init__(self, column_stats: Sequence[ColumnType], hidden: int, dropout: float) -> None:
         super().__init__()
@@ -33,14 +33,17 @@ class AttributeEncoder(nn.Module):
 
 
 class AttributeDecoder(nn.Module):
-    """D_X: from a code to an output for each column to fill."""
+    """D_X: W_t ReLU(W z), from codes [nodes, LATENT] to [nodes, width] for each target column t.
 
-    def __init__(self, widths: list[int], hidden: int, dropout: float, corrects: bool) -> None:
+    If it is `residual`, its output is added to `Evidence`'s.
+    """
+
+    def __init__(self, widths: list[int], hidden: int, dropout: float, residual: bool) -> None:
         super().__init__()
-        # A correction starts at zero, and is linear like the walk encoder.
-        activation = nn.Identity() if corrects else nn.ReLU()
+        # A residual starts at zero, and is linear like the walk encoder.
+        activation = nn.Identity() if residual else nn.ReLU()
         self.hidden = nn.Sequential(nn.Linear(LATENT, hidden), activation, Dropout(dropout))
-        bound = 0 if corrects else hidden**-0.5
+        bound = 0 if residual else hidden**-0.5
         # Each one's last row is its bias.
         self.outputs = nn.ParameterList(
             torch.empty(hidden + 1, w).uniform_(-bound, bound) for w in widths

@@ -1,6 +1,6 @@
-"""The direct path from a node's context to one of its columns.
+"""A skip connection: a column predicted straight from its values in a node's walk context.
 
-A code of 64 numbers cannot carry which rare values the neighbours have. So this path pools their
+A code of 64 numbers cannot carry which rare values the neighbours have. So this module pools their
 rows at full width, and SAT's decoder adds a correction to it. It has under a thousand weights,
 none of which belongs to a value or to a node.
 """
@@ -14,17 +14,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphfill.models.sat.walk import Context, Reach, Summary
+from graphfill.models.sat.walk import PooledColumn, VisitWeights
 from graphfill.ops.likelihoods import Likelihood
 from graphfill.ops.matrix import Matrix
+from graphfill.sampler.subgraph import WalkContexts
 from graphfill.sampler.walks import BANDS
 
 HEADS = 2
-COMMONNESS = 0.2  # scales log p as an input
+LOG_PRIOR_SCALE = 0.2  # scales log p as an input
 
 
 @dataclass(frozen=True)
-class Pools:
+class EvidenceTerms:
     """The parts of `Evidence`'s equation, in which e_h is `pooled + smoothing · p`."""
 
     pooled: Tensor  # [n, HEADS, width]
@@ -35,7 +36,7 @@ class Pools:
 
 
 class SharedMlp(nn.Module):
-    """A small MLP that starts near zero. Columns share it, and each has only its own biases, so
+    """W₂ SiLU(W₁ x + b_column), which starts near zero. Columns share it, and each has only its own biases, so
     that a column with few known cells learns from the others."""
 
     def __init__(self, width_in: int, hidden: int, width_out: int, columns: int) -> None:
@@ -52,10 +53,10 @@ class SharedMlp(nn.Module):
 
 
 def evidence_for(
-    likelihoods: Sequence[Likelihood], kinds: Sequence[type[Evidence]]
+    likelihoods: Sequence[Likelihood], classes: Sequence[type[Evidence]]
 ) -> nn.ModuleList:
-    """One for each column. Those with the same kind of likelihood share their judges."""
-    judges = {
+    """One for each column. Those with the same kind of likelihood share their two MLPs."""
+    mlps = {
         kind: (
             SharedMlp(BANDS + 6, 16, HEADS, len(likelihoods)),
             SharedMlp(BANDS + 4, 32, 3 * HEADS + 2, len(likelihoods)),
@@ -63,24 +64,25 @@ def evidence_for(
         for kind in dict.fromkeys(map(type, likelihoods))
     }
     return nn.ModuleList(
-        kind(likelihood, *judges[type(likelihood)], column)
-        for column, (likelihood, kind) in enumerate(zip(likelihoods, kinds))
+        evidence(likelihood, *mlps[type(likelihood)], column)
+        for column, (likelihood, evidence) in enumerate(zip(likelihoods, classes))
     )
 
 
 class Evidence(nn.Module):
-    """With g the likelihood's link, p its prior, and x_k the context's rows:
+    """With g the likelihood's link function, p its prior, x_k the cells of the context's entries
+    and v_k their `VisitWeights`, for each head h:
 
-        w_hk   = reach_k ^ s_h · exp(attention_h(entry k))
+        w_hk   = v_k ^ s_h · exp(attention_h(entry k))
         e_h    = (Σ_k w_hk x_k + α_h p) / (Σ_k w_hk + α_h)
-        output = (1 + γ) g(p) + δ + Σ_h (b_h + c_h · commonness) (g(e_h) − g(p))
+        output = (1 + γ) g(p) + δ + Σ_h (b_h + c_h · centred log p) (g(e_h) − g(p))
 
     A gate reads how much the walks found, and sets α, b, c, γ and δ for each node. Where the
     neighbours say nothing it falls back on the prior, and b may be negative where they mislead.
     """
 
     prior: Tensor  # [width]
-    commonness: Tensor  # [width]: log p, centred
+    log_prior: Tensor  # [width]: log p, centred and scaled
 
     def __init__(
         self, likelihood: Likelihood, attention: SharedMlp, gate: SharedMlp, column: int
@@ -88,95 +90,104 @@ class Evidence(nn.Module):
         super().__init__()
         self.logarithmic, self.cell_share = likelihood.logarithmic, likelihood.cell_share
         self.attention, self.gate, self.column = attention, gate, column
-        self.reach_exponent = nn.Parameter(torch.linspace(1, 0.5, HEADS))
+        self.visit_exponent = nn.Parameter(torch.linspace(1, 0.5, HEADS))
 
         prior = likelihood.prior
         mass = prior.abs() + 1e-6 * prior.abs().max() + 1e-12
-        commonness = COMMONNESS * (mass.log() - mass.log() @ mass / mass.sum())
+        log_prior = LOG_PRIOR_SCALE * (mass.log() - mass.log() @ mass / mass.sum())
         self.register_buffer("prior", prior, persistent=False)
-        self.register_buffer("commonness", commonness, persistent=False)
+        self.register_buffer("log_prior", log_prior, persistent=False)
 
     def forward(
-        self, context: Context, reach: Reach, summary: Summary, count: int, own: Matrix | None
+        self,
+        context: WalkContexts,
+        visits: VisitWeights,
+        column_pool: PooledColumn,
+        count: int,
+        truth: Matrix | None,
     ) -> Tensor:
         """[count, width]: the output for the first `count` nodes of the context. In training,
-        `own` has their true cells."""
+        `truth` has their true cells."""
         index = context.index[:count]
-        log_reach = (summary.weights[:count] + 1e-9).log()
-        entries, nodes = self._describe(context, reach, summary, count)
+        log_weights = (column_pool.weights[:count] + 1e-9).log()
+        entries, nodes = self._features(context, visits, column_pool, count)
         scores = (
             self.attention(entries, self.column).mT
-            + self.reach_exponent[:, None] * log_reach[:, None]
+            + self.visit_exponent[:, None] * log_weights[:, None]
         )
-        weights = scores.clamp(max=20).exp() * (summary.weights[:count, None] > 0)
+        weights = scores.clamp(max=20).exp() * (column_pool.weights[:count, None] > 0)
 
-        log_alpha, slope, tilt, rest = self.gate(nodes, self.column).split(HEADS, dim=1)
+        log_alpha, slope, frequency_slope, rest = self.gate(nodes, self.column).split(HEADS, dim=1)
         alpha = log_alpha.clamp(-12, 12).exp()[..., None]
         total = weights.sum(2, keepdim=True) + alpha
-        pooled = summary.rows.pool(index, weights / total * summary.row_scales[index][:, None])
-        factors = torch.stack([slope + 1 / HEADS, tilt], 1)
-        pools = Pools(pooled, alpha / total, factors, *rest.split(1, dim=1))
-        return self._output(pools, self._drop(own, summary), summary)
+        pooled = column_pool.rows.pool(
+            index, weights / total * column_pool.row_scales[index][:, None]
+        )
+        factors = torch.stack([slope + 1 / HEADS, frequency_slope], 1)
+        terms = EvidenceTerms(pooled, alpha / total, factors, *rest.split(1, dim=1))
+        return self._output(terms, self._leave_one_out(truth, column_pool), column_pool)
 
-    def _drop(self, own: Matrix | None, summary: Summary) -> Tensor | None:
-        """What log p loses when a training node's own cell is taken out of it.
+    def _leave_one_out(self, truth: Matrix | None, column_pool: PooledColumn) -> Tensor | None:
+        """The change in log p when a training node's cell is left out of the prior.
 
-        Left in, it would teach that a value cannot be the node's own if the context has all its
-        sightings. That is false of any other node, for which those are the likeliest values.
+        Otherwise the model would learn that a node cannot have a value whose occurrences are all
+        in its context. That is false of held-out nodes, for which such values are the likeliest.
         """
-        if own is None or not self.cell_share:
+        if truth is None or not self.cell_share:
             return None
-        each = self.cell_share / own.squares().clamp(min=1)
-        shares = summary.rows.lined_up(own) * each[:, None]
-        prior = summary.rows.at(self.prior, len(shares))
-        return ((prior - shares).clamp(min=self.prior.min()) / prior).log()
+        each = self.cell_share / truth.squares().clamp(min=1)
+        contributions = column_pool.rows.lined_up(truth) * each[:, None]
+        prior = column_pool.rows.at(self.prior, len(contributions))
+        return ((prior - contributions).clamp(min=self.prior.min()) / prior).log()
 
-    def _output(self, pools: Pools, drop: Tensor | None, summary: Summary) -> Tensor:
-        prior, baseline, commonness = self._frequencies(drop, summary, len(pools.pooled))
+    def _output(
+        self, terms: EvidenceTerms, log_change: Tensor | None, column_pool: PooledColumn
+    ) -> Tensor:
+        prior, baseline, log_prior = self._frequencies(log_change, column_pool, len(terms.pooled))
         if self.logarithmic:
-            gain = torch.addcmul(pools.smoothing, pools.pooled, 1 / prior[..., None, :]).log()
+            gain = torch.addcmul(terms.smoothing, terms.pooled, 1 / prior[..., None, :]).log()
         else:
-            gain = torch.addcmul(pools.pooled, pools.smoothing - 1, prior)
-        level, tilted = (pools.factors @ gain).unbind(1)
-        shifted = torch.addcmul(level + pools.delta, 1 + pools.gamma, baseline)
-        return torch.addcmul(shifted, tilted, commonness)
+            gain = torch.addcmul(terms.pooled, terms.smoothing - 1, prior)
+        level, frequency_term = (terms.factors @ gain).unbind(1)
+        shifted = torch.addcmul(level + terms.delta, 1 + terms.gamma, baseline)
+        return torch.addcmul(shifted, frequency_term, log_prior)
 
     def _frequencies(
-        self, drop: Tensor | None, summary: Summary, count: int
+        self, log_change: Tensor | None, column_pool: PooledColumn, count: int
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """p, g(p) and the commonness, as the pooled rows are laid out."""
-        prior, commonness = (summary.rows.at(v, count) for v in (self.prior, self.commonness))
-        if drop is not None:
-            prior, commonness = prior * drop.exp(), commonness + COMMONNESS * drop
-        return prior, prior.log() if self.logarithmic else prior, commonness
+        """p, g(p) and the centred log p, as the pooled rows are laid out."""
+        prior, log_prior = (column_pool.rows.at(v, count) for v in (self.prior, self.log_prior))
+        if log_change is not None:
+            prior, log_prior = prior * log_change.exp(), log_prior + LOG_PRIOR_SCALE * log_change
+        return prior, prior.log() if self.logarithmic else prior, log_prior
 
     @torch.no_grad()
-    def _describe(
-        self, context: Context, reach: Reach, summary: Summary, count: int
+    def _features(
+        self, context: WalkContexts, visits: VisitWeights, column_pool: PooledColumn, count: int
     ) -> tuple[Tensor, Tensor]:
-        """What the attention reads of each entry, and what the gate reads of each node."""
-        index, weights = context.index[:count], summary.weights[:count]
-        bands = reach.bands[:count] * (weights > 0)[..., None]
+        """The attention's input [count, K, BANDS + 6], and the gate's [count, BANDS + 4]."""
+        index, weights = context.index[:count], column_pool.weights[:count]
+        bands = visits.bands[:count] * (weights > 0)[..., None]
         mass = weights.sum(1, keepdim=True)
         log_mass = (mass + 0.01).log()
-        log_degree = context.degrees[:count, None].log1p() / 2
+        log_degree = context.seed_degrees[:count, None].log1p() / 2
         typical = self.prior.square().sum() if self.logarithmic else 1
-        lengths = summary.rows.squares() * summary.row_scales.square()
+        lengths = column_pool.rows.squares() * column_pool.row_scales.square()
         log_size = ((lengths / typical + 1e-3).log() / 2)[index]
-        agreement = self._agreement(index, lengths, summary)
+        agreement = self._agreement(index, lengths, column_pool)
 
-        shares = weights / (mass + 0.01)
-        mean_size = (shares * log_size).sum(1, keepdim=True)
-        mean_agreement = (shares * agreement).sum(1, keepdim=True)
-        of_entries = torch.broadcast_tensors(
+        normalized = weights / (mass + 0.01)
+        mean_size = (normalized * log_size).sum(1, keepdim=True)
+        mean_agreement = (normalized * agreement).sum(1, keepdim=True)
+        entry_features = torch.broadcast_tensors(
             (weights + 1e-4).log() / 3 + 1,
-            context.visited_degrees.log1p()[index] / 2,
+            context.degrees.log1p()[index] / 2,
             log_degree,
             log_mass,
             log_size - mean_size,
             agreement,
         )
-        of_nodes = [
+        node_features = [
             (bands.sum(1) + 0.01).log() / 2,
             log_degree,
             log_mass,
@@ -184,19 +195,23 @@ class Evidence(nn.Module):
             mean_agreement,
         ]
         return (
-            torch.cat([(30 * bands).log1p(), torch.stack(of_entries, 2)], 2),
-            torch.cat(of_nodes, 1),
+            torch.cat([(30 * bands).log1p(), torch.stack(entry_features, 2)], 2),
+            torch.cat(node_features, 1),
         )
 
-    def _agreement(self, index: Tensor, lengths: Tensor, summary: Summary) -> Tensor:
-        """[count, K]: the cosine between an entry and the rest of its context, about the prior."""
-        rows, scales, count = summary.rows, summary.row_scales, len(index)
-        weights, surplus = summary.weights[:count], summary.surplus[:count]
+    def _agreement(self, index: Tensor, lengths: Tensor, column_pool: PooledColumn) -> Tensor:
+        """[count, K]: the cosine between an entry and the rest of its context, centred on p."""
+        rows, scales, count = column_pool.rows, column_pool.row_scales, len(index)
+        weights, centered_sum = column_pool.weights[:count], column_pool.centered_sum[:count]
         with_prior = rows.times(self.prior[:, None])[:, 0] * scales
-        own = (lengths - 2 * with_prior + self.prior @ self.prior).clamp(min=0)[index]
-        with_all = rows.match(index, surplus[:, None])[:, 0] * scales[index]
-        with_all -= (surplus[:, None] @ rows.at(self.prior, count)[..., None])[:, 0]
-        whole = surplus.square().sum(1, keepdim=True)
-        rest = (whole - 2 * weights * with_all + weights.square() * own).clamp(min=0)
-        # The share of `whole` keeps rounding from counting as agreement when there is no rest.
-        return 4 * (with_all - weights * own) / (own * (rest + 0.01 * whole) + 1e-20).sqrt()
+        entry_norms = (lengths - 2 * with_prior + self.prior @ self.prior).clamp(min=0)[index]
+        with_all = rows.match(index, centered_sum[:, None])[:, 0] * scales[index]
+        with_all -= (centered_sum[:, None] @ rows.at(self.prior, count)[..., None])[:, 0]
+        whole = centered_sum.square().sum(1, keepdim=True)
+        rest = (whole - 2 * weights * with_all + weights.square() * entry_norms).clamp(min=0)
+        # The 1% of `whole` keeps rounding from counting as agreement when there is no rest.
+        return (
+            4
+            * (with_all - weights * entry_norms)
+            / (entry_norms * (rest + 0.01 * whole) + 1e-20).sqrt()
+        )

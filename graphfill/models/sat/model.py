@@ -1,268 +1,219 @@
-"""SAT's parts put together, and its objective (equations 7, 9, 10)."""
+"""SAT's parts put together, and its objective (equations 7, 9, 10).
+
+An attribute encoder E_X gives a node the code z_x, and a structure encoder E_A gives it z_a. Each
+code is decoded both to the node's attributes (D_X) and to its edges (D_A), and a discriminator
+pushes both towards a Gaussian prior. A blank cell is then filled by D_X(z_a).
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphfill.features.types import ColumnType
 from graphfill.models.layers import mlp
-from graphfill.models.sampled_softmax import Ranking
+from graphfill.models.objective import Losses
+from graphfill.models.predictor import Setup
+from graphfill.models.sampled_softmax import Ranking, SampledSoftmax
 from graphfill.models.sat.attributes import LATENT, AttributeDecoder, AttributeEncoder
 from graphfill.models.sat.evidence import Evidence, evidence_for
-from graphfill.models.sat.row_path import LOG_SPREAD, RowFeatures, RowPath
-from graphfill.models.sat.table import Neighborhood, TableEncoder
-from graphfill.models.sat.walk import ColumnReader, Context, WalkEncoder
-from graphfill.models.sat.wide import WideEvidence, WideReader, as_embedded, wide_likelihood
+from graphfill.models.sat.losses import discriminator_loss, generator_loss, link_loss, spread_loss
+from graphfill.models.sat.node_embedding import NodeEmbeddingEncoder
+from graphfill.models.sat.row_path import RowFeatures, RowPath
+from graphfill.models.sat.sampler import SatSample
+from graphfill.models.sat.walk import ColumnPooling, WalkEncoder
+from graphfill.models.sat.wide import WideEvidence, WidePooling, as_embedded, wide_likelihood
 from graphfill.ops.matrix import Matrix
+from graphfill.sampler.fetch import Batch
+from graphfill.sampler.subgraph import Subgraph
 
-Structure = Context | Neighborhood
+if TYPE_CHECKING:
+    from graphfill.models.sat.config import SatConfig
 
-
-@dataclass(frozen=True)
-class SatSettings:
-    encoder: str
-    paper: bool  # the paper's losses
-    evidence: bool  # whether the decoder corrects pooled rows, or stands alone
-    depth: int  # of a GNN encoder
-    hidden: int
-    dropout: float
-    self_weight: float
-    cross_weight: float
-    adversary_weight: float
-    uses_row_features: bool = (
-        False  # whether a node's other columns help to fill each, and numbers get a spread
-    )
-    wide: Sequence[int] = ()  # the columns that go through shortlists
-    context: int = 0  # its size, for those
+# A `Likelihood`, or a wide column's `BatchSoftmax`. They have the same methods, on other types.
+TargetLikelihood = Any
 
 
 @dataclass(frozen=True)
-class SatBatch:
-    """One worker's B seeds and P pairs. A triple is an anchor, a neighbour and a stranger."""
+class EncodedStructure:
+    """The lists have an item for each target column."""
 
-    structure: Structure  # of the seeds, then of P triples from the whole graph: B + 3P nodes
-    attributes: list[Matrix]  # every column of B triples of known nodes, anchored at the seeds
-    truths: list[Matrix]  # the seeds' cells in the columns to fill
-    structure_pairs: Tensor  # [2, P]: 1 over the step's pairs, or 0 where none was found
-    attribute_pairs: Tensor  # [2, B]: 1 over the step's seeds, or 0
-    prior_samples: Tensor  # [B, LATENT]
-    seed_weight: float  # 1 over the step's seeds on all workers
-    mask_draw: Tensor  # [B]: see `RowFeatures`
+    codes: Tensor  # [roots, LATENT]: z_a
+    bases: list[Tensor]  # [seeds, width] or [width]: the outputs that the decoder corrects
+    likelihoods: list[TargetLikelihood]
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What is made of some nodes' structure. The lists have an item for each column to fill."""
+class ColumnOutputs:
+    """One target column's output from each part of the model."""
 
-    codes: Tensor  # z_a
-    bases: list[Tensor]  # the outputs that the decoder corrects
-    likelihoods: list[Any]  # each a `Likelihood`, or a wide column's `Listing`
+    likelihood: TargetLikelihood
+    base: Tensor  # [seeds, width]: from `Evidence`; without it, [width] from the prior
+    correction: Tensor  # [seeds, width]: D_X(z_a)
+    row_path: Tensor | None = None  # [seeds, width]
+    spread: Tensor | None = None  # [seeds]: the expected size of a number's error
 
-
-@dataclass(frozen=True)
-class Paths:
-    """One column's output by each path, [nodes, width]."""
-
-    likelihood: Any
-    evidence: Tensor
-    correction: Tensor
-    row_path: Tensor | None = None
-    spread: Tensor | None = None  # [nodes]
-
-    def blend(self, blend_weight: Tensor | float, row_blend_weight: Tensor | float) -> Tensor:
-        by_structure = self.evidence + blend_weight * self.correction
-        return (
-            by_structure
-            if self.row_path is None
-            else by_structure.lerp(self.row_path, row_blend_weight)
-        )
+    def blend(self, weight: Tensor | float, row_weight: Tensor | float) -> Tensor:
+        """(1 − row_weight) (base + weight · correction) + row_weight · row_path"""
+        output = self.base + weight * self.correction
+        return output if self.row_path is None else output.lerp(self.row_path, row_weight)
 
 
 class SAT(nn.Module):
-    blend_weight: (
-        Tensor  # [targets]: how much of the decoder's correction to use; validation sets it
-    )
-    row_blend_weight: Tensor  # [targets]: and how far to go from there to the own path's output
+    # [targets] each: the arguments of `ColumnOutputs.blend`. Validation sets them.
+    blend_weight: Tensor
+    row_blend_weight: Tensor
 
-    def __init__(
-        self,
-        column_stats: Sequence[ColumnType],
-        targets: Sequence[int],
-        nodes: int,
-        settings: SatSettings,
-    ) -> None:
+    def __init__(self, setup: Setup, config: SatConfig) -> None:
         super().__init__()
-        self.settings, self.targets = settings, targets
-        hidden = settings.hidden
-        dropout = settings.dropout
-        walks = settings.encoder == "walk"
-        wide, context = settings.wide, settings.context
+        column_stats, targets, wide = setup.column_stats, setup.targets, setup.wide
+        hidden, dropout, context = config.hidden, config.dropout, config.context
+        self.config, self.targets = config, targets
         self.likelihoods = [
             wide_likelihood(column_stats[target], context)
             if target in wide
-            else column_stats[target].likelihood(settings.paper)
+            else column_stats[target].likelihood(config.paper)
             for target in targets
         ]
-        self._likelihoods = nn.ModuleList(self.likelihoods)
+        self._likelihoods = nn.ModuleList(self.likelihoods)  # so that they move to the device
 
-        inputs = [as_embedded(c) if place in wide else c for place, c in enumerate(column_stats)]
+        inputs = [as_embedded(c) if index in wide else c for index, c in enumerate(column_stats)]
         self.encode_attributes = AttributeEncoder(inputs, hidden, dropout)
-        self.readers: list[Any] = [
-            WideReader(stats, hidden, context) if place in wide else ColumnReader(stats, hidden)
-            for place, stats in enumerate(column_stats if walks else [])
+        self.poolings = [
+            WidePooling(stats, hidden, context) if index in wide else ColumnPooling(stats, hidden)
+            for index, stats in enumerate(column_stats if config.uses_walks else [])
         ]
         self.encode_structure = (
-            WalkEncoder(self.readers, hidden, LATENT, dropout)
-            if walks
-            else TableEncoder(settings.encoder, settings.depth, nodes, hidden, LATENT, dropout)
+            WalkEncoder(self.poolings, hidden, LATENT, dropout)
+            if config.uses_walks
+            else NodeEmbeddingEncoder(
+                config.encoder, len(config.fanouts), setup.nodes, hidden, LATENT, dropout
+            )
         )
         widths = [likelihood.width for likelihood in self.likelihoods]
-        self.decode_attributes = AttributeDecoder(widths, hidden, dropout, corrects=walks)
+        self.decode_attributes = AttributeDecoder(widths, hidden, dropout, config.uses_walks)
         self.decode_structure = mlp(LATENT, LATENT, LATENT, dropout)
         self.discriminator = mlp(LATENT, LATENT, 1, dropout)
-        kinds = [WideEvidence if target in wide else Evidence for target in targets]
-        self.evidence = evidence_for(self.likelihoods if settings.evidence else [], kinds)
-        self.row_path = (
-            RowPath(inputs, targets, widths, hidden, LATENT, dropout)
-            if settings.uses_row_features
-            else None
-        )
-        self.numbers = [column_stats[target].scalar for target in targets]
+        has_evidence = config.uses_walks and config.task == "complete"
+        classes = [WideEvidence if target in wide else Evidence for target in targets]
+        self.evidence = evidence_for(self.likelihoods if has_evidence else [], classes)
+        self.row_path = None
+        if setup.uses_row_features:
+            self.row_path = RowPath(inputs, targets, widths, hidden, LATENT, dropout)
+        self.scalar = [column_stats[target].scalar for target in targets]
         self.register_buffer("blend_weight", torch.ones(len(targets)))
-        self.register_buffer(
-            "row_blend_weight",
-            torch.full([len(targets)], 0.5),
-            persistent=settings.uses_row_features,
-        )
+        halves = torch.full([len(targets)], 0.5)
+        self.register_buffer("row_blend_weight", halves, persistent=setup.uses_row_features)
 
-    def forward(self, batch: SatBatch) -> dict[str, Tensor]:
-        """This worker's part of each weighted term. Their sum over workers is the objective."""
-        return self.codes_and_terms(batch)[2]
+    def forward(self, batch: Batch[SatSample]) -> Losses:
+        return self.codes_and_losses(batch)[2]
 
-    def codes_and_terms(self, batch: SatBatch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """The seeds' z_x and z_a, and the terms."""
-        seeds, settings = len(batch.prior_samples), self.settings
-        attributes = self.embedded(batch.attributes)
+    def codes_and_losses(self, batch: Batch[SatSample]) -> tuple[Tensor, Tensor, Losses]:
+        """The seeds' z_x and z_a, and the loss terms, for a training batch."""
+        seeds, draws, config = batch.sample.seeds, batch.sample.draws, self.config
+        assert draws
+        cells = [batch.columns[target].head(seeds) for target in self.targets]
+        attributes = self.embed_wide([c.head(batch.sample.attribute_rows) for c in batch.columns])
         z_x = self.encode_attributes(attributes)
-        reading = self.read_structure(batch.structure, seeds, batch.truths)
-        z_a, bases, likelihoods = reading.codes, reading.bases, reading.likelihoods
-        truths = [likelihood.truth(cells) for likelihood, cells in zip(likelihoods, batch.truths)]
+        structure = self._encode_structure(batch, cells)
+        z_a, bases, likelihoods = structure.codes, structure.bases, structure.likelihoods
+        truths = [likelihood.truth(column) for likelihood, column in zip(likelihoods, cells)]
 
         def reconstruction(outputs: Sequence[Tensor]) -> Tensor:
-            losses = (own.loss(*pair) for own, pair in zip(likelihoods, zip(outputs, truths)))
-            totals = [(loss * cells.known).sum() for loss, cells in zip(losses, batch.truths)]
+            totals = [
+                (likelihood.loss(output, truth) * column.known).sum()
+                for likelihood, output, truth, column in zip(likelihoods, outputs, truths, cells)
+            ]
             return torch.stack(totals).mean() * batch.seed_weight
 
-        def decoded(codes: Tensor, starts: Sequence[Tensor]) -> list[Tensor]:
+        def corrected(starts: Sequence[Tensor], codes: Tensor) -> list[Tensor]:
             return [a.detach() + b for a, b in zip(starts, self.decode_attributes(codes[:seeds]))]
 
-        # The decoder corrects the evidence without moving it, so any share of it can be used.
-        from_structure = reconstruction(decoded(z_a, bases))
+        # The evidence is trained alone and detached from the correction, so any blend is sound.
+        from_structure = reconstruction(corrected(bases, z_a))
         if self.evidence:
             from_structure = from_structure + reconstruction(bases)
-        terms = {"cross_attributes": settings.cross_weight * from_structure}
+        losses = {"cross_attributes": config.cross_weight * from_structure}
         if self.row_path is not None:
-            own = RowFeatures([column.head(seeds) for column in attributes], batch.mask_draw)
-            outputs, spreads = self.row_path(own, z_a[:seeds], bases, self._baselines())
-            terms["own_columns"] = settings.cross_weight * reconstruction(outputs)
-            terms["spread"] = self._spread_loss(outputs, spreads, batch.truths) * batch.seed_weight
+            rows = RowFeatures([column.head(seeds) for column in attributes], draws.mask_draw)
+            outputs, spreads = self.row_path(rows, z_a[:seeds], bases, self._prior_outputs())
+            losses["own_columns"] = config.cross_weight * reconstruction(outputs)
+            losses["spread"] = spread_loss(outputs, spreads, cells, self.scalar) * batch.seed_weight
 
-        from_attributes = reconstruction(decoded(z_x, self._baselines()))
-        own_links = self._links(z_a[seeds:], batch.structure_pairs)
+        from_attributes = reconstruction(corrected(self._prior_outputs(), z_x))
+        self_links = link_loss(self.decode_structure(z_a[seeds:]), draws.structure_pairs)
         codes = torch.cat([z_x[:seeds], z_a[:seeds]])
-        adversary = settings.adversary_weight * batch.seed_weight
-        terms |= {
-            "self_attributes": settings.self_weight * from_attributes,
-            "self_structure": settings.self_weight * own_links,
-            "cross_structure": settings.cross_weight * self._links(z_x, batch.attribute_pairs),
-            "generator": adversary * self._generator_loss(codes),
-            "discriminator": adversary
-            * self._discriminator_loss(codes.detach(), batch.prior_samples),
-        }
-        return z_x[:seeds], z_a[:seeds], terms
+        adversary, critic = config.adversary_weight * batch.seed_weight, self.discriminator
+        losses["self_attributes"] = config.self_weight * from_attributes
+        losses["self_structure"] = config.self_weight * self_links
+        cross_links = link_loss(self.decode_structure(z_x), draws.attribute_pairs)
+        losses["cross_structure"] = config.cross_weight * cross_links
+        losses["generator"] = adversary * generator_loss(critic, codes)
+        losses["discriminator"] = adversary * discriminator_loss(critic, codes, draws.prior_samples)
+        return z_x[:seeds], z_a[:seeds], losses
 
-    def embedded(self, columns: list[Matrix]) -> list[Matrix]:
-        """Some nodes' own cells, with those of wide columns as vectors."""
-        return [reader.embed(cells) for reader, cells in zip(self.readers, columns)] or columns
+    def embed_wide(self, columns: list[Matrix]) -> list[Matrix]:
+        """The same cells, with those of wide columns as vectors."""
+        return [pooling.embed(cells) for pooling, cells in zip(self.poolings, columns)] or columns
 
-    def read_structure(
-        self, structure: Structure, count: int, truths: Sequence[Matrix] = ()
-    ) -> Reading:
-        """It has the codes of all the nodes, and the rest for the first `count`."""
-        if isinstance(structure, Neighborhood):
-            return Reading(self.encode_structure(structure), self._baselines(), self.likelihoods)
-        codes, reach, summaries = self.encode_structure(structure)
-        bases = [
-            evidence(structure, reach, summaries[target], count, truths[place] if truths else None)
-            for place, (evidence, target) in enumerate(zip(self.evidence, self.targets))
-        ]
-        likelihoods: list[Any] = list(self.likelihoods)
-        for place, target in enumerate(self.targets):
-            if target in self.settings.wide:
-                listed, table = summaries[target].rows.listed[:count], self.readers[target].table
-                likelihoods[place] = likelihoods[place].given(listed, table, structure.shift)
-        return Reading(codes, bases or self._baselines(), likelihoods)
+    def structure_codes(self, batch: Batch[SatSample]) -> Tensor:
+        """z_a alone."""
+        if isinstance(structure := batch.sample.structure, Subgraph):
+            return self.encode_structure(structure)
+        return self.encode_structure(structure, batch.columns)[0]
 
-    def paths(
-        self, structure: Structure, own: RowFeatures | None, count: int
-    ) -> tuple[Tensor, list[Paths]]:
-        """z_a, and what each path says of each column to fill."""
-        reading = self.read_structure(structure, count)
-        corrections = self.decode_attributes(reading.codes)
-        found = list(map(Paths, reading.likelihoods, reading.bases, corrections))
-        if self.row_path is not None and own is not None:
-            own = replace(own, columns=self.embedded(own.columns))
-            outputs, spreads = self.row_path(own, reading.codes, reading.bases, self._baselines())
-            found = [
-                replace(paths, row_path=output, spread=spread)
-                for paths, output, spread in zip(found, outputs, spreads)
+    def outputs(
+        self, batch: Batch[SatSample], rows: RowFeatures | None
+    ) -> tuple[Tensor, list[ColumnOutputs]]:
+        """z_a, and each target column's outputs, for an evaluation batch."""
+        structure = self._encode_structure(batch)
+        z_a, bases = structure.codes, structure.bases
+        columns = list(
+            map(ColumnOutputs, structure.likelihoods, bases, self.decode_attributes(z_a))
+        )
+        if self.row_path is not None and rows is not None:
+            rows = replace(rows, columns=self.embed_wide(rows.columns))
+            outputs, spreads = self.row_path(rows, z_a, bases, self._prior_outputs())
+            columns = [
+                replace(column, row_path=output, spread=spread)
+                for column, output, spread in zip(columns, outputs, spreads)
             ]
-        return reading.codes, found
+        return z_a, columns
 
-    def complete(
-        self, structure: Structure, own: RowFeatures | None, count: int
-    ) -> list[Tensor | Ranking]:
-        """The expected cells of each column to fill. Beside a number is its error's spread."""
+    def complete(self, batch: Batch[SatSample], rows: RowFeatures | None) -> list[Tensor | Ranking]:
+        """The expected cells of each target column. Beside a number is its error's spread."""
         estimates = []
-        for place, paths in enumerate(self.paths(structure, own, count)[1]):
-            output = paths.blend(self.blend_weight[place], self.row_blend_weight[place])
-            expected = paths.likelihood.expect(output)
-            if paths.spread is not None and self.numbers[place]:
-                expected = torch.cat([expected, paths.spread[:, None]], 1)
+        for position, column in enumerate(self.outputs(batch, rows)[1]):
+            output = column.blend(self.blend_weight[position], self.row_blend_weight[position])
+            expected = column.likelihood.expect(output)
+            if column.spread is not None and self.scalar[position]:
+                expected = torch.cat([expected, column.spread[:, None]], 1)
             estimates.append(expected)
         return estimates
 
-    def _spread_loss(self, outputs: list[Tensor], spreads: Tensor, truths: list[Matrix]) -> Tensor:
-        """Laplace's likelihood of each number's error. It trains only the spreads."""
-        total = 0 * spreads.sum()
-        for output, spread, truth, number in zip(outputs, spreads, truths, self.numbers):
-            if number:
-                error = (output.detach() - truth.dense())[:, 0].abs()
-                total = total + ((error / spread + spread.log() + LOG_SPREAD) * truth.known).sum()
-        return total / len(outputs)
+    def _encode_structure(
+        self, batch: Batch[SatSample], truths: Sequence[Matrix] = ()
+    ) -> EncodedStructure:
+        """In training, `truths` has the seeds' cells in the target columns."""
+        structure, seeds = batch.sample.structure, batch.sample.seeds
+        likelihoods: list[TargetLikelihood] = list(self.likelihoods)
+        if isinstance(structure, Subgraph):
+            return EncodedStructure(self.structure_codes(batch), self._prior_outputs(), likelihoods)
+        codes, visits, column_pools = self.encode_structure(structure, batch.columns)
+        bases = [
+            evidence(structure, visits, column_pools[target], seeds, truths[i] if truths else None)
+            for i, (evidence, target) in enumerate(zip(self.evidence, self.targets))
+        ]
+        for i, (likelihood, target) in enumerate(zip(self.likelihoods, self.targets)):
+            if isinstance(likelihood, SampledSoftmax):
+                listed, pooling = column_pools[target].rows.listed[:seeds], self.poolings[target]
+                assert isinstance(pooling, WidePooling)
+                offset = batch.sample.softmax_offset
+                likelihoods[i] = likelihood.for_batch(listed, pooling.table, offset)
+        return EncodedStructure(codes, bases or self._prior_outputs(), likelihoods)
 
-    def _baselines(self) -> list[Tensor]:
+    def _prior_outputs(self) -> list[Tensor]:
         return [likelihood.baseline() for likelihood in self.likelihoods]
-
-    def _links(self, codes: Tensor, weights: Tensor) -> Tensor:
-        """−log p(a | z) over sampled pairs, where the paper decodes the whole N × N matrix."""
-        anchors, linked, unlinked = self.decode_structure(codes).unflatten(0, (3, weights.shape[1]))
-        errors = torch.stack([-(anchors * linked).sum(1), (anchors * unlinked).sum(1)])
-        return (F.softplus(errors) * weights).sum() / 2
-
-    def _generator_loss(self, codes: Tensor) -> Tensor:
-        """The encoders' side of equation 9. With the discriminator's weights detached, one
-        backward pass serves both sides, as DDP requires."""
-        frozen = {name: weight.detach() for name, weight in self.discriminator.named_parameters()}
-        return F.softplus(-torch.func.functional_call(self.discriminator, frozen, codes)).sum()
-
-    def _discriminator_loss(self, codes: Tensor, prior_samples: Tensor) -> Tensor:
-        """The discriminator's side of equation 9."""
-        fake, real = self.discriminator(codes), self.discriminator(prior_samples)
-        return F.softplus(fake).sum() + 2 * F.softplus(-real).sum()

@@ -1,4 +1,4 @@
-"""The path from a node's own other columns. The paper's nodes have all or nothing."""
+"""Predicting a cell from the other columns of its row. In the paper, rows are whole or blank."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from graphfill.models.layers import Dropout, LongLinear
 from graphfill.ops.functional import wide_product
 from graphfill.ops.matrix import Matrix, drop_out
 
-KNOTS = 24  # a number also comes as this many ramps, so that a step in it is easy to learn
-LONG_SET = 16
+KNOTS = 24  # bins of a number's piecewise-linear encoding, which makes thresholds easy to learn
+LONG_SET = 16  # values; a set of this mean size gets the full dropout
 SLICE_STATES = 1 << 13  # of nodes times targets, that evaluation computes at once
 LOG_SPREAD = 3.0  # the bound on the logarithm of a number's predicted error
 
@@ -30,16 +30,18 @@ class RowFeatures:
 
 
 class ColumnEmbedding(nn.Module):
+    """e = x W + b, of shape [nodes, hidden], and 0 for a blank cell. A set's x has unit length."""
+
     knots: Tensor
 
     def __init__(self, stats: ColumnType, hidden: int, dropout: float) -> None:
         super().__init__()
         self.scalar, self.multivalued, width = stats.scalar, stats.multivalued, stats.column.width
-        # Dropping values suits long sets. From a short one it would take the one that tells.
+        # Dropout suits long sets. In a short one it would remove the only informative value.
         size = float(stats.mean.sum()) if self.multivalued else 0.0
         self.dropout = dropout * min(1, size / LONG_SET)
-        spread = 0.3 if stats.discrete else 0.3 * (width + KNOTS) ** -0.5
-        self.weight = nn.Parameter(spread * torch.randn(width + KNOTS * self.scalar, hidden))
+        std = 0.3 if stats.discrete else 0.3 * (width + KNOTS) ** -0.5
+        self.weight = nn.Parameter(std * torch.randn(width + KNOTS * self.scalar, hidden))
         self.present = nn.Parameter(torch.zeros(hidden))
         self.register_buffer("knots", torch.linspace(-2.5, 2.5, KNOTS), persistent=False)
 
@@ -65,9 +67,9 @@ class RowPath(nn.Module):
     """
 
     # [targets, columns]: how often a column is known where the target is blank, over how often
-    # where it is known. Held-out cells are scored with as little help as real blanks will have.
+    # where it is knrow. Held-out cells are scored with as little help as real blanks will have.
     availability: Tensor
-    others: Tensor
+    others: Tensor  # [targets, columns] bool: all but the target itself
 
     def __init__(
         self,
@@ -82,8 +84,9 @@ class RowPath(nn.Module):
         self.embeddings = nn.ModuleList(
             ColumnEmbedding(stats, hidden, dropout) for stats in column_stats
         )
-        self.read_structure = nn.Linear(latent, hidden)
-        self.roles = nn.Parameter(
+        self.project_code = nn.Linear(latent, hidden)
+        # FiLM: a scale and a shift for each target.
+        self.film = nn.Parameter(
             torch.stack([torch.ones(len(targets), hidden), torch.zeros(len(targets), hidden)])
         )
         self.blocks = nn.ModuleList(
@@ -99,22 +102,22 @@ class RowPath(nn.Module):
         self.outputs = nn.ParameterList(torch.zeros(hidden + 1, width) for width in widths)
         self.gates = nn.Parameter(torch.zeros(len(targets), hidden + 1))
         self.spreads = nn.Parameter(torch.zeros(len(targets), hidden + 1))
-        self.forgetting = dropout / 10  # the share of known cells that training hides
+        self.cell_dropout = dropout / 10  # the probability that training hides a known cell
         self.register_buffer("availability", torch.ones(len(targets), len(column_stats)))
         self.register_buffer(
             "others", ~torch.eye(len(column_stats), dtype=torch.bool)[[*targets]], persistent=False
         )
 
     def forward(
-        self, own: RowFeatures, z_a: Tensor, evidence: Sequence[Tensor], priors: Sequence[Tensor]
+        self, row: RowFeatures, z_a: Tensor, evidence: Sequence[Tensor], priors: Sequence[Tensor]
     ) -> tuple[list[Tensor], Tensor]:
         """Each target's output, and [targets, nodes] the expected size of a number's error."""
         embedded = torch.stack(
-            [embed(cells) for embed, cells in zip(self.embeddings, own.columns)], 1
+            [embed(cells) for embed, cells in zip(self.embeddings, row.columns)], 1
         )
         # Without gradients to keep, a few nodes at a time take far less memory for many columns.
         step = len(z_a) if torch.is_grad_enabled() else SLICE_STATES // len(self.others)
-        slices = zip(*(rows.split(max(1, step)) for rows in (embedded, own.mask_draw, z_a)))
+        slices = zip(*(rows.split(max(1, step)) for rows in (embedded, row.mask_draw, z_a)))
         states = torch.cat([self._states(*rows) for rows in slices], 1)
         gates = 1 + 0.3 * torch.linalg.vecdot(states, self.gates[:, None])
         outputs = []
@@ -127,10 +130,10 @@ class RowPath(nn.Module):
     def _states(self, embedded: Tensor, mask_draw: Tensor, z_a: Tensor) -> Tensor:
         """[targets, nodes, hidden + 1]: h_t, and a 1 for the bias."""
         shown = (mask_draw[:, None, None] < self.availability) & self.others
-        if self.training and self.forgetting:
-            shown &= torch.rand_like(shown[:, :1], dtype=embedded.dtype) >= self.forgetting
-        h = shown.to(embedded.dtype) @ embedded + self.read_structure(z_a)[:, None]
-        h = h * self.roles[0] + self.roles[1]
+        if self.training and self.cell_dropout:
+            shown &= torch.rand_like(shown[:, :1], dtype=embedded.dtype) >= self.cell_dropout
+        h = shown.to(embedded.dtype) @ embedded + self.project_code(z_a)[:, None]
+        h = h * self.film[0] + self.film[1]
         for block in self.blocks:
             h = h + block(h)
         return F.pad(h, (0, 1), value=1).transpose(0, 1)

@@ -1,6 +1,6 @@
 """The walk encoder: a node's structure, described by the known nodes around it.
 
-It has no weight for any node, so it serves nodes that training never saw.
+It has no embedding for any node, so it serves nodes that training never saw.
 """
 
 from __future__ import annotations
@@ -17,50 +17,41 @@ from graphfill.models.layers import Dropout
 from graphfill.ops.functional import wide_product
 from graphfill.ops.matrix import Matrix
 from graphfill.ops.shortlist import Shortlist
+from graphfill.sampler.subgraph import WalkContexts
 from graphfill.sampler.walks import BANDS
 
-TRAITS = 4  # of a node: see `WalkEncoder.forward`
+STRUCTURAL_FEATURES = (
+    4  # of a seed: its degree and its context's total weight, and whether each is 0
+)
 
 
 @dataclass(frozen=True)
-class Context:
-    """What the walks from n nodes found, K entries each."""
+class VisitWeights:
+    """The weight of each of the K entries in n seeds' contexts. A *band* is a range of steps."""
 
-    index: Tensor  # [n, K] int32: each entry's row among the visited nodes
-    visits: Tensor  # [n, K, BANDS] int16
-    walks: int
-    degrees: Tensor  # [n] float
-    visited_degrees: Tensor  # [visited] float
-    columns: list[Matrix]  # [visited, width] each
-    shift: float  # see `SampledSoftmax.given`; the same on all workers
+    bands: Tensor  # [n, K, BANDS]: visits per walk, times √(seed's degree / entry's degree)
+    weights: Tensor  # [n, K]: their sum, with band b divided by b + 1
 
 
 @dataclass(frozen=True)
-class Reach:
-    """How strongly each entry of a context bears on its node."""
+class PooledColumn:
+    """One column pooled over the contexts. No learned weight goes into it."""
 
-    bands: Tensor  # [n, K, BANDS]: visits per walk, times √(own degree / visited degree)
-    weights: Tensor  # [n, K]: their sum, with far bands discounted
-
-
-@dataclass(frozen=True)
-class Summary:
-    """One column over the contexts, before anything is learned."""
-
-    rows: Matrix | Shortlist  # [visited, width]
-    weights: Tensor  # [n, K]: the reach, and 0 where the entry's cell is blank
-    row_scales: Tensor  # [visited]: makes each set's row sum to 1
-    surplus: Tensor  # [n, width]: Σ_k weights_k (x_k − prior)
+    rows: Matrix | Shortlist  # [context nodes, width]
+    weights: Tensor  # [n, K]: `VisitWeights.weights`, and 0 where the entry's cell is blank
+    row_scales: Tensor  # [context nodes]: makes each set's row sum to 1
+    centered_sum: Tensor  # [n, width]: Σ_k weights_k (x_k − prior)
 
 
-def measure_reach(context: Context) -> Reach:
-    ratio = context.degrees[:, None] / context.visited_degrees[context.index].clamp(min=1)
+def weigh_visits(context: WalkContexts) -> VisitWeights:
+    ratio = context.seed_degrees[:, None] / context.degrees[context.index].clamp(min=1)
     bands = context.visits * (ratio.sqrt() / context.walks)[..., None]
-    return Reach(bands, bands @ (1 / torch.arange(1, BANDS + 1, device=bands.device)))
+    return VisitWeights(bands, bands @ (1 / torch.arange(1, BANDS + 1, device=bands.device)))
 
 
-class ColumnReader(nn.Module):
-    """Pools one column over the contexts, and projects how it differs from the prior."""
+class ColumnPooling(nn.Module):
+    """W normalize(Σ_k w_k (x_k − p)): one column's cells x_k in a context, less their prior p,
+    weighted by the visits and projected to [seeds, hidden]."""
 
     prior: Tensor
 
@@ -73,56 +64,59 @@ class ColumnReader(nn.Module):
         self.weight = nn.Parameter(torch.empty(width, hidden).uniform_(-bound, bound))
 
     def embed(self, cells: Matrix) -> Matrix:
-        """Some nodes' own cells, as the other encoders take them."""
+        """Cells as the attribute encoder and the row path take them."""
         return cells
 
-    def summarize(self, rows: Matrix, index: Tensor, reach: Reach) -> Summary:
-        weights = reach.weights * rows.known[index]
+    def pool(self, rows: Matrix, index: Tensor, visits: VisitWeights) -> PooledColumn:
+        weights = visits.weights * rows.known[index]
         scales = 1 / rows.squares().clamp(min=1) if self.discrete else rows.known.float()
-        shares = weights * scales[index]
-        narrowed = self._narrow(rows, index, shares)
-        pooled = narrowed.pool(index, shares[:, None])
-        prior = narrowed.at(self.prior, len(index))
-        surplus = pooled[:, 0].addcmul_(weights.sum(1, keepdim=True), prior, value=-1)
-        return Summary(narrowed, weights, scales, surplus)
+        scaled = weights * scales[index]
+        kept = self._shortlist(rows, index, scaled)
+        pooled = kept.pool(index, scaled[:, None])
+        prior = kept.at(self.prior, len(index))
+        centered_sum = pooled[:, 0].addcmul_(weights.sum(1, keepdim=True), prior, value=-1)
+        return PooledColumn(kept, weights, scales, centered_sum)
 
-    def forward(self, summary: Summary, dropout: nn.Module) -> Tensor:
+    def forward(self, column_pool: PooledColumn, dropout: nn.Module) -> Tensor:
         if self.logarithmic:  # the direction alone, with common values damped
-            damping = summary.rows.at(self.prior.rsqrt(), len(summary.surplus))
-            deviation = 4 * F.normalize(summary.surplus * damping, dim=1)
+            damping = column_pool.rows.at(self.prior.rsqrt(), len(column_pool.centered_sum))
+            deviation = 4 * F.normalize(column_pool.centered_sum * damping, dim=1)
         else:
-            mass = summary.weights.sum(1, keepdim=True) + 0.05
-            deviation = summary.surplus * (min(1, 8 / len(self.prior) ** 0.5) / mass)
-        return self._project(dropout(deviation), summary)
+            mass = column_pool.weights.sum(1, keepdim=True) + 0.05
+            deviation = column_pool.centered_sum * (min(1, 8 / len(self.prior) ** 0.5) / mass)
+        return self._project(dropout(deviation), column_pool)
 
-    def _narrow(self, rows: Matrix, index: Tensor, weights: Tensor) -> Matrix | Shortlist:
+    def _shortlist(self, rows: Matrix, index: Tensor, weights: Tensor) -> Matrix | Shortlist:
         return rows
 
-    def _project(self, deviation: Tensor, summary: Summary) -> Tensor:
+    def _project(self, deviation: Tensor, column_pool: PooledColumn) -> Tensor:
         return wide_product(deviation, self.weight)
 
 
 class WalkEncoder(nn.Module):
-    """E_A. It is linear in the pooled columns, which overfits least when few nodes are known."""
+    """E_A: z_a = W (W_s s + Σ_c pooling_c), of shape [seeds, latent], with s the structural features
+    and c a column. Being linear in the pooled columns overfits least when few nodes are known."""
 
     def __init__(
-        self, readers: Sequence[ColumnReader], hidden: int, latent: int, dropout: float
+        self, poolings: Sequence[ColumnPooling], hidden: int, latent: int, dropout: float
     ) -> None:
         super().__init__()
-        self.readers = nn.ModuleList(readers)
-        self.read_traits = nn.Linear(TRAITS, hidden, bias=False)
-        nn.init.normal_(self.read_traits.weight, std=0.02)
+        self.poolings = nn.ModuleList(poolings)
+        self.project_structural = nn.Linear(STRUCTURAL_FEATURES, hidden, bias=False)
+        nn.init.normal_(self.project_structural.weight, std=0.02)
         self.output = nn.Linear(hidden, latent)
         self.dropout = Dropout(dropout)
 
-    def forward(self, context: Context) -> tuple[Tensor, Reach, list[Summary]]:
-        reach = measure_reach(context)
-        degrees, mass = context.degrees, reach.weights.sum(1)
-        traits = [degrees.log1p() / 2, (degrees == 0).float(), mass, (mass == 0).float()]
-        hidden = self.read_traits(torch.stack(traits, 1))
-        summaries = []
-        for reader, rows in zip(self.readers, context.columns):
-            assert isinstance(reader, ColumnReader)
-            summaries.append(reader.summarize(rows, context.index, reach))
-            hidden = hidden + reader(summaries[-1], self.dropout)
-        return self.output(self.dropout(hidden)), reach, summaries
+    def forward(
+        self, context: WalkContexts, columns: list[Matrix]
+    ) -> tuple[Tensor, VisitWeights, list[PooledColumn]]:
+        visits = weigh_visits(context)
+        degrees, mass = context.seed_degrees, visits.weights.sum(1)
+        structural = [degrees.log1p() / 2, (degrees == 0).float(), mass, (mass == 0).float()]
+        hidden = self.project_structural(torch.stack(structural, 1))
+        column_pools = []
+        for pooling, rows in zip(self.poolings, columns):
+            assert isinstance(pooling, ColumnPooling)
+            column_pools.append(pooling.pool(rows, context.index, visits))
+            hidden = hidden + pooling(column_pools[-1], self.dropout)
+        return self.output(self.dropout(hidden)), visits, column_pools

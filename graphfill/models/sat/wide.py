@@ -14,8 +14,8 @@ from graphfill.features.types import ColumnType
 from graphfill.features.types.discrete import Discrete
 from graphfill.features.types.vector import Vector
 from graphfill.models.sampled_softmax import RANK, SLOPE, SampledSoftmax
-from graphfill.models.sat.evidence import COMMONNESS, Evidence, Pools
-from graphfill.models.sat.walk import ColumnReader, Summary
+from graphfill.models.sat.evidence import LOG_PRIOR_SCALE, Evidence, EvidenceTerms
+from graphfill.models.sat.walk import ColumnPooling, PooledColumn
 from graphfill.ops.functional import weighted_sum
 from graphfill.ops.matrix import DenseMatrix, Matrix, SparseMatrix
 from graphfill.ops.shortlist import Shortlist
@@ -25,7 +25,7 @@ EMBEDDING_GAIN = 20  # a rare value's row gets few steps, so each must count for
 
 
 def shortlist_size(stats: ColumnType, context: int) -> int:
-    """For a category, every value in a context has a place."""
+    """For a category, the shortlist has room for every value in a context."""
     return min(stats.column.width, LISTED_OF_A_SET if stats.multivalued else context)
 
 
@@ -35,11 +35,11 @@ def wide_likelihood(stats: ColumnType, context: int) -> SampledSoftmax:
 
 
 def as_embedded(stats: ColumnType) -> ColumnType:
-    """The column as the encoders of a node's own cells see it: see `WideReader.embed`."""
+    """The column as the attribute encoder and the row path see it: see `WidePooling.embed`."""
     return Vector.of_embeddings(stats.column.name, RANK)
 
 
-class WideReader(ColumnReader):
+class WidePooling(ColumnPooling):
     commonest: Tensor
 
     def __init__(self, stats: ColumnType, hidden: int, context: int) -> None:
@@ -52,24 +52,30 @@ class WideReader(ColumnReader):
         scales = EMBEDDING_GAIN * cells.squares().clamp(min=1).rsqrt()
         return DenseMatrix(cells.known, cells.times(self.table) * scales[:, None])
 
-    def _narrow(self, rows: Matrix, index: Tensor, weights: Tensor) -> Shortlist:
+    def _shortlist(self, rows: Matrix, index: Tensor, weights: Tensor) -> Shortlist:
         assert isinstance(rows, SparseMatrix)
         return Shortlist.of(rows, index, weights, self.commonest)
 
-    def _project(self, deviation: Tensor, summary: Summary) -> Tensor:
-        assert isinstance(summary.rows, Shortlist)
-        listed = summary.rows.listed
+    def _project(self, deviation: Tensor, column_pool: PooledColumn) -> Tensor:
+        assert isinstance(column_pool.rows, Shortlist)
+        listed = column_pool.rows.listed
         indptr = torch.arange(len(listed) + 1, device=listed.device) * listed.shape[1]
         return weighted_sum(indptr, listed.flatten(), deviation.flatten(), self.table) @ self.weight
 
 
 class WideEvidence(Evidence):
-    def _output(self, pools: Pools, drop: Tensor | None, summary: Summary) -> Tensor:
+    def _output(
+        self, terms: EvidenceTerms, log_change: Tensor | None, column_pool: PooledColumn
+    ) -> Tensor:
         """The same logits as `SampledSoftmax` takes them. An unlisted value's gain is the
         logarithm of the smoothing, so its logit is a multiple of log p, plus a constant."""
-        prior, _, commonness = self._frequencies(drop, summary, len(pools.pooled))
-        gain = (pools.pooled / (pools.smoothing * prior[:, None])).log1p()
-        level, tilted = (pools.factors @ gain).unbind(1)
-        slope = pools.gamma + COMMONNESS * (pools.factors[:, 1:] @ pools.smoothing.log())[:, 0]
-        boosts = level + tilted * commonness + (0 if drop is None else (1 + slope) * drop)
+        prior, _, log_prior = self._frequencies(log_change, column_pool, len(terms.pooled))
+        gain = (terms.pooled / (terms.smoothing * prior[:, None])).log1p()
+        level, frequency_term = (terms.factors @ gain).unbind(1)
+        slope = terms.gamma + LOG_PRIOR_SCALE * (terms.factors[:, 1:] @ terms.smoothing.log())[:, 0]
+        boosts = (
+            level
+            + frequency_term * log_prior
+            + (0 if log_change is None else (1 + slope) * log_change)
+        )
         return F.pad(torch.cat([boosts, slope / SLOPE], 1), (0, RANK))

@@ -13,9 +13,9 @@ from graphfill.features.types import column_type
 from graphfill.features.types.base import Calibration
 from graphfill.features.view import View
 from graphfill.io.user_table import BATCH_ROWS, UserTable
+from graphfill.models.completion.base import AnyCellPredictor
+from graphfill.models.completion.estimates import RawEstimate, select
 from graphfill.store.stored import StoredGraph
-from graphfill.tasks.complete.estimates import RawEstimate, select
-from graphfill.tasks.complete.problem import Completer
 from graphfill.tasks.requests import Query
 
 
@@ -32,11 +32,12 @@ def check_fillable(graph: StoredGraph, targets: Sequence[int]) -> None:
 
 
 def filled_table(
-    completer: Completer, calibrations: Sequence[Calibration], view: View, query: Query
+    predictor: AnyCellPredictor, calibrations: Sequence[Calibration], view: View, query: Query
 ) -> Iterator[pa.Table]:
-    """This worker's run of its rows."""
-    graph, stats = view.graph, [view.column_stats[target] for target in completer.targets]
-    columns = [view.stored_columns[target] for target in completer.targets]
+    """This worker's shard of the table's rows."""
+    targets = predictor.setup.targets
+    graph, stats = view.graph, [view.column_stats[target] for target in targets]
+    columns = [view.stored_columns[target] for target in targets]
     check_fillable(graph, columns)
     user, in_order = UserTable(graph, query.textual), graph.topology.by_stable_id
 
@@ -48,7 +49,7 @@ def filled_table(
         return rows[blank][likely], values
 
     for first, table in user.batches(
-        completer.process_group.shard(range(len(in_order)), BATCH_ROWS)
+        predictor.process_group.shard(range(len(in_order)), BATCH_ROWS)
     ):
         nodes = in_order[first : first + len(table)]
         blanks = np.stack([~graph.known(column)[nodes] for column in columns])
@@ -58,7 +59,7 @@ def filled_table(
             [fills(position, torch.empty(0, each.column.width), wanted[:0], blanks[0, :0])]
             for position, each in enumerate(stats)
         ]
-        for chunk, estimates in completer.estimate(view, nodes[wanted]):
+        for chunk, estimates in predictor.predict(view, nodes[wanted]):
             rows, done = wanted[done : done + len(chunk)], done + len(chunk)
             for position, estimate in enumerate(estimates):
                 found[position].append(fills(position, estimate, rows, blanks[position, rows]))

@@ -9,25 +9,26 @@ import pyarrow as pa
 
 from graphfill.features.types.base import Calibration
 from graphfill.features.view import View
-from graphfill.tasks.complete.estimates import select
-from graphfill.tasks.complete.problem import Completer
+from graphfill.models.completion.base import AnyCellPredictor
+from graphfill.models.completion.estimates import select
 from graphfill.tasks.requests import Query, ids_of
 
 FIELDS = {"id": pa.string(), "column": pa.string(), "value": pa.string(), "score": pa.float32()}
 
 
 def prediction_table(
-    completer: Completer, calibrations: Sequence[Calibration], view: View, query: Query, unit: int
+    predictor: AnyCellPredictor, calibrations: Sequence[Calibration], view: View, query: Query
 ) -> Iterator[pa.Table]:
-    """This worker's run of its rows. Workers divide the nodes at multiples of `unit`."""
-    graph, stats = view.graph, [view.column_stats[target] for target in completer.targets]
+    """This worker's shard of the table's rows."""
+    targets = predictor.setup.targets
+    graph, stats = view.graph, [view.column_stats[target] for target in targets]
     schema = pa.schema(FIELDS | {k: v for each in stats for k, v in each.extra_fields.items()})
     yield schema.empty_table()
 
-    blanks = np.stack([~graph.known(view.stored_columns[target]) for target in completer.targets])
+    blanks = np.stack([~graph.known(view.stored_columns[target]) for target in targets])
     asked = query.asked(graph)
-    wanted = completer.process_group.shard(asked[blanks[:, asked].any(0)], unit)
-    for nodes, estimates in completer.estimate(view, wanted):
+    wanted = predictor.process_group.shard(asked[blanks[:, asked].any(0)], predictor.chunk_size)
+    for nodes, estimates in predictor.predict(view, wanted):
         ids, positions, tables = ids_of(graph, nodes), [], []
         for each, calibration, blank, estimate in zip(
             stats, calibrations, blanks[:, nodes], estimates

@@ -7,53 +7,36 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from graphfill.config import TrainConfig
 from graphfill.errors import InputError
 from graphfill.features.statistics import fit_statistics
 from graphfill.features.store import FeatureStore
-from graphfill.features.tensors import stays_sparse
-from graphfill.features.types import ColumnType
 from graphfill.features.types.base import Calibration
 from graphfill.features.view import View, any_known
-from graphfill.models.sat.attributes import LATENT
+from graphfill.models.completion.base import AnyCellPredictor, CompletionProblem
+from graphfill.models.completion.estimates import select
+from graphfill.models.registry import REFERENCES, model_config
 from graphfill.runtime.process_group import ProcessGroup
-from graphfill.sampler.seeds import Split
+from graphfill.sampler.seeds import Split, default_batch_size
 from graphfill.store.stored import StoredGraph
-from graphfill.tasks.base import Task
-from graphfill.tasks.complete.baselines import NeighborMean, Popular
-from graphfill.tasks.complete.estimates import select
+from graphfill.tasks.base import Task, build_predictor, load_predictor
 from graphfill.tasks.complete.filled import filled_table
 from graphfill.tasks.complete.predictions import prediction_table
-from graphfill.tasks.complete.problem import (
-    Completer,
-    Problem,
-    choose_targets,
-    is_wide,
-    shown_nodes,
-)
-from graphfill.tasks.complete.propagation import Propagation
-from graphfill.tasks.complete.sat import SAT_CHUNK, SatCompleter
 from graphfill.tasks.complete.scores import (
     ColumnScores,
     beats,
     calibrate,
+    main_score,
     mean_scores,
-    merit,
     score,
 )
-from graphfill.tasks.requests import Query, embedding_table
-from graphfill.tasks.splits import SCORED, STAGES, input_columns, split_nodes
+from graphfill.tasks.complete.targets import choose_targets, shown_nodes
+from graphfill.tasks.requests import Query
+from graphfill.tasks.splits import STAGES, input_columns, scored_nodes, split_nodes
 from graphfill.tasks.trained import ModelMetadata, TrainedModel, weights_of
 
-COMPLETERS: dict[str, type[Completer]] = {
-    "sat": SatCompleter,
-    "popular": Popular,
-    "neighbor-mean": NeighborMean,
-    "propagation": Propagation,
-}
-COMPARED = ("popular", "neighbor-mean")  # every run is scored beside these
+ByStage = dict[str, ColumnScores]
 
 
 class Completion(Task):
@@ -64,110 +47,67 @@ class Completion(Task):
         config: TrainConfig,
         process_group: ProcessGroup,
     ) -> None:
-        wanted, split = _divide(graph, config)
+        wanted, split = _targets_and_split(graph, config)
         shown = shown_nodes(graph, config, split, wanted)
         column_stats = fit_statistics(graph, rows, shown, input_columns(graph, config), wanted)
-        names = {graph.manifest.columns[place].name for place in wanted}
-        targets = [place for place, stats in enumerate(column_stats) if stats.column.name in names]
-        if not targets:
+        names = {graph.manifest.columns[index].name for index in wanted}
+        self.targets = [i for i, stats in enumerate(column_stats) if stats.column.name in names]
+        if not self.targets:
             raise InputError("The training nodes have no values to learn from. Change --split.")
-
-        self.problem = Problem(
-            View(graph, rows, column_stats, shown), split, targets, process_group
-        )
-        own = config.encoder == "walk" and (len(column_stats) > 1 or column_stats[0].scalar)
-        wide = _wide(column_stats, config)
-        self.completer = COMPLETERS[config.model](
-            config,
-            column_stats,
-            targets,
-            graph.manifest.nodes,
-            process_group,
-            uses_row_features=own,
-            wide=wide,
-        )
-        self.objective = self.completer.prepare(self.problem)
+        self.column_stats, self.process_group = column_stats, process_group
+        self.problem = CompletionProblem(View(graph, rows, column_stats, shown), split)
+        self.metadata, self.predictor = self._build(config)
+        self.objective = self.predictor.fit(self.problem)
 
     @staticmethod
-    def resolve(graph: StoredGraph, config: TrainConfig) -> TrainConfig:
-        _, split = _divide(graph, config)
-        completer = COMPLETERS[config.model]
-        return config.with_defaults(completer.defaults(config, graph, len(split.train)))
+    def batch_size(graph: StoredGraph, config: TrainConfig) -> int:
+        return default_batch_size(len(_targets_and_split(graph, config)[1].train))
 
-    def conclude(self) -> tuple[dict[str, Any], TrainedModel]:
-        completer, problem = self.completer, self.problem
-        column_stats, targets = completer.column_stats, problem.targets
-        calibrations = calibrate(completer, problem)
-        scored, baselines = self._score(completer, calibrations), {}
-        for name in COMPARED:
-            config = TrainConfig(model=name)
-            plain = COMPLETERS[name](
-                config,
-                column_stats,
-                targets,
-                completer.nodes,
-                problem.process_group,
-                wide=_wide(column_stats, config),
+    def evaluate(self) -> tuple[dict[str, Any], TrainedModel]:
+        self.predictor.finish(self.problem)
+        calibrations = calibrate(self.predictor, self.problem)
+        scored, references = self._score(self.predictor, calibrations), {}
+        for name in REFERENCES:
+            _, reference = self._build(TrainConfig(model=name))
+            references[name] = self._score(reference, calibrate(reference, self.problem))
+
+        columns = {
+            self.column_stats[target].column.name: _column_metrics(
+                scored[position], {name: found[position] for name, found in references.items()}
             )
-            baselines[name] = self._score(plain, calibrate(plain, problem))
-
-        columns: dict[str, dict[str, Any]] = {}
-        for position, (target, stages) in enumerate(zip(targets, scored)):
-            others = {name: _scores(found[position]) for name, found in baselines.items()}
-            best, test = max(others, key=lambda name: merit(others[name]["test"])), stages["test"]
-            columns[column_stats[target].column.name] = _scores(stages) | {
-                "baseline": {"model": best} | others[best],
-                "popular": others["popular"],
-                "test_cells": test.cells,
-                "predictable": beats(test.scores, others["popular"]["test"], test.cells)
-                if test.cells
-                else None,
-                "reliability": test.reliability.tolist(),
-            }
+            for position, target in enumerate(self.targets)
+        }
         metrics = {stage: mean_scores([c[stage] for c in columns.values()]) for stage in STAGES}
-        metadata = ModelMetadata.of(
-            problem.view.graph,
-            targets=targets,
-            uses_row_features=completer.uses_row_features,
-            wide=completer.wide,
-        )
-        trained_model = TrainedModel(
-            metadata, column_stats, weights_of(completer.model), calibrations
-        )
+        weights = weights_of(self.predictor.state)
+        trained_model = TrainedModel(self.metadata, self.column_stats, weights, calibrations)
         return metrics | {"columns": columns}, trained_model
 
-    def _score(
-        self, completer: Completer, calibrations: Sequence[Calibration]
-    ) -> list[dict[str, ColumnScores]]:
-        """For each target, its scores by stage."""
-        held_out = (np.sort(getattr(self.problem.split, stage)[:SCORED]) for stage in STAGES)
-        by_stage = [score(completer, self.problem, calibrations, nodes) for nodes in held_out]
-        return [dict(zip(STAGES, column)) for column in zip(*by_stage)]
-
-    @classmethod
-    def predict(
-        cls,
-        graph: StoredGraph,
-        rows: FeatureStore,
-        config: TrainConfig,
-        trained_model: TrainedModel,
-        query: Query,
-        process_group: ProcessGroup,
+    @staticmethod
+    def tables(
+        predictor: AnyCellPredictor, view: View, trained_model: TrainedModel, query: Query
     ) -> Iterator[pa.Table]:
-        completer = _load(config, trained_model, process_group)
-        view = View(graph, rows, completer.column_stats, shown=None)
-        if query.filled:
-            yield from filled_table(completer, trained_model.calibrations, view, query)
-            return
-        asked, unit = query.asked(graph), completer.chunk_size(SAT_CHUNK)
-        if query.embeddings:
-            if not isinstance(completer, SatCompleter):
-                raise InputError(f"--model {config.model} has no embeddings.")
-            yield embedding_table(graph, asked[:0], torch.empty(0, LATENT))
-            for piece in completer.embed(view, process_group.shard(asked, unit)):
-                yield embedding_table(graph, *piece)
-            return
-        yield from prediction_table(completer, trained_model.calibrations, view, query, unit)
+        write = filled_table if query.filled else prediction_table
+        return write(predictor, trained_model.calibrations, view, query)
+
+    def _build(self, config: TrainConfig) -> tuple[ModelMetadata, AnyCellPredictor]:
+        model = model_config(config)
+        metadata = ModelMetadata.of(
+            self.problem.view.graph,
+            targets=self.targets,
+            uses_row_features=model.uses_row_features(self.column_stats),
+            wide=model.wide_columns(self.column_stats),
+        )
+        return metadata, build_predictor(config, self.column_stats, metadata, self.process_group)
+
+    def _score(
+        self, predictor: AnyCellPredictor, calibrations: Sequence[Calibration]
+    ) -> list[ByStage]:
+        """One for each target."""
+        view, split = self.problem.view, self.problem.split
+        by_stage = [
+            score(predictor, view, calibrations, scored_nodes(split, stage)) for stage in STAGES
+        ]
+        return [dict(zip(STAGES, column)) for column in zip(*by_stage)]
 
 
 def restore(
@@ -179,14 +119,14 @@ def restore(
     process_group: ProcessGroup,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """A stage's stable ids, and their cells as the model estimates them from the training view."""
-    completer = _load(config, trained_model, process_group)
-    wanted, split = _divide(graph, config)
-    view = View(graph, rows, completer.column_stats, shown_nodes(graph, config, split, wanted))
-    nodes = getattr(split, stage)
-    columns = zip(*(estimates for _, estimates in completer.estimate(view, nodes)))
+    predictor = load_predictor(config, trained_model, process_group)
+    wanted, split = _targets_and_split(graph, config)
+    view = View(graph, rows, trained_model.column_stats, shown_nodes(graph, config, split, wanted))
+    nodes, targets = getattr(split, stage), trained_model.metadata.targets
+    columns = zip(*(estimates for _, estimates in predictor.predict(view, nodes)))
     matrices = {}
-    for target, calibration, pieces in zip(completer.targets, trained_model.calibrations, columns):
-        stats = completer.column_stats[target]
+    for target, calibration, pieces in zip(targets, trained_model.calibrations, columns):
+        stats = view.column_stats[target]
         estimates = (select(piece, np.arange(len(piece))) for piece in pieces)
         matrices[stats.column.name] = np.concatenate(
             [stats.restored(each, calibration) for each in estimates]
@@ -194,36 +134,25 @@ def restore(
     return graph.topology.stable_ids[nodes], matrices
 
 
-def _scores(stages: dict[str, ColumnScores]) -> dict[str, Any]:
-    return {stage: column.scores for stage, column in stages.items()}
+def _column_metrics(model: ByStage, references: dict[str, ByStage]) -> dict[str, Any]:
+    """One column's entry in `metrics.json`."""
+
+    def scores(stages: ByStage) -> dict[str, Any]:
+        return {stage: column.scores for stage, column in stages.items()}
+
+    best = max(references, key=lambda name: main_score(references[name]["test"].scores))
+    constant, test = references[REFERENCES[0]], model["test"]
+    predictable = beats(test.scores, constant["test"].scores, test.cells) if test.cells else None
+    return scores(model) | {
+        "baseline": {"model": best} | scores(references[best]),
+        REFERENCES[0]: scores(constant),
+        "test_cells": test.cells,
+        "predictable": predictable,
+        "reliability": test.reliability.tolist(),
+    }
 
 
-def _wide(column_stats: Sequence[ColumnType], config: TrainConfig) -> list[int]:
-    return [
-        place
-        for place, c in enumerate(column_stats)
-        if is_wide(c.column, config) and stays_sparse(c)
-    ]
-
-
-def _divide(graph: StoredGraph, config: TrainConfig) -> tuple[list[int], Split]:
+def _targets_and_split(graph: StoredGraph, config: TrainConfig) -> tuple[list[int], Split]:
     """The columns to fill, and a split of the nodes that have a known cell in one."""
     wanted = choose_targets(graph, config)
     return wanted, split_nodes(graph, config, any_known(graph, wanted))
-
-
-def _load(
-    config: TrainConfig, trained_model: TrainedModel, process_group: ProcessGroup
-) -> Completer:
-    metadata = trained_model.metadata
-    completer = COMPLETERS[config.model](
-        config,
-        trained_model.column_stats,
-        list(metadata.targets),
-        metadata.nodes,
-        process_group,
-        uses_row_features=metadata.uses_row_features,
-        wide=metadata.wide,
-    )
-    trained_model.load_into(completer.model)
-    return completer

@@ -20,14 +20,14 @@ def pair_scores(edges: np.ndarray, non_edges: np.ndarray) -> dict[str, float]:
 
 
 def ranks(edges: np.ndarray, negatives: np.ndarray) -> np.ndarray:
-    """Each edge's place among its rivals [edges, rivals], from 1."""
+    """Each edge's rank, from 1, by its score [edges] among its negatives' [edges, negatives]."""
     return 1 + ((negatives > edges[:, None]).sum(1) + (negatives >= edges[:, None]).sum(1)) / 2
 
 
-def rank_scores(places: np.ndarray) -> dict[str, float]:
-    if not len(places):
+def rank_scores(edge_ranks: np.ndarray) -> dict[str, float]:
+    if not len(edge_ranks):
         return {}
     return {
-        "mrr": float(np.mean(1 / places)),
-        **{f"hits@{k}": float(np.mean(places <= k)) for k in HITS},
+        "mrr": float(np.mean(1 / edge_ranks)),
+        **{f"hits@{k}": float(np.mean(edge_ranks <= k)) for k in HITS},
     }

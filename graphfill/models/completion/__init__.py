@@ -1,0 +1,1 @@
+"""What completion asks of a model, and the baselines that take no gradient steps."""

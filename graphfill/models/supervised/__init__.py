@@ -1,0 +1,1 @@
+"""Node classification and link prediction with any `Encoder`."""

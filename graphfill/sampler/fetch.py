@@ -1,0 +1,80 @@
+"""The fetch stage: from a sample to a batch, by reading its nodes' features."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from graphfill.features.device import DeviceFeatureCache
+from graphfill.features.tensors import to_matrices
+from graphfill.features.types import ColumnType
+from graphfill.features.view import View
+from graphfill.ops.matrix import DenseMatrix, Matrix
+from graphfill.ops.relabel import relabel
+from graphfill.sampler.device import neighbors as on_device
+from graphfill.sampler.subgraph import Block, Sample, Subgraph
+
+Sampled = TypeVar("Sampled", bound=Sample)
+DEGREE_FEATURES = 2  # the width of the one column that stands in if a graph has none
+
+
+@dataclass(frozen=True)
+class Batch(Generic[Sampled]):
+    """A model's input: a sample, with its nodes' features."""
+
+    sample: Sampled
+    columns: list[Matrix]  # [sample.nodes, width] each
+    seed_weight: float = 1.0  # of one seed in the loss: 1 over the step's seeds on all workers
+    edges: int = 0  # that were sampled
+    # In place of `columns`, if the subgraph had an `outer_hop`: for each node, the mean of its
+    # neighbours' features, then its own.
+    pooled: Tensor | None = None  # [sample.nodes, 2 × the columns' widths]
+
+
+def input_widths(column_stats: Sequence[ColumnType]) -> list[int]:
+    """The widths of a subgraph's columns."""
+    return [stats.column.width for stats in column_stats] or [DEGREE_FEATURES]
+
+
+@dataclass(frozen=True)
+class Fetcher:
+    view: View
+    cache: DeviceFeatureCache | None = None
+
+    def fetch(self, sample: Sampled, seed_weight: float = 1.0) -> Batch[Sampled]:
+        """All the features come in one read, which costs one call to each worker that has some."""
+        if isinstance(sample, Subgraph) and sample.outer_hop:
+            pooled = self._pool(sample.nodes, sample.outer_hop)
+            return Batch(replace(sample, outer_hop=None), [], seed_weight, sample.edges, pooled)
+        if isinstance(sample, Subgraph) and not self.view.column_stats:
+            columns = _degree_features(sample)
+        elif self.cache:
+            columns = self.cache.gather(sample.nodes)
+        else:
+            columns = to_matrices(self.view.cells(sample.nodes.numpy()), self.view.column_stats)
+        columns = [column.with_heads(sample.prefixes) for column in columns]
+        return Batch(sample, columns, seed_weight, sample.edges)
+
+    def _pool(self, nodes: Tensor, hop: Block) -> Tensor:
+        indptr, sources, count = hop.indptr, hop.sources, self.view.topology.nodes
+        if not self.cache:
+            pooled = self.view.pooled(nodes.numpy(), indptr.numpy(), sources.numpy())
+            return torch.from_numpy(pooled)
+        if self.cache.holds_all:
+            return self.cache.pooled(nodes, indptr, sources)
+        if nodes.is_cpu:
+            nodes, sources = map(torch.from_numpy, relabel(nodes.numpy(), sources.numpy(), count))
+        else:
+            nodes, sources = on_device.relabel(nodes, sources, count)
+        return self.cache.pooled(nodes, indptr, sources)
+
+
+def _degree_features(subgraph: Subgraph) -> list[Matrix]:
+    """A constant and the logarithm of the degree."""
+    assert subgraph.degrees is not None
+    ones = torch.ones_like(subgraph.degrees)
+    return [DenseMatrix(ones.bool(), torch.stack([ones, subgraph.degrees.log1p() - 1], 1))]
