@@ -42,8 +42,8 @@ def submit(*command: Arguments, address: str, module: list[str] | None = None) -
     from graphfill.launch.as_job import print_line
 
     arguments, flags = _checked(command)
-    models = [flag.model for flag in flags.values() if isinstance(flag, TrainConfig)]
-    modules = [*(module or []), *(model.partition(":")[0] for model in models if ":" in model)]
+    configs = [flag for flag in flags.values() if isinstance(flag, TrainConfig)]
+    modules = [*(module or []), *filter(None, (config.user_module for config in configs))]
     return submit(address, ["-m", "graphfill.launch.as_job", *arguments], modules, print_line)
 
 
@@ -127,4 +127,9 @@ def _checked(command: tuple[str, ...]) -> tuple[list[str], dict[str, Any]]:
             "A URL in the command holds credentials. Give them through the environment."
         )
     _, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
+    for flags in bound.arguments.values():
+        if isinstance(flags, TrainConfig):
+            from graphfill.models.registry import model_type
+
+            model_type(flags)
     return arguments, dict(bound.arguments)

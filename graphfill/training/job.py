@@ -63,7 +63,7 @@ def train(
         resumed = loop.first_step
         rates = loop.throughput.figures()
         del loop  # with the optimiser's state
-    scores, trained_model = task.conclude()
+    scores, trained_model = task.evaluate()
     metrics = scores | {
         "steps": trace.steps,
         "best_step": trace.best_step,

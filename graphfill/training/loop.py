@@ -14,11 +14,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from graphfill.config import TrainConfig
 from graphfill.errors import GraphfillError
+from graphfill.models.objective import Objective, Step
 from graphfill.ops.tiles import in_bfloat16
 from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.process_group import ProcessGroup
 from graphfill.runtime.termination import Stopped
-from graphfill.tasks.base import Objective, Step
 from graphfill.training.checkpoints import Checkpoints
 from graphfill.training.state import State, Trace
 from graphfill.training.throughput import Throughput
@@ -51,9 +51,10 @@ class Loop:
         self.checkpoints, self.checkpoint_every = checkpoints, checkpoint_every
         self.forward: Callable[[Any], Terms] = objective.model
         if process_group.size > 1 or process_group.group:
-            # Only a user's own module can have weights that no term reaches.
             self.forward = DistributedDataParallel(
-                objective.model, broadcast_buffers=False, find_unused_parameters=":" in config.model
+                objective.model,
+                broadcast_buffers=False,
+                find_unused_parameters=objective.find_unused_parameters,
             )
         self.state = State(objective, process_group)
         if checkpoints and (snapshot := process_group.broadcast(checkpoints.latest)):

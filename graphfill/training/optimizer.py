@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import torch
 
-from graphfill.tasks.base import Group
+from graphfill.models.objective import Group
 
 
 class Adam:

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from graphfill.errors import InputError
+from graphfill.models.objective import Objective
 from graphfill.models.users import user_layers
 from graphfill.runtime.process_group import ProcessGroup
-from graphfill.tasks.base import Objective
 from graphfill.training.checkpoints import Snapshot
 from graphfill.training.optimizer import Adam
 
