@@ -43,7 +43,7 @@ class LayeredEncoder(Encoder[Subgraph]):
         return state
 
     def losses(self, seed_columns: list[Matrix], seed_weight: float) -> Losses:
-        """The encoder's own loss terms. It gets the seeds' features if it `reads_features_again`."""
+        """The encoder's loss terms. It gets the seeds' features if it `reads_features_again`."""
         return {}
 
     def forward(self, batch: Batch[Subgraph]) -> tuple[Tensor, Losses]:

@@ -1,7 +1,7 @@
 """The softmax of a wide column. Training never makes a row of its full width.
 
-An output is [boosts, slope, query]: one number for each of a node's M listed values, one more, and
-RANK more. With p the prior and u_v the embedding of value v,
+An output is [boosts, slope, query]: one number for each of the M values on a node's shortlist
+(see `sat.wide`), one more, and RANK more. With p the prior and u_v the embedding of value v,
 
     logit_v = (1 + SLOPE · slope) log p_v + query · u_v + boost_v
 
@@ -49,7 +49,7 @@ class SampledSoftmax(Multinomial):
         """`offset`, from 0 to 1, decides which values are drawn."""
         purpose = "training" if self.training else "validation"
         bounds = self.get_buffer(f"{purpose}_bounds")
-        # Systematic sampling: evenly spaced points meet each value at most once, and the common ones always.
+        # Systematic sampling: each value is drawn at most once, and the common ones always.
         points = torch.arange(min(DRAWS[purpose], len(bounds)), device=bounds.device)
         drawn = torch.searchsorted(bounds, points.double() + offset).clamp(max=len(bounds) - 1)
         probabilities = bounds[drawn] - F.pad(bounds, (1, 0))[drawn]

@@ -1,4 +1,4 @@
-"""Which nodes are held out: by fractions, by the user's column, or by a data set's official split."""
+"""Which nodes are held out: by fractions, by the user's column, or by an official split."""
 
 from __future__ import annotations
 

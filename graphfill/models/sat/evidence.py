@@ -36,8 +36,8 @@ class EvidenceTerms:
 
 
 class SharedMlp(nn.Module):
-    """W₂ SiLU(W₁ x + b_column), which starts near zero. Columns share it, and each has only its own biases, so
-    that a column with few known cells learns from the others."""
+    """W₂ SiLU(W₁ x + b_column), which starts near zero. Columns share all but the biases, so that
+    a column with few known cells learns from the others."""
 
     def __init__(self, width_in: int, hidden: int, width_out: int, columns: int) -> None:
         super().__init__()
@@ -106,7 +106,7 @@ class Evidence(nn.Module):
         count: int,
         truth: Matrix | None,
     ) -> Tensor:
-        """[count, width]: the output for the first `count` nodes of the context. In training,
+        """[count, width]: the output for the first `count` seeds. In training,
         `truth` has their true cells."""
         index = context.index[:count]
         log_weights = (column_pool.weights[:count] + 1e-9).log()
@@ -209,9 +209,6 @@ class Evidence(nn.Module):
         with_all -= (centered_sum[:, None] @ rows.at(self.prior, count)[..., None])[:, 0]
         whole = centered_sum.square().sum(1, keepdim=True)
         rest = (whole - 2 * weights * with_all + weights.square() * entry_norms).clamp(min=0)
+        with_rest = with_all - weights * entry_norms
         # The 1% of `whole` keeps rounding from counting as agreement when there is no rest.
-        return (
-            4
-            * (with_all - weights * entry_norms)
-            / (entry_norms * (rest + 0.01 * whole) + 1e-20).sqrt()
-        )
+        return 4 * with_rest / (entry_norms * (rest + 0.01 * whole) + 1e-20).sqrt()

@@ -20,9 +20,8 @@ from graphfill.ops.shortlist import Shortlist
 from graphfill.sampler.subgraph import WalkContexts
 from graphfill.sampler.walks import BANDS
 
-STRUCTURAL_FEATURES = (
-    4  # of a seed: its degree and its context's total weight, and whether each is 0
-)
+# Of a seed: its degree, its context's total weight, and whether each of those is 0.
+STRUCTURAL_FEATURES = 4
 
 
 @dataclass(frozen=True)
@@ -94,8 +93,8 @@ class ColumnPooling(nn.Module):
 
 
 class WalkEncoder(nn.Module):
-    """E_A: z_a = W (W_s s + Σ_c pooling_c), of shape [seeds, latent], with s the structural features
-    and c a column. Being linear in the pooled columns overfits least when few nodes are known."""
+    """E_A: z_a = W (W_s s + Σ_c pooling_c), of shape [seeds, latent], for structural features s
+    and columns c. Being linear in the pooled columns overfits least when few nodes are known."""
 
     def __init__(
         self, poolings: Sequence[ColumnPooling], hidden: int, latent: int, dropout: float

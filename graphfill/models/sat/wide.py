@@ -73,9 +73,6 @@ class WideEvidence(Evidence):
         gain = (terms.pooled / (terms.smoothing * prior[:, None])).log1p()
         level, frequency_term = (terms.factors @ gain).unbind(1)
         slope = terms.gamma + LOG_PRIOR_SCALE * (terms.factors[:, 1:] @ terms.smoothing.log())[:, 0]
-        boosts = (
-            level
-            + frequency_term * log_prior
-            + (0 if log_change is None else (1 + slope) * log_change)
-        )
+        left_out = 0 if log_change is None else (1 + slope) * log_change
+        boosts = level + frequency_term * log_prior + left_out
         return F.pad(torch.cat([boosts, slope / SLOPE], 1), (0, RANK))
