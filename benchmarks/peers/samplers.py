@@ -20,7 +20,7 @@ def by_graphfill(indptr, neighbors, batches, threads, sampler="native"):
     from graphfill.runtime.prefetch import prefetch
     from graphfill.runtime.random import key
     from graphfill.sampler.backends import hop_sampler
-    from graphfill.sampler.subgraph import sample_neighbors
+    from graphfill.sampler.samplers import sample_neighbors
     from graphfill.store.relation import Topology
 
     topology = Topology(indptr, neighbors, np.arange(len(indptr) - 1, dtype=np.int32))

@@ -1,4 +1,4 @@
-"""The device's samplers and tiers against numba's, on CPU tensors and on a GPU."""
+"""The device's samplers and feature cache against numba's, on CPU tensors and on a GPU."""
 
 from dataclasses import fields, is_dataclass, replace
 
@@ -9,13 +9,18 @@ import torch
 import graphfill
 from graphfill import Graph, GraphfillError
 from graphfill.config import TrainConfig
+from graphfill.features.device import DeviceFeatureCache
 from graphfill.features.statistics import fit_statistics
 from graphfill.features.store import LocalFeatureStore
 from graphfill.features.view import View
 from graphfill.runtime.process_group import ProcessGroup
 from graphfill.runtime.random import draw_each, key
+from graphfill.sampler.device.graph import DeviceSamplingGraph
+from graphfill.sampler.fetch import Fetcher
+from graphfill.sampler.graph import SamplingGraph
+from graphfill.sampler.samplers import NeighborSampler
+from graphfill.sampler.seeds import Seeds
 from graphfill.tasks import TASKS
-from graphfill.tasks.reading import DeviceReader, Reader, TieredColumns
 from graphfill.training import machine
 from graphfill.training.loop import Loop
 from graphfill.training.vitals import Vitals
@@ -77,7 +82,7 @@ def test_the_device_samples_what_numba_does(device, seed):
     view = random_view(seed)
     process_group = ProcessGroup(torch.device(device))
     rng = np.random.default_rng(seed)
-    tiers = TieredColumns(view, process_group, room=[0, 3000, 1 << 30][seed % 3])
+    cache = DeviceFeatureCache(view, process_group, room=[0, 3000, 1 << 30][seed % 3])
     count = view.topology.nodes
     seeds = rng.integers(count, size=[0, 1, 30, 30][seed % 4])
     fanouts = rng.choice([-1, 0, 1, 3, 8, 999], 3).tolist()
@@ -86,16 +91,15 @@ def test_the_device_samples_what_numba_does(device, seed):
         *map(int, rng.choice([1, 2, 7, 64], 2)),
     )
 
-    def read(reader):
-        nodes = reader.nodes(seeds)
-        sample = reader.neighborhood(nodes, fanouts, key(seed))
-        pairs = [reader.pairs(nodes, among_known, streams) for among_known in (False, True)]
-        of_nodes = [
-            call(sample.nodes) for call in (reader.degrees, reader.stable_ids, reader.columns)
-        ]
-        return sample, pairs, of_nodes, reader.contexts(nodes, walks, size, key(seed))
+    def read(graph, fetcher):
+        nodes = graph.tensor(seeds)
+        batch = fetcher.fetch(NeighborSampler(fanouts).sample(graph, Seeds(seeds, seed)))
+        pairs = [graph.pairs(nodes, only_visible, streams) for only_visible in (False, True)]
+        contexts = graph.contexts(nodes, walks, size, key(seed))
+        return batch, pairs, graph.stable_ids(batch.sample.nodes), contexts
 
-    assert_same(read(DeviceReader(view, tiers, process_group)), read(Reader(view)))
+    on_device = read(DeviceSamplingGraph(view, process_group), Fetcher(view, cache))
+    assert_same(on_device, read(SamplingGraph(view), Fetcher(view)))
 
 
 def task_for(process_group, dense=False, **settings):
@@ -112,12 +116,12 @@ def task_for(process_group, dense=False, **settings):
 @pytest.mark.parametrize("room", ROOMS)
 @pytest.mark.parametrize("settings", RUNS, ids=str)
 def test_batches_are_the_same_wherever_they_are_read(device, settings, room):
-    teams = (
+    groups = (
         ProcessGroup(torch.device(device), device_room=ROOMS[room]),
         ProcessGroup(torch.device("cpu")),
     )
     found, expected = (
-        task_for(process_group, **settings)[0].objective.step(5) for process_group in teams
+        task_for(process_group, **settings)[0].objective.step(5) for process_group in groups
     )
     assert_same(found, expected, exact=False)
 
@@ -133,7 +137,7 @@ def test_on_a_stand_in_a_step_never_waits_and_the_loss_is_the_cpus(settings, roo
         loop._descend(step)
         assert mode.waits == before
         loop.run()
-        return loop.trace.final_loss, task.conclude()[0]["test"]
+        return loop.trace.final_loss, task.evaluate()[0]["test"]
 
     with StandIn() as mode:
         loss, scores = run(ProcessGroup(DEVICE, loader_threads=0, device_room=ROOMS[room]), mode)

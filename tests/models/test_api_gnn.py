@@ -1,15 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
-from graphfill.models.api_gnn import ApiGnn, ApiGnnSettings
-from graphfill.models.encoders import Blocks, Stack
-from graphfill.models.sat.table import Neighborhood, TableEncoder
+from graphfill.models.api_gnn.model import ApiGnn, ApiGnnConfig
+from graphfill.models.registry import MODELS
+from graphfill.models.sat.node_embedding import NodeEmbeddingEncoder
+from graphfill.models.stack import Stack
 from graphfill.ops.matrix import DenseMatrix
 from graphfill.runtime.process_group import ProcessGroup
 from graphfill.runtime.random import key
-from graphfill.sampler.subgraph import sample_neighbors
+from graphfill.sampler.fetch import Batch
+from graphfill.sampler.samplers import sample_neighbors
 from tests.devices import on_each_device
 from tests.graphs import adjacency_of, random_topology
 from tests.ops.test_ops import assert_same_with_gradients
@@ -24,27 +28,27 @@ def masked_softmax(scores, allowed):
 
 def dense_api_gnn(model, groups, known, linked):
     """The equations of docs/api-gnn.md, for every pair of nodes at once."""
-    settings = model.settings
+    config = model.config
 
     def att(scorer, h, v):
         """v is [i, ..., hidden]"""
-        own = (h @ scorer.of_target).view(-1, *[1] * (v.dim() - 2))
-        return F.leaky_relu(own + v @ scorer.of_source, 0.2)
+        of_target = (h @ scorer.att_dst).view(-1, *[1] * (v.dim() - 2))
+        return F.leaky_relu(of_target + v @ scorer.att_src, 0.2)
 
-    h = of = model.code(F.elu(torch.cat(groups, 1) @ model.read.weight + model.bias))
+    h = of = model.code(F.elu(torch.cat(groups, 1) @ model.project.weight + model.bias))
     for depth, layer in enumerate(model.layers):
         weight, widths = layer.groups.weight, [group.shape[1] for group in groups]
-        pieces = [weight[:width] for width in widths] if settings.paper else weight.split(widths)
+        pieces = [weight[:width] for width in widths] if config.paper else weight.split(widths)
         x = torch.stack([group @ piece for group, piece in zip(groups, pieces)], 1)
         x = x.expand(NODES, -1, -1, -1)  # [i, j, t, hidden]
-        uniform = settings.variant == "t-gnn"
+        uniform = config.variant == "t-gnn"
         scores = 0 * x[..., 0] if uniform else att(layer.attend_groups, h, x)
         z = F.elu((masked_softmax(scores, known)[..., None] * x).sum(2))
         hf = F.elu((masked_softmax(att(layer.attend_nodes, h, z), linked)[..., None] * z).sum(1))
 
-        interacts = settings.variant != "ap-gnn" or depth == DEPTH - 1
+        interacts = config.variant != "ap-gnn" or depth == DEPTH - 1
         mixed = hf @ layer.mix_attributes.weight if interacts else hf
-        if depth and settings.variant != "a-gnn":
+        if depth and config.variant != "a-gnn":
             tp = h - of
             ht = F.elu(
                 masked_softmax(att(layer.attend_topology, h, tp.expand(NODES, -1, -1)), linked) @ tp
@@ -57,26 +61,27 @@ def dense_api_gnn(model, groups, known, linked):
 
 def full_sample(device):
     sample = sample_neighbors(TOPOLOGY, np.arange(SEEDS), [-1] * DEPTH, key())
-    degrees = TOPOLOGY.degrees(sample.nodes).astype(np.float32)
-    return ProcessGroup(torch.device(device)).move(
-        [sample.nodes, sample.blocks, degrees, adjacency_of(TOPOLOGY)]
-    )
+    degrees = TOPOLOGY.degrees(sample.nodes.numpy()).astype(np.float32)
+    subgraph = replace(sample, degrees=degrees, stable_ids=sample.nodes)
+    to_device = ProcessGroup(torch.device(device)).to_device
+    return to_device([sample.nodes, subgraph, adjacency_of(TOPOLOGY)])
 
 
 @on_each_device
 @pytest.mark.parametrize("widths", [(3, 5, 1), (10,)], ids=["columns", "one column, cut"])
 @pytest.mark.parametrize(
-    ("variant", "paper"),
-    [(None, False), (None, True), ("a-gnn", False), ("t-gnn", False), ("ap-gnn", False)],
+    ("variant", "preset"),
+    [(None, "paper"), *((variant, "tuned") for variant in (None, "a-gnn", "t-gnn", "ap-gnn"))],
 )
-def test_api_gnn_equals_its_equations(device, widths, variant, paper):
+def test_api_gnn_equals_its_equations(device, widths, variant, preset):
     torch.manual_seed(0)
-    model = ApiGnn(widths, ApiGnnSettings(variant, paper, DEPTH, 6, 0.0, 0.3, 0.2)).to(device)
+    config = ApiGnnConfig(variant=variant, preset=preset, fanout="-1,-1,-1", hidden=6, dropout=0)
+    model = ApiGnn(widths, config).to(device)
     known = torch.rand(NODES, len(widths), device=device) < 0.7
     xs = [torch.randn(NODES, w, device=device) * known[:, c, None] for c, w in enumerate(widths)]
-    nodes, blocks, degrees, adjacency = full_sample(device)
+    nodes, subgraph, adjacency = full_sample(device)
     columns = [DenseMatrix(known[nodes, c], x[nodes]) for c, x in enumerate(xs)]
-    found, terms = model(Blocks(blocks, degrees, columns, 1 / SEEDS))
+    found, terms = model(Batch(subgraph, columns, 1 / SEEDS))
 
     groups, mask = (xs, known) if len(xs) > 1 else (xs[0].tensor_split(4, 1), known.expand(-1, 4))
     expected = dense_api_gnn(model, groups, mask, adjacency > 0)[:SEEDS]
@@ -85,7 +90,7 @@ def test_api_gnn_equals_its_equations(device, widths, variant, paper):
 
     x = torch.cat(xs, 1)
     counted = known.repeat_interleave(torch.tensor(widths, device=device), 1)
-    decoded = model.decode(model.code(F.elu(x @ model.read.weight + model.bias)))
+    decoded = model.decode(model.code(F.elu(x @ model.project.weight + model.bias)))
     matrices = torch.cat([w.flatten() for w in model.parameters() if w.dim() > 1])
     torch.testing.assert_close(
         terms["auto"], 0.3 * ((decoded - x).square() * counted)[:SEEDS].mean()
@@ -117,10 +122,10 @@ def dense_layer(name, layer, h, adjacency):
 @pytest.mark.parametrize("name", ["gcn", "sage", "gat", "mlp"])
 def test_the_baselines_equal_their_equations(name):
     torch.manual_seed(0)
-    model = Stack(name, [5], 8, DEPTH, 0.0)
+    model = Stack([MODELS[name](hidden=8).layer(width) for width in (5, 8, 8)], dropout=0)
     h = torch.randn(NODES, 5)
-    nodes, blocks, degrees, adjacency = full_sample("cpu")
-    found, _ = model(Blocks(blocks, degrees, [DenseMatrix(degrees >= 0, h[nodes])]))
+    nodes, subgraph, adjacency = full_sample("cpu")
+    found, _ = model(Batch(subgraph, [DenseMatrix(nodes >= 0, h[nodes])]))
     for layer in model.layers:
         h = dense_layer(name, layer, h, adjacency)
     assert_same_with_gradients(found[:SEEDS], h[:SEEDS], [*model.parameters()])
@@ -129,11 +134,9 @@ def test_the_baselines_equal_their_equations(name):
 @pytest.mark.parametrize("name", ["gcn", "sage", "gat"])
 def test_sats_row_per_node_encoder_equals_its_equations(name):
     torch.manual_seed(0)
-    model = TableEncoder(name, DEPTH, NODES, 8, 4, 0.0)
-    nodes, blocks, degrees, adjacency = full_sample("cpu")
+    model = NodeEmbeddingEncoder(name, DEPTH, NODES, 8, 4, 0.0)
+    nodes, subgraph, adjacency = full_sample("cpu")
     h = model.table
     for layer in model.layers:
         h = dense_layer(name, layer, h, adjacency)
-    assert_same_with_gradients(
-        model(Neighborhood(nodes, degrees, blocks)), h[:SEEDS], [*model.parameters()]
-    )
+    assert_same_with_gradients(model(subgraph), h[:SEEDS], [*model.parameters()])

@@ -37,19 +37,19 @@ def terms_and_gradients(made):
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
 @pytest.mark.parametrize("batch_size", [2, 50])
-def test_the_workers_shares_add_up_to_one_workers_step(graph, form, batch_size):
-    def share(rank, size):
+def test_the_workers_shards_add_up_to_one_workers_step(graph, form, batch_size):
+    def shard(rank, size):
         return terms_and_gradients(
             objective(graph, "cpu", rank, size, batch_size=batch_size, **form)
         )
 
     torch.testing.assert_close(
-        sum(share(r, 3) for r in range(3)), share(0, 1), atol=2e-4, rtol=1e-3
+        sum(shard(r, 3) for r in range(3)), shard(0, 1), atol=2e-4, rtol=1e-3
     )
 
 
-def test_the_shares_add_up_with_wide_columns_too(graph, wide):
-    test_the_workers_shares_add_up_to_one_workers_step(graph, {}, 2)
+def test_the_shards_add_up_with_wide_columns_too(graph, wide):
+    test_the_workers_shards_add_up_to_one_workers_step(graph, {}, 2)
 
 
 @needs_gpu

@@ -13,14 +13,14 @@ import graphfill
 from graphfill import Graph
 from graphfill.features.types import COLUMN_TYPES
 from graphfill.models import sampled_softmax
+from graphfill.models.completion.estimates import Votes
 from graphfill.models.sampled_softmax import RANK, SLOPE, SampledSoftmax
-from graphfill.models.sat.evidence import Evidence, Pools, evidence_for
-from graphfill.models.sat.walk import Summary
+from graphfill.models.sat.evidence import Evidence, EvidenceTerms, evidence_for
+from graphfill.models.sat.walk import PooledColumn
 from graphfill.models.sat.wide import WideEvidence
 from graphfill.ops.matrix import SparseMatrix
 from graphfill.ops.shortlist import Shortlist, plain_heaviest
 from graphfill.store.columns import Column
-from graphfill.tasks.complete.estimates import Votes
 from tests.tables import with_blanks
 
 WIDTH, LISTED = 200, 12
@@ -39,10 +39,15 @@ def random_sets(rows, density):
 
 
 def softmax():
-    shares = F.normalize(1 / torch.arange(1.0, WIDTH + 1), p=1, dim=0).numpy()
+    frequencies = F.normalize(1 / torch.arange(1.0, WIDTH + 1), p=1, dim=0).numpy()
     column = Column("tags", "set", WIDTH, sparse=True)
     stats = COLUMN_TYPES["set"](
-        column=column, cells=1000, density=0.01, mean=shares, vocabulary=[], frequencies=shares
+        column=column,
+        cells=1000,
+        density=0.01,
+        mean=frequencies,
+        vocabulary=[],
+        frequencies=frequencies,
     )
     return SampledSoftmax(stats, LISTED)
 
@@ -51,10 +56,10 @@ def lists(count):
     return torch.rand(count, WIDTH).topk(LISTED).indices.sort().values
 
 
-def full_logits(listing, output):
+def full_logits(batch_softmax, output):
     boosts, slope, query = output.split([LISTED, 1, RANK], 1)
-    logits = (1 + SLOPE * slope) * listing.log_prior + query @ listing.table.T
-    return logits.scatter_add(1, listing.listed, boosts)
+    logits = (1 + SLOPE * slope) * batch_softmax.log_prior + query @ batch_softmax.table.T
+    return logits.scatter_add(1, batch_softmax.listed, boosts)
 
 
 @pytest.mark.parametrize("density", [0.003, 0.05], ids=["too few values", "too many"])
@@ -66,7 +71,7 @@ def test_the_kernels_equal_full_rows(density):
     shortlist = Shortlist.of(*inputs)
     assert (shortlist.listed.diff() > 0).all()
     plain = replace(shortlist, listed=plain_heaviest(*inputs))
-    kept = [own.pool(index, weights[:, :1]).sort().values for own in (shortlist, plain)]
+    kept = [each.pool(index, weights[:, :1]).sort().values for each in (shortlist, plain)]
     torch.testing.assert_close(*kept)  # they may break ties differently
 
     queries = torch.randn(20, 2, LISTED)
@@ -80,11 +85,13 @@ def test_with_every_value_drawn_the_loss_and_its_gradients_are_the_softmaxs():
     table = torch.randn(WIDTH, RANK, requires_grad=True)
     cells = random_sets(30, 0.015)
     output = (0.3 * torch.randn(30, LISTED + 1 + RANK)).requires_grad_()
-    listing = softmax().given(lists(30), table, 0.5)
+    batch_softmax = softmax().for_batch(lists(30), table, 0.5)
     truth = cells.dense()
     losses = (
-        listing.loss(output, listing.truth(cells)),
-        F.cross_entropy(full_logits(listing, output), F.normalize(truth, p=1), reduction="none"),
+        batch_softmax.loss(output, batch_softmax.truth(cells)),
+        F.cross_entropy(
+            full_logits(batch_softmax, output), F.normalize(truth, p=1), reduction="none"
+        ),
     )
     found, expected = ((loss, *torch.autograd.grad(loss.sum(), (output, table))) for loss in losses)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
@@ -97,11 +104,13 @@ def test_a_few_draws_estimate_the_softmaxs_sum_without_bias(monkeypatch):
     table = torch.randn(WIDTH, RANK)
     listed = lists(10)
     output = 0.1 * torch.randn(10, LISTED + 1 + RANK)
-    listings = [likelihood.given(listed, table, shift) for shift in np.linspace(0.001, 0.999, 200)]
-    assert all(len(listing.drawn.unique()) == 40 for listing in listings)
-    found = torch.stack([own.loss(output, own.truth(cells)).exp() for own in listings]).mean(0)
+    softmaxes = [
+        likelihood.for_batch(listed, table, shift) for shift in np.linspace(0.001, 0.999, 200)
+    ]
+    assert all(len(batch_softmax.drawn.unique()) == 40 for batch_softmax in softmaxes)
+    found = torch.stack([each.loss(output, each.truth(cells)).exp() for each in softmaxes]).mean(0)
     truth = F.normalize(cells.dense(), p=1)
-    exact = F.cross_entropy(full_logits(listings[0], output), truth, reduction="none")
+    exact = F.cross_entropy(full_logits(softmaxes[0], output), truth, reduction="none")
     torch.testing.assert_close(found, exact.exp(), atol=0, rtol=0.02)
 
 
@@ -110,25 +119,29 @@ def test_the_evidence_on_a_shortlist_is_that_of_full_rows():
     (wide,) = evidence_for([likelihood], [WideEvidence])
     rest = torch.rand(5, 2, 1), torch.randn(5, 2, 2), *torch.randn(2, 5, 1)
     pooled, drop = torch.rand(5, 2, LISTED), -torch.rand(5, LISTED)
-    short = wide._output(Pools(pooled, *rest), drop, Summary(Shortlist(rows, listed), *[None] * 3))
+    short = wide._output(
+        EvidenceTerms(pooled, *rest), drop, PooledColumn(Shortlist(rows, listed), *[None] * 3)
+    )
 
     pooled = torch.zeros(5, 2, WIDTH).scatter(2, listed[:, None].expand_as(pooled), pooled)
     drop = torch.zeros(5, WIDTH).scatter(1, listed, drop)
-    full = Evidence._output(wide, Pools(pooled, *rest), drop, Summary(rows, *[None] * 3))
-    listing = likelihood.given(listed, torch.randn(WIDTH, RANK), 0.5)
-    torch.testing.assert_close(full_logits(listing, short).softmax(1), full.softmax(1))
+    full = Evidence._output(
+        wide, EvidenceTerms(pooled, *rest), drop, PooledColumn(rows, *[None] * 3)
+    )
+    batch_softmax = likelihood.for_batch(listed, torch.randn(WIDTH, RANK), 0.5)
+    torch.testing.assert_close(full_logits(batch_softmax, short).softmax(1), full.softmax(1))
 
 
 @pytest.mark.parametrize("rows", [0, 150])
 def test_rankings_are_those_of_full_rows(rows):
-    listing = softmax().given(lists(rows), torch.randn(WIDTH, RANK), 0.5)
+    batch_softmax = softmax().for_batch(lists(rows), torch.randn(WIDTH, RANK), 0.5)
     output = 0.3 * torch.randn(rows, LISTED + 1 + RANK)
-    expected = full_logits(listing, output).softmax(1).topk(7)
-    torch.testing.assert_close(listing.expect(output).strongest(7), tuple(expected))
+    expected = full_logits(batch_softmax, output).softmax(1).topk(7)
+    torch.testing.assert_close(batch_softmax.expect(output).topk(7), tuple(expected))
 
     votes = random_sets(rows, 0.02).dense()
     floor = torch.rand(WIDTH) / 10
-    found = Votes(sp.csr_array(votes.numpy()), floor.numpy()).strongest(7)
+    found = Votes(sp.csr_array(votes.numpy()), floor.numpy()).topk(7)
     torch.testing.assert_close(found, tuple(F.normalize(votes + floor, p=1).topk(7)))
 
 
@@ -168,7 +181,7 @@ def test_wide_columns_are_filled_from_neighbours_and_from_own_columns(monkeypatc
 
 
 def test_scores_allow_for_values_that_training_never_saw():
-    """Half the nodes have one of two common values, and the others a value of their own."""
+    """Half the nodes have one of two common values, and the others a value of their each."""
     rng = np.random.default_rng(0)
     edges = pa.table(dict(zip("ab", rng.integers(2000, size=(2, 4000)))))
     nodes = pa.table({"id": range(2000), "v": [f"v{n % 4 if n % 2 else n}" for n in range(2000)]})

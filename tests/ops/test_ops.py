@@ -7,6 +7,7 @@ from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 from graphfill.models import matrix as matrices
 from graphfill.models.layers import GRAPH_LAYERS
+from graphfill.models.objective import Group
 from graphfill.ops import functional as ops
 from graphfill.ops.functional import (
     attention,
@@ -21,8 +22,7 @@ from graphfill.ops.tiles import in_bfloat16, on_cores
 from graphfill.runtime.buffers import reused
 from graphfill.runtime.process_group import ProcessGroup
 from graphfill.runtime.random import key
-from graphfill.sampler.subgraph import sample_neighbors
-from graphfill.tasks.base import Group
+from graphfill.sampler.samplers import sample_neighbors
 from graphfill.training.optimizer import Adam
 from tests.devices import on_each_device
 from tests.graphs import adjacency_of, random_topology
@@ -220,7 +220,7 @@ def test_graph_layers_equal_pygs_at_full_fanout(device, name, as_columns):
     x = torch.randn(40, 5, device=device, requires_grad=True)
     move = ProcessGroup(torch.device(device)).move
     sample = sample_neighbors(topology, np.arange(12), [-1], key())
-    degrees = move(topology.degrees(sample.nodes)).float()
+    degrees = move(topology.degrees(sample.nodes.numpy())).float()
     h = x[move(sample.nodes)]
     edges = move(np.stack(adjacency_of(topology).nonzero()))
     if as_columns:
@@ -238,7 +238,9 @@ def test_a_sampled_gcn_is_right_on_average():
         sample = sample_neighbors(topology, np.array([0]), [fanout], key(draw))
         nodes, (block,) = ProcessGroup(torch.device("cpu")).move([sample.nodes, sample.blocks])
         return layer(
-            torch.eye(30)[nodes], block, torch.tensor(topology.degrees(sample.nodes)).float()
+            torch.eye(30)[nodes],
+            block,
+            torch.tensor(topology.degrees(sample.nodes.numpy())).float(),
         )
 
     assert_close(sum(row(3, draw) for draw in range(2000)) / 2000, row(-1, 0), atol=0.01, rtol=0)

@@ -14,7 +14,7 @@ from torch_geometric.utils import to_torch_csr_tensor
 import graphfill
 from graphfill import Graph, InputError, NeighborLoader
 from graphfill.config import TrainConfig
-from graphfill.tasks.link.edges import split_edges
+from graphfill.tasks.link.split import split_edges
 from graphfill.tasks.splits import split_nodes
 from tests.graphs import save_npz
 

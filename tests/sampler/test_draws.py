@@ -3,7 +3,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare, kstest
 
-from graphfill.config import TrainConfig
 from graphfill.runtime.random import draw_each, key, normal
 from graphfill.sampler.pairs import NONE, sample_negatives, sample_positives
 from graphfill.sampler.seeds import Schedule, Split
@@ -57,7 +56,9 @@ def test_observing_fewer_nodes_keeps_the_held_out_ones():
 
 def test_an_epoch_visits_each_seed_once_in_a_new_order():
     nodes = np.arange(10, 60)
-    schedule = Schedule(nodes, np.arange(60), TrainConfig(batch_size=16))
-    epochs = [np.concatenate([schedule.seeds(4 * e + s) for s in range(4)]) for e in (0, 1)]
+    schedule = Schedule(nodes, np.arange(60), 16, 0)
+    epochs = [
+        np.concatenate([schedule.seeds(4 * e + s, np.copy).nodes for s in range(4)]) for e in (0, 1)
+    ]
     assert all(sorted(epoch) == list(nodes) for epoch in epochs)
     assert not np.array_equal(*epochs)

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from math import comb
 
 import numpy as np
@@ -13,10 +14,18 @@ from graphfill import InputError
 from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.random import below, draw, draw_each, key
 from graphfill.runtime.sparse import offsets
+from graphfill.sampler import samplers
 from graphfill.sampler.floyd import NARROW, choose
 from graphfill.sampler.labor import sample_labor
-from graphfill.sampler.subgraph import sample_neighbors
+from graphfill.sampler.subgraph import Block
 from tests.graphs import neighbors_of, random_topology, reordered, topologies, topology_of
+
+
+def sample_neighbors(*arguments):
+    """With arrays in place of tensors."""
+    sample = samplers.sample_neighbors(*arguments)
+    blocks = [Block(block.indptr.numpy(), block.sources.numpy()) for block in sample.blocks]
+    return replace(sample, nodes=sample.nodes.numpy(), blocks=blocks)
 
 
 def picks(sample, topology):

@@ -13,6 +13,7 @@ import pytest
 
 import graphfill
 from graphfill import Graph, GraphfillError, InputError
+from graphfill.models.supervised.classifier import ClassifierObjective
 from graphfill.runtime.files import location
 from graphfill.runtime.files.location import Location
 from graphfill.store import arrays
@@ -167,7 +168,7 @@ def test_a_server_that_keeps_failing_ends_the_run(url, proxy, tmp_path, monkeypa
 
 
 def test_a_run_outlasts_a_stopped_server(url, minio, right, tmp_path):
-    sample = graphfill.tasks.classify.Classification.step
+    sample = ClassifierObjective.step
     stopped = threading.Timer(4, minio.start)
 
     def step(task, number):
@@ -176,7 +177,7 @@ def test_a_run_outlasts_a_stopped_server(url, minio, right, tmp_path):
             stopped.start()
         return sample(task, number)
 
-    with patch.object(graphfill.tasks.classify.Classification, "step", step):
+    with patch.object(ClassifierObjective, "step", step):
         assert loss(url, cache_dir=tmp_path, **TIGHT) == right
     stopped.join()
 

@@ -8,17 +8,20 @@ import torch
 
 import graphfill
 from graphfill import Graph, InputError
-from graphfill.config import EMBEDDERS, TrainConfig
+from graphfill.config import TrainConfig
 from graphfill.features.store import LocalFeatureStore
+from graphfill.models import layerwise
+from graphfill.models.registry import models_for
 from graphfill.runtime.process_group import ProcessGroup
+from graphfill.sampler.seeds import Seeds
 from graphfill.tasks import TASKS
-from graphfill.tasks.embedding import layerwise
-from graphfill.tasks.supervised import smoothness
+from graphfill.tasks.classify import smoothness
 from tests.devices import needs_gpu, on_each_device
 from tests.graphs import noise
 from tests.tables import shop
 
-OWN = ["tests.own_models:Named", "tests.own_models:LazyAndNormalised"]
+ENCODERS = models_for("classify")
+USER_MODULES = ["tests.own_models:Named", "tests.own_models:LazyAndNormalised"]
 
 
 @pytest.fixture(scope="module")
@@ -49,16 +52,16 @@ def task_of(graph, device="cpu", rank=0, size=1, **settings):
 
 
 def terms_and_gradients(task):
-    terms = task.model(task.step(3).batch)
+    terms = task.objective.model(task.objective.step(3).batch)
     sum(terms.values()).backward()
-    weights = [w for name, w in task.model.named_parameters() if "never_used" not in name]
+    weights = [w for name, w in task.objective.model.named_parameters() if "never_used" not in name]
     return torch.cat(
         [torch.stack([*terms.values()]).detach(), *(w.grad.flatten() for w in weights)]
     ).cpu()
 
 
 @on_each_device
-@pytest.mark.parametrize("model", [*EMBEDDERS, *OWN, "torch_geometric.nn:GraphSAGE"])
+@pytest.mark.parametrize("model", [*ENCODERS, *USER_MODULES, "torch_geometric.nn:GraphSAGE"])
 def test_every_model_learns_and_labels_every_node(graph, model, device):
     run = classify(graph, model=model, max_steps=40, device=device)
     assert run.metrics["test"]["accuracy"] > 0.9
@@ -68,22 +71,22 @@ def test_every_model_learns_and_labels_every_node(graph, model, device):
 
 
 @pytest.mark.parametrize("task", ["classify", "link"])
-@pytest.mark.parametrize("model", [*EMBEDDERS, OWN[0]])
+@pytest.mark.parametrize("model", [*ENCODERS, USER_MODULES[0]])
 @pytest.mark.parametrize("batch_size", [2, 40])
-def test_three_workers_shares_add_up_to_one_workers_step(graph, task, model, batch_size):
-    def share(rank, size):
+def test_three_workers_shards_add_up_to_one_workers_step(graph, task, model, batch_size):
+    def shard(rank, size):
         return terms_and_gradients(
             task_of(graph, "cpu", rank, size, task=task, model=model, batch_size=batch_size)
         )
 
     torch.testing.assert_close(
-        sum(share(r, 3) for r in range(3)), share(0, 1), atol=2e-4, rtol=1e-3
+        sum(shard(r, 3) for r in range(3)), shard(0, 1), atol=2e-4, rtol=1e-3
     )
 
 
 @needs_gpu
 @pytest.mark.parametrize("task", ["classify", "link"])
-@pytest.mark.parametrize("model", EMBEDDERS)
+@pytest.mark.parametrize("model", ENCODERS)
 def test_a_gpu_takes_the_same_step(graph, task, model):
     cpu, gpu = (
         terms_and_gradients(task_of(graph, d, task=task, model=model)) for d in ("cpu", "cuda")
@@ -96,8 +99,10 @@ def test_layer_by_layer_equals_one_batch(graph, model, monkeypatch):
     monkeypatch.setattr(layerwise, "CHUNK_EDGES", 200)
     task = task_of(graph, task="classify", model=model, fanout="-1,-1,-1")
     nodes = np.array([7, 300, 7, 41])
-    expected, _ = task.model.encoder(task.embedder.sample(task.view, nodes, 4, 0)[0])
-    torch.testing.assert_close(task.embedder.embed(task.model.encoder, task.view, nodes), expected)
+    expected, _ = task.predictor.state.encoder(
+        task.predictor.loader.load(task.view, Seeds(nodes, 0, step=0))
+    )
+    torch.testing.assert_close(task.predictor.embeddings(task.view, nodes), expected)
 
 
 def test_several_labels_a_node():
@@ -130,7 +135,7 @@ def test_the_users_split_is_followed_and_held_out_labels_change_no_weight(tmp_pa
     assert len({(tmp_path / name / "weights.safetensors").read_bytes() for name in "ab"}) == 1
 
 
-@pytest.mark.parametrize("model", EMBEDDERS)
+@pytest.mark.parametrize("model", ENCODERS)
 def test_on_noise_every_model_is_at_chance(model):
     runs = [
         classify(noise(), model=model, split="0.4,0.1,0.5", max_steps=60, seed=s) for s in range(3)

@@ -8,7 +8,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import graphfill
 from graphfill import Graph, InputError
-from graphfill.config import EMBEDDERS, Layout
+from graphfill.config import Layout
+from graphfill.models.registry import models_for
 from graphfill.runtime.pool import Threads
 from graphfill.sampler import overlap
 from graphfill.sampler.pairs import are_linked
@@ -63,8 +64,8 @@ def test_a_step_sees_neither_its_targets_nor_held_out_edges(graph):
     task = task_of(graph, task="link", batch_size=100)
     train, targets = pairs_of(task.split.train), []
     assert pairs_of(task.view.topology) == train and len(train) < 0.81 * graph.info()["edges"]
-    for number in range(task.steps_per_epoch):
-        fold = task.folds.step(number)
+    for number in range(task.objective.steps_per_epoch):
+        fold = task.objective.folds.step(number)
         own = set(map(tuple, fold.targets.tolist()))
         assert pairs_of(fold.view.topology) <= train - own
         targets += own
@@ -102,7 +103,7 @@ def test_evaluation_negatives_are_edges_of_no_stage():
     assert not are_linked(graph.stored.topology, *others).any()
 
 
-@pytest.mark.parametrize("model", EMBEDDERS)
+@pytest.mark.parametrize("model", models_for("link"))
 def test_on_noise_every_model_is_at_chance(model):
     auc = link(noise(), model=model, split="0.6,0.1,0.3", max_steps=40).metrics["test"]["auc"]
     assert abs(auc - 0.5) < 3 * (1 / (6 * 0.3 * noise().info()["edges"])) ** 0.5

@@ -8,9 +8,9 @@ import graphfill
 from graphfill import Graph, GraphfillError, InputError, Run
 from graphfill.features.types.ranking import ranking_totals
 from graphfill.features.view import any_known
+from graphfill.models.sat.objective import mmd
 from graphfill.ops.platt import Platt
 from graphfill.sampler.seeds import Split
-from graphfill.tasks.complete.scores import discrepancy
 from tests.devices import on_each_device
 from tests.tables import shop
 
@@ -121,7 +121,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(sets, tmp_path, monkeypatch):
 
 
 def test_a_row_per_node_is_refused_past_its_limit(sets, monkeypatch):
-    monkeypatch.setattr("graphfill.tasks.sat_settings.TABLE_BYTES", 1000)
+    monkeypatch.setattr("graphfill.models.sat.config.EMBEDDING_BYTES", 1000)
     with pytest.raises(InputError, match="--encoder walk"):
         train(sets, encoder="gcn")
 
@@ -145,4 +145,4 @@ def test_calibration_follows_a_curve_and_keeps_the_order():
 
 def test_discrepancy_tells_distributions_apart():
     first, second = torch.randn(2, 256, 64, generator=torch.Generator().manual_seed(0))
-    assert 4 * discrepancy(first, second) < discrepancy(first, second + 1)
+    assert 4 * mmd(first, second) < mmd(first, second + 1)

@@ -14,7 +14,7 @@ import pytest
 import graphfill
 from graphfill import Graph, GraphfillError, InputError
 from graphfill.errors import Stalled
-from graphfill.tasks.complete.sat import SatObjective
+from graphfill.models.sat.objective import SatObjective
 from graphfill.training.loop import Loop
 from graphfill.training.state import State
 from tests.servers import started
