@@ -135,7 +135,7 @@ def test_the_baselines_equal_their_equations(name):
 def test_sats_row_per_node_encoder_equals_its_equations(name):
     torch.manual_seed(0)
     model = NodeEmbeddingEncoder(name, DEPTH, NODES, 8, 4, 0.0)
-    nodes, subgraph, adjacency = full_sample("cpu")
+    _, subgraph, adjacency = full_sample("cpu")
     h = model.table
     for layer in model.layers:
         h = dense_layer(name, layer, h, adjacency)
