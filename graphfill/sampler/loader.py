@@ -53,7 +53,7 @@ class Loader(Generic[Sampled]):
         topology, room = view.topology, self.process_group.device_room
         native = self._backend == "native"
         edge_bytes = (8 * topology.edges + 32 * topology.nodes) * self._views
-        on_device = native and topology.near is not None and edge_bytes <= room / 2
+        on_device = native and edge_bytes <= room / 2 and topology.near is not None
         if room and self._cache is None:
             self._cache = DeviceFeatureCache(
                 view, self.process_group, room - edge_bytes * on_device

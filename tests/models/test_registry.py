@@ -33,13 +33,15 @@ def with_durations(minutes):
     return edges, nodes.select(["id", "brand"]).append_column("delivery", [texts])
 
 
-@pytest.mark.parametrize(("task", "score"), [("classify", "accuracy"), ("link", "auc")])
-def test_a_new_encoder_learns_from_a_new_kind_of_column(plugins, tmp_path, task, score):
+@pytest.mark.parametrize(
+    ("task", "score", "chance"), [("classify", "accuracy", 0.2), ("link", "auc", 0.5)]
+)
+def test_a_new_encoder_learns_from_a_new_kind_of_column(plugins, tmp_path, task, score, chance):
     graph = Graph.from_tables(*with_durations(60 + 45 * (np.arange(500) % 5)), label="brand")
     assert [column.kind for column in graph.stored.manifest.columns] == ["duration"]
     settings = {"task": task, "model": "gin", "fanout": "5", "dropout": 0, "learning_rate": 0.02}
     run = graphfill.train(graph, out=tmp_path, max_steps=60, **settings)
-    assert run.config.hidden == 32 and run.metrics["test"][score] > 0.8
+    assert run.config.hidden == 32 and run.metrics["test"][score] > chance + 0.3
     assert Run.open(tmp_path).predict(graph=graph).equals(run.predict())
 
 

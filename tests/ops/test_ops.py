@@ -42,7 +42,7 @@ def random_matrix(sparse, device):
     known = torch.ones(20, dtype=bool)
     indptr = torch.searchsorted(rows.contiguous(), torch.arange(21))
     packed = SparseMatrix(known, dense[rows, columns], indptr, columns.int(), 37)
-    return ProcessGroup(torch.device(device)).move(
+    return ProcessGroup(torch.device(device)).to_device(
         [packed if sparse else DenseMatrix(known, dense), dense]
     )
 
@@ -218,7 +218,7 @@ def test_graph_layers_equal_pygs_at_full_fanout(device, name, as_columns):
         weights["att_dst"], weights["att_src"] = ours.attention[None].unbind(3)
 
     x = torch.randn(40, 5, device=device, requires_grad=True)
-    move = ProcessGroup(torch.device(device)).move
+    move = ProcessGroup(torch.device(device)).to_device
     sample = sample_neighbors(topology, np.arange(12), [-1], key())
     degrees = move(topology.degrees(sample.nodes.numpy())).float()
     h = x[move(sample.nodes)]
@@ -236,7 +236,7 @@ def test_a_sampled_gcn_is_right_on_average():
 
     def row(fanout, draw):
         sample = sample_neighbors(topology, np.array([0]), [fanout], key(draw))
-        nodes, (block,) = ProcessGroup(torch.device("cpu")).move([sample.nodes, sample.blocks])
+        nodes, (block,) = ProcessGroup(torch.device("cpu")).to_device([sample.nodes, sample.blocks])
         return layer(
             torch.eye(30)[nodes],
             block,
