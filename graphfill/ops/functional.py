@@ -142,6 +142,13 @@ def attention(indptr: Tensor, indices: Tensor, row_scores: Tensor, source_scores
     return apply(indptr, indices, row_scores, source_scores)
 
 
+def reweighted(indptr: Tensor, attention: Tensor, edge_weights: Tensor) -> Tensor:
+    """[entries]: the attention times the edges' weights, scaled to add up to 1 in each CSR row."""
+    rows, products = entry_rows(indptr, len(attention)), attention * edge_weights
+    totals = products.new_full([len(indptr) - 1], 1e-30).index_add(0, rows, products)
+    return products / totals[rows]
+
+
 def attended(
     indptr: Tensor, indices: Tensor, row_scores: Tensor, values: Tensor, vector: Tensor
 ) -> tuple[Tensor, Tensor]:

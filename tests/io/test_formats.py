@@ -111,6 +111,20 @@ def test_filling_follows_the_edges_that_count(options, model):
     assert aware.metrics["test"]["accuracy"] > 0.2 + plain.metrics["test"]["accuracy"]
 
 
+@pytest.mark.parametrize("model", ["sage", "gcn", "gat", "api-gnn", "torch_geometric.nn:GCN"])
+def test_layers_weigh_their_neighbours_when_all_are_taken(model):
+    """A leaf has the class of the hub behind its heavy edge, and a light edge to another hub."""
+    rng, leaves = np.random.default_rng(0), np.arange(40, 640)
+    hubs, decoys = rng.integers(40, size=(2, 600))
+    edges = pa.table({"a": [*hubs, *decoys], "b": [*leaves, *leaves], "w": [19] * 600 + [1] * 600})
+    colours = [f"c{hub % 8}" for hub in [*range(40), *hubs]]
+    nodes = pa.table({"id": range(640), "seen": colours[:40] + [None] * 600, "y": colours})
+    graph = Graph.from_tables(edges, nodes, weight="w", label="y")
+    settings = {"fanout": [4], "dropout": 0, "learning_rate": 0.03, "max_steps": 40}
+    run = graphfill.train(graph, task="classify", model=model, device="cpu", **settings)
+    assert run.metrics["test"]["accuracy"] > 0.9  # and about 0.55 if both edges count alike
+
+
 @pytest.mark.parametrize(
     "spell",
     [
