@@ -23,9 +23,9 @@ from graphfill.sampler.pairs import NONE, are_linked, sample_negatives
 from graphfill.store.relation import Relation
 
 FOLDS = 12
-TRIES = 32
+TRIES = 32  # at drawing a pair that is not an edge
 WINDOW = 1 << 20  # how many target edges one pass over the graph finds
-BIN_BITS = 12
+BIN_BITS = 12  # edges are counted by so many leading bits of their hashes
 
 
 class EdgeOrder:
@@ -58,6 +58,7 @@ class EdgeOrder:
         low, high = draw_each(self._key, edge_codes(ends))
         return filter_edges(
             self._topology,
+            # Unsigned subtraction wraps around, so this is true outside [low, high].
             lambda codes, _: draw_each(self._key, codes) - low > high - low,
             self._budget,
         )
