@@ -13,9 +13,9 @@ from ray.train.backend import Backend
 from ray.train.torch import TorchConfig
 
 
-def carry_out(settings: dict[str, Any]) -> Any:
-    """On a worker. The assignment comes pickled from the starting process, and is never stored."""
-    return ray.cloudpickle.loads(settings["assignment"])(settings["board"])
+def train_loop_per_worker(config: dict[str, Any]) -> Any:
+    """The driver sends a pickled `WorkerMain`, which the controller thus never has to import."""
+    return ray.cloudpickle.loads(config["main"])(config["monitor"])
 
 
 @dataclass

@@ -12,32 +12,35 @@ import time
 from collections.abc import Callable, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
-from unittest.mock import patch
 
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
 from graphfill.errors import GraphfillError, InputError
+from graphfill.runtime.environment import environment
 
 log = logging.getLogger("graphfill")
 OUTAGE_SECONDS = 120  # how long the cluster may be out of reach while a job is followed
 
 
 def submit(
-    address: str, command: Sequence[str], modules: Sequence[str], hear: Callable[[str], None]
+    address: str, command: Sequence[str], modules: Sequence[str], on_line: Callable[[str], None]
 ) -> int:
-    """Run `python command`, with graphfill and the user's modules sent along. `hear` gets each line
-    of its log. Returns its exit status. Nothing else is sent: no other file, and no variable."""
+    """Run `python command`, pass each line of its log to `on_line`, and return its exit status.
+
+    graphfill and the user's modules are sent along, and no other file or variable.
+    """
     if not address.startswith(("http://", "https://")):
         raise InputError(
             f"--address takes the dashboard's URL, such as http://HOST:8265, not {address!r}."
         )
     sources = [Path(__file__).parents[1], *map(_source_of, modules)]
-    named = dict.fromkeys(["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"], address)  # or they would win
+    # Ray prefers these variables to the address that its client is given.
+    addresses = dict.fromkeys(["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"], address)
     logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
     logging.getLogger("ray").setLevel(logging.ERROR)
     try:
-        with patch.dict(os.environ, named), tempfile.TemporaryDirectory() as folder:
+        with environment(addresses), tempfile.TemporaryDirectory() as folder:
             for source in sources:
                 _copy(source, Path(folder, source.name))
             client = JobSubmissionClient(address)
@@ -51,7 +54,7 @@ def submit(
         raise GraphfillError(f"Cannot submit to {address}: {error}") from None
 
     log.info(f"Submitted {job}. If you interrupt this, it goes on; `ray job stop {job}` ends it.")
-    return _follow(client, job, hear)
+    return _follow(client, job, on_line)
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -70,8 +73,8 @@ def _source_of(module: str) -> Path:
     return Path(next(iter(found.submodule_search_locations or []), str(found.origin)))
 
 
-def _follow(client: JobSubmissionClient, job: str, hear: Callable[[str], None]) -> int:
-    heard, reached_at = 0, time.monotonic()
+def _follow(client: JobSubmissionClient, job: str, on_line: Callable[[str], None]) -> int:
+    lines_seen, reached_at = 0, time.monotonic()
     while True:
         try:
             info = client.get_job_info(job)
@@ -80,12 +83,12 @@ def _follow(client: JobSubmissionClient, job: str, hear: Callable[[str], None]) 
             if time.monotonic() - reached_at > OUTAGE_SECONDS:
                 raise GraphfillError(f"Lost sight of {job}, which may still run: {error}") from None
         else:
-            over, reached_at = info.status.is_terminal(), time.monotonic()
-            for line in (lines + [rest] * bool(over and rest))[heard:]:
-                hear(line)
-            heard = len(lines)
-            if over and (info.status == "SUCCEEDED" or (info.driver_exit_code or 0) > 0):
+            ended, reached_at = info.status.is_terminal(), time.monotonic()
+            for line in (lines + [rest] * bool(ended and rest))[lines_seen:]:
+                on_line(line)
+            lines_seen = len(lines)
+            if ended and (info.status == "SUCCEEDED" or (info.driver_exit_code or 0) > 0):
                 return info.driver_exit_code or 0
-            if over:
+            if ended:
                 raise GraphfillError(f"{job} ended as {info.status}. {info.message}")
         time.sleep(1)

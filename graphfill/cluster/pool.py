@@ -10,7 +10,7 @@ from typing import Any
 
 import ray
 
-from graphfill.cluster.session import ray_session, unwrapped
+from graphfill.cluster.session import ray_session, unwrapping_errors
 from graphfill.config import Machines
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location
@@ -22,20 +22,20 @@ class PoolActor:
         return function(*arguments)
 
 
-class Actors:
-    """Call i goes to actor i modulo their number, so a stretch of the graph stays with one."""
+class ActorPool:
+    """Call i goes to actor i modulo their number, so each keeps reading the same range of nodes."""
 
     def __init__(self, workers: int, budget: Budget) -> None:
         self.workers, self.budget = workers, budget
         # The functions are pure, so an actor that is lost can simply start again.
-        kind = ray.remote(num_cpus=1, max_restarts=3, max_task_retries=3)(PoolActor)
-        self.actors: list[Any] = [kind.remote() for _ in range(workers)]
+        actor_class = ray.remote(num_cpus=1, max_restarts=3, max_task_retries=3)(PoolActor)
+        self.actors: list[Any] = [actor_class.remote() for _ in range(workers)]
 
     def map(
         self, function: Callable[..., Result], calls: Iterable[Sequence[Any]]
     ) -> Iterator[Result]:
         pending: deque[ray.ObjectRef] = deque()
-        with unwrapped():
+        with unwrapping_errors():
             for actor, arguments in zip(cycle(self.actors), calls):
                 pending.append(actor.run.remote(function, *arguments))
                 if len(pending) > self.workers + 1:
@@ -51,9 +51,9 @@ class Actors:
 
 
 @contextmanager
-def actor_pool(machines: Machines) -> Iterator[Actors]:
+def actor_pool(machines: Machines) -> Iterator[ActorPool]:
     with ray_session(machines.address, machines.most_workers):
-        pool = Actors(machines.most_workers, Budget.of(machines))
+        pool = ActorPool(machines.most_workers, Budget.of(machines))
         try:
             yield pool
         finally:

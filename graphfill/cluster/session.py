@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from graphfill.cluster.ray_internals import single_machine_mode
 from graphfill.errors import GraphfillError, InputError
+from graphfill.runtime.environment import environment
 
 # Ray reads its token once in a process, so every private cluster that it starts shares one.
 _TOKEN = secrets.token_hex(32)
@@ -46,7 +46,7 @@ def ray_session(address: str | None, cpus: int) -> Iterator[bool]:
 
 
 def _init(address: str, **options: Any) -> None:
-    """Ray installs a handler of SIGTERM that exits without a word. Ours is put back."""
+    """`ray.init`, but keep our SIGTERM handler: the one that Ray installs exits silently."""
     handler = signal.getsignal(signal.SIGTERM)
     ray.init(address, **options)
     if callable(handler) and signal.getsignal(signal.SIGTERM) != handler:
@@ -58,8 +58,8 @@ def on_this_node() -> NodeAffinitySchedulingStrategy:
 
 
 @contextmanager
-def unwrapped() -> Iterator[None]:
-    """An actor's own message, without the traceback that Ray wraps it in."""
+def unwrapping_errors() -> Iterator[None]:
+    """Raise an actor's `GraphfillError` as it was, without the traceback that Ray wraps it in."""
     try:
         yield
     except ray.exceptions.RayTaskError as error:
@@ -72,9 +72,9 @@ def unwrapped() -> Iterator[None]:
 def private_ray(cpus: int) -> Iterator[None]:
     """A Ray on this machine that sends nothing beyond loopback, and writes nothing to $HOME."""
     real_home = {"HOME": str(Path.home())}
-    with loopback_only() as starting:
+    with loopback_only() as node_variables:
         try:
-            with patch.dict(os.environ, starting):
+            with environment(node_variables):
                 _init(
                     "local",
                     num_cpus=cpus,
@@ -92,9 +92,9 @@ def private_ray(cpus: int) -> Iterator[None]:
 
 @contextmanager
 def loopback_only() -> Iterator[dict[str, str]]:
-    """Sets this process up for such a Ray. Yields more variables, to set while its nodes start."""
+    """Set this process up for a private Ray. Yields more variables, to set while nodes start."""
     loopback = socket.if_indextoname(1)
-    environment = {
+    variables = {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         # Otherwise Ray finds its own address by connecting a socket to a public one.
@@ -105,8 +105,8 @@ def loopback_only() -> Iterator[dict[str, str]]:
     }
     with (
         tempfile.TemporaryDirectory(prefix="graphfill-") as home,
-        patch.dict(os.environ, environment),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # it was read at import
+        environment(variables),
+        single_machine_mode(),
     ):
         # Without this file, the dashboard process probes three clouds' metadata addresses.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
-from unittest.mock import patch
 
 import ray
 import ray.cloudpickle
@@ -20,11 +19,12 @@ import ray.train
 import torch
 from ray.train.torch import TorchConfig, TorchTrainer
 
-from graphfill.cluster.backend import FileRendezvous, carry_out
+from graphfill.cluster.backend import FileRendezvous, train_loop_per_worker
 from graphfill.cluster.session import on_this_node, ray_session
-from graphfill.cluster.worker import Assignment
+from graphfill.cluster.worker import WorkerMain
 from graphfill.config import Resources, Supervision
 from graphfill.errors import GraphfillError, InputError
+from graphfill.runtime.environment import environment
 from graphfill.runtime.files.location import Location
 from graphfill.store.stored import StoredGraph
 from graphfill.training.board import Board
@@ -48,30 +48,31 @@ def run_on_cluster(
     watch: Watch,
     shared: Location | None = None,
 ) -> Outcome:
+    """Run the job on every worker, and return rank 0's result. All must see the folder `shared`."""
     with ExitStack() as stack:
         private = stack.enter_context(ray_session(resources.address, resources.all_cpus))
         scaling, backend = plan(resources)
-        kind = ray.remote(Board).options(num_cpus=0, scheduling_strategy=on_this_node())
-        board: Any = kind.remote(supervision.stall_timeout)
+        actor_class = ray.remote(Board).options(num_cpus=0, scheduling_strategy=on_this_node())
+        board: Any = actor_class.remote(supervision.stall_timeout)
         stack.callback(ray.kill, board)
         scratch = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="graphfill-", ignore_cleanup_errors=True)
         )
-        stack.enter_context(patch.dict(os.environ, TRAIN_ENVIRONMENT | dict(os.environ)))
-        stack.enter_context(_quiet())
+        stack.enter_context(environment(TRAIN_ENVIRONMENT | dict(os.environ)))
+        stack.enter_context(_quiet_ray_train())
 
         # A folder of the same name on another machine is not the same folder.
-        needed = [graph.root / graph.manifest.generation]
+        shared_folders = [graph.root / graph.manifest.generation]
         if shared is not None:  # a staging folder, whose name is unique
-            needed.append(shared)
-        even_share = max(1, torch.get_num_threads() // resources.most_workers)
-        cores = resources.cpus or (even_share if private else None)
-        assignment = Assignment(job, graph, seed, resources, supervision, needed, cores)
-        meeting = FileRendezvous(backend, folder=scratch) if private else TorchConfig(backend)
+            shared_folders.append(shared)
+        cores_each = max(1, torch.get_num_threads() // resources.most_workers)
+        cores = resources.cpus or (cores_each if private else None)
+        main = WorkerMain(job, graph, seed, resources, supervision, shared_folders, cores)
+        rendezvous = FileRendezvous(backend, folder=scratch) if private else TorchConfig(backend)
         trainer: Any = TorchTrainer(
-            carry_out,
-            train_loop_config={"assignment": ray.cloudpickle.dumps(assignment), "board": board},
-            torch_config=meeting,
+            train_loop_per_worker,
+            train_loop_config={"main": ray.cloudpickle.dumps(main), "monitor": board},
+            torch_config=rendezvous,
             scaling_config=scaling,
             run_config=ray.train.RunConfig(
                 f"graphfill-{uuid.uuid4().hex}",
@@ -91,9 +92,9 @@ def plan(resources: Resources) -> tuple[ray.train.ScalingConfig, str]:
             f"--device cuda takes a GPU for each of {least} workers, and Ray has {gpus}. "
             "Lower --workers, or use --device cpu."
         )
-    # A build of torch for CPUs alone has no NCCL.
-    able = resources.device == "auto" and torch.distributed.is_nccl_available()
-    use_gpu = gpus >= least and (able or resources.device.startswith("cuda"))
+    # A CPU-only build of torch has no NCCL.
+    can_use_gpus = resources.device == "auto" and torch.distributed.is_nccl_available()
+    use_gpu = gpus >= least and (can_use_gpus or resources.device.startswith("cuda"))
     count: Any = most if least == most else (least, most)
     scaling = ray.train.ScalingConfig(
         num_workers=count,
@@ -106,8 +107,11 @@ def plan(resources: Resources) -> tuple[ray.train.ScalingConfig, str]:
 def _supervise(
     fit: Callable[[], Outcome], board: Any, watch: Watch, resources: Resources
 ) -> Outcome:
-    """Ray Train would start the workers again after any error. Ours would only recur, so they
-    end the run at once."""
+    """Run `fit` on another thread, and pass on the monitor's status until it ends.
+
+    Ray Train would restart the workers after any error. A `GraphfillError` would only recur, so
+    that ends the run at once.
+    """
     fitted: Future[Outcome] = Future()
 
     def run() -> None:
@@ -118,7 +122,7 @@ def _supervise(
 
     threading.Thread(target=run, name="graphfill-fit", daemon=True).start()
     asked_to_stop = threading.Event()
-    patience = time.monotonic() + WAITING_SECONDS
+    warn_at = time.monotonic() + WAITING_SECONDS
     try:
         with watch.terminable(asked_to_stop.set, lambda: bool(watch.news and watch.news.looping)):
             while True:
@@ -131,8 +135,8 @@ def _supervise(
                     raise news.error
                 if done:
                     return fitted.result()
-                if not news.metrics and time.monotonic() > patience:
-                    patience = float("inf")
+                if not news.metrics and time.monotonic() > warn_at:
+                    warn_at = float("inf")
                     free = ray.available_resources().get("CPU", 0)
                     log.warning(
                         f"Waiting for {resources.workers} workers. Ray has {free:g} CPUs free."
@@ -148,13 +152,13 @@ def _supervise(
 
 def _abort(board: Any) -> None:
     with suppress(ray.exceptions.RayError):
-        if (controller := ray.get(board.hold.remote(), timeout=5)) is not None:
+        if (controller := ray.get(board.get_controller.remote(), timeout=5)) is not None:
             ray.wait([controller.abort.remote()], timeout=10)
-            ray.kill(controller)  # and with it any worker that is past answering
+            ray.kill(controller)  # and with it any worker that no longer responds
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def _quiet_ray_train() -> Iterator[None]:
     logger = logging.getLogger("ray.train")
     level = logger.level
     logger.setLevel(logging.ERROR)

@@ -11,26 +11,30 @@ import ray
 import ray.train
 import torch.distributed as dist
 from ray.train.torch import get_device
-from ray.train.v2._internal.execution.context import get_train_context
 
-from graphfill.cluster.actors import ClusterFeatureStore
+from graphfill.cluster.actors import ActorPeers
+from graphfill.cluster.ray_internals import train_controller
 from graphfill.config import Resources, Supervision
+from graphfill.features.peers import Sharding
+from graphfill.features.placement import distributed_feature_store
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location
 from graphfill.store.stored import StoredGraph
 from graphfill.training.job import Job, Outcome, Worker
 from graphfill.training.machine import working
-from graphfill.training.vitals import Relay, Vitals
+from graphfill.training.vitals import Vitals, WarningForwarder
 
 
 @dataclass(frozen=True)
-class Assignment(Generic[Outcome]):
+class WorkerMain(Generic[Outcome]):
+    """Sets a worker up, and runs the job on it."""
+
     job: Job[Outcome]
     graph: StoredGraph
     seed: int
     resources: Resources
     supervision: Supervision
-    needed: list[Location]  # that every worker must see
+    shared_folders: list[Location]  # that every worker must see
     cores: int | None
 
     def __call__(self, board: Any) -> Outcome | None:
@@ -38,18 +42,20 @@ class Assignment(Generic[Outcome]):
         rank = context.get_world_rank()
         size = context.get_world_size()
         port = supervision.metrics_port
-        board.hold.remote(get_train_context().controller_actor)
+        board.set_controller.remote(train_controller())
         # Beside NCCL, small messages go over gloo, and so never wait for the device.
         group = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
         with working(get_device(), self.seed, self.cores, rank, size, group) as process_group:
             vitals = Vitals(rank, attempt=process_group.broadcast(lambda: uuid.uuid4().hex))
-            logging.getLogger("graphfill").addHandler(Relay(vitals))
+            logging.getLogger("graphfill").addHandler(WarningForwarder(vitals))
             address = supervision.metrics_host, port and port + context.get_local_rank()
             with vitals.pulsing(lambda pulse: ray.get(board.beat.remote(pulse)), *address):
-                for location in self.needed:
+                for location in self.shared_folders:
                     location.check_shared()
                 graph = self.graph.within(Budget.of(self.resources, context.get_local_world_size()))
-                rows = ClusterFeatureStore(graph, rank, size, process_group.all_gather)
-                outcome = self.job(Worker.of(graph, rows, process_group, vitals))
-                process_group.all_gather(None)  # each worker's actor lives until no other needs it
-        return None if rank else outcome
+                sharding = Sharding(graph, rank, size, process_group.all_gather)
+                rows = distributed_feature_store(sharding, ActorPeers)
+                result = self.job(Worker.of(graph, rows, process_group, vitals))
+                # A barrier: each worker's actor must live until no other worker needs it.
+                process_group.all_gather(None)
+        return None if rank else result

@@ -1,39 +1,41 @@
-"""Which of the other partitions' nodes a worker is likeliest to sample."""
+"""Which of the other workers' nodes a worker is likeliest to sample."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from graphfill.features.store import Shard
+from graphfill.features.store import LocalFeatureStore
 from graphfill.runtime.jit import kernel
 from graphfill.runtime.sparse import spans
 from graphfill.store.stored import StoredGraph
 
-ONWARD = 0.1  # about how often a hop that has left the shard goes on to a given far edge
+# The weight of visits through remote nodes, which are taken to be in proportion to degree.
+REMOTE_HOP_WEIGHT = 0.1
 
 
-def likeliest_first(graph: StoredGraph, shard: Shard) -> np.ndarray:
-    """The nodes outside the shard that have edges.
+def hottest_remote_nodes(graph: StoredGraph, local: LocalFeatureStore) -> np.ndarray:
+    """The nodes outside `local` that have edges, by falling expected number of visits.
 
-    A first hop leaves each own node alike, and later hops leave along each own edge alike.
+    The estimate takes a first hop to start at each local node equally often, and later hops to
+    follow each edge of a local node equally often.
     """
-    indptr, own = graph.sampled.indptr, shard.nodes
+    indptr, nodes = graph.sampled.indptr, local.nodes
     mean_degree = indptr[-1] / graph.manifest.nodes
-    probabilities = (np.diff(indptr) * (ONWARD * len(own) / indptr[-1])).astype(np.float32)
-    bounds = indptr[own.start : own.stop + 1] - shard.arcs.start
+    visits = (np.diff(indptr) * (REMOTE_HOP_WEIGHT * len(nodes) / indptr[-1])).astype(np.float32)
+    bounds = indptr[nodes.start : nodes.stop + 1] - local.lists.entries.start
     for start, stop in spans(bounds, graph.budget.chunk // 8):
-        lists = shard.entries(np.arange(bounds[start], bounds[stop]))
-        _spread(bounds[start : stop + 1] - bounds[start], lists, 1 / mean_degree, probabilities)
-    probabilities[own.start : own.stop] = 0
-    return np.argsort(-probabilities)[: np.count_nonzero(probabilities)].astype(np.int32)
+        neighbors = local.lists.take(np.arange(bounds[start], bounds[stop]))
+        _add_visits(bounds[start : stop + 1] - bounds[start], neighbors, 1 / mean_degree, visits)
+    visits[nodes.start : nodes.stop] = 0
+    return np.argsort(-visits)[: np.count_nonzero(visits)].astype(np.int32)
 
 
 @kernel
-def _spread(
-    indptr: np.ndarray, neighbors: np.ndarray, each: float, probabilities: np.ndarray
+def _add_visits(
+    indptr: np.ndarray, neighbors: np.ndarray, per_edge: float, visits: np.ndarray
 ) -> None:
     for node in range(len(indptr) - 1):
-        around = neighbors[indptr[node] : indptr[node + 1]]
-        share = np.float32(each + 1 / max(len(around), 1))
-        for neighbor in around:
-            probabilities[np.uint32(neighbor)] += share
+        adjacent = neighbors[indptr[node] : indptr[node + 1]]
+        expected = np.float32(per_edge + 1 / max(len(adjacent), 1))
+        for neighbor in adjacent:
+            visits[np.uint32(neighbor)] += expected

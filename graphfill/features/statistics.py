@@ -8,7 +8,7 @@ from operator import add
 
 import numpy as np
 
-from graphfill.features.store import FeatureStore, Shard
+from graphfill.features.store import FeatureStore
 from graphfill.features.types import ColumnType, column_type
 from graphfill.features.types.moments import Moments
 from graphfill.store.columns import Cells
@@ -32,7 +32,7 @@ def fit_statistics(
     for index, column in described.items():
         known = nodes[graph.known(index)[nodes]]
         stride = max(1, -(-len(known) // types[index].sample_size))
-        (samples[index],) = rows.fetch(known[::stride], [index])
+        (samples[index],) = rows.read([index], known[::stride])
         row_bytes = graph.manifest.size(f"column{index}.") / graph.manifest.nodes
         chunk = int(np.clip(CHUNK_BYTES / max(row_bytes, 1), 1, 1 << 16))
         surveys[index] = types[index].survey(column, samples[index]), chunk
@@ -52,12 +52,12 @@ def fit_statistics(
 def _survey(
     surveys: dict[int, tuple[Callable[[Cells], Moments], int]],
     chosen: np.ndarray,
-    shard: Shard,
+    rows: FeatureStore,
     partition: range,
 ) -> list[Moments]:
     nodes = partition.start + np.flatnonzero(chosen[partition.start : partition.stop])
     totals = []
     for index, (survey, size) in surveys.items():
         chunks = (nodes[start : start + size] for start in range(0, len(nodes) or 1, size))
-        totals.append(reduce(add, (survey(*shard.fetch(chunk, [index])) for chunk in chunks)))
+        totals.append(reduce(add, (survey(*rows.read([index], chunk)) for chunk in chunks)))
     return totals

@@ -1,101 +1,117 @@
-"""A graph's rows and neighbour lists: the protocol to read them, and its local form."""
+"""The interface through which a run reads node features, and its local form.
+
+The other forms wrap this one: `remote.py` adds other workers' rows, and `cached.py` keeps the
+hottest of those.
+"""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import pairwise
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
+from graphfill.features.neighbor_lists import LocalLists
 from graphfill.store.columns import Cells
 from graphfill.store.narrow import is_narrow, widened
 from graphfill.store.relation import Relation
-from graphfill.store.stored import StoredGraph
+from graphfill.store.stored import StoredGraph, StreamedCells
 
 Result = TypeVar("Result")
-Job = Callable[["Shard", range], Result]
+# It gets a store that holds a partition's rows, and that partition's nodes.
+PartitionFunction = Callable[["FeatureStore", range], Result]
 
 
-class FeatureStore(Protocol):
-    """Every node's attributes and neighbours, wherever they are held."""
+class FeatureStore(ABC):
+    """Every node's cells, wherever they are held. Reads may come from several threads at once."""
 
-    topology: Relation
-    waits: bool  # whether a read may wait for the network
-    remote_rows: int  # that have come from other workers
+    topology: Relation  # the edges that this worker samples from
+    streams: bool  # whether a read may have to wait for storage or for another worker
 
-    def fetch(self, nodes: np.ndarray, columns: Sequence[int] | None = None) -> list[Cells]:
-        """These nodes' cells in these columns, or in all."""
+    def read(self, columns: Sequence[int] | None, ids: np.ndarray) -> list[Cells]:
+        """The cells of the nodes `ids` in each of the columns, or with None in all."""
+        return [widened(cells) for cells in self.read_stored(columns, ids)]
+
+    @abstractmethod
+    def read_stored(self, columns: Sequence[int] | None, ids: np.ndarray) -> list[Cells]:
+        """As `read`, but float16 and int8 vectors stay so, to be sent or cached in fewer bytes."""
 
     def mapped(self, reads: int) -> list[Cells] | None:
-        """Every node's cells, if they are all here, for so many `reads` of rows without a copy."""
+        """Every column whole and without a copy, if all are in memory as float32.
 
-    def map_partitions(self, job: Job[Result]) -> list[Result]:
-        """Run `job(shard, nodes)` on each partition where it is held. Results are in order."""
+        `reads` is how many rows the caller will take from them, for the traffic counts.
+        """
+        return None
+
+    @abstractmethod
+    def map_partitions(self, function: PartitionFunction[Result]) -> list[Result]:
+        """The function's result for each partition, in order, computed by the partition's owner.
+
+        All workers must call it, with the same function.
+        """
+
+    @property
+    def remote_rows(self) -> int:
+        """How many rows have come from other workers."""
+        return 0
 
     def actor_traffic(self) -> Counter[str]:
-        """The bytes that were read here for other workers."""
+        """The bytes, by tier, that this worker's actor has read for other workers."""
+        return Counter()
 
 
-class Shard:
-    """A run of partitions. It reads its blocks at once if the caches have room for them, or with
-    `ahead=False` as they are asked for."""
+class LocalFeatureStore(FeatureStore):
+    """The rows of some consecutive partitions, by default all, read by this process.
 
-    def __init__(self, graph: StoredGraph, partitions: range | None = None, ahead: bool = True):
+    With `ahead`, it loads at once what the budget has room for. The rest is read on demand.
+    """
+
+    def __init__(
+        self, graph: StoredGraph, ahead: bool = True, partitions: range | None = None
+    ) -> None:
         manifest, self._traffic = graph.manifest, graph.caches.traffic
         partitions = range(manifest.parts) if partitions is None else partitions
-        self.bounds = manifest.bounds[partitions.start : partitions.stop + 1]
-        self.nodes = range(self.bounds[0], self.bounds[-1])
-        # The lists come first: a step reads them many times over, and the rows once.
-        self.arcs = range(*graph.sampled.indptr[[self.nodes.start, self.nodes.stop]].tolist())
-        self._stored_lists = graph.sampled_lists
-        self.lists = self._stored_lists.held(self.arcs, hot=ahead)
-        self.columns = [graph.column(c, self.nodes, ahead) for c in range(len(manifest.columns))]
-        held = [cells for cells in self.columns if isinstance(cells, Cells)]
-        self.waits = self.lists is None or len(held) < len(self.columns)
-        whole = len(held) == len(self.columns) and len(self.nodes) == manifest.nodes
-        self._whole = held if whole and not any(map(is_narrow, held)) else None
+        self._partitions = [range(*manifest.bounds[part : part + 2]) for part in partitions]
+        self.nodes = range(manifest.bounds[partitions.start], manifest.bounds[partitions.stop])
+        # The lists get the budget first: a step reads them many times over, and the rows once.
+        self.lists = LocalLists(graph, self.nodes, ahead)
+        self._columns = [graph.column(c, self.nodes, ahead) for c in range(len(manifest.columns))]
 
-    def stored(self, nodes: np.ndarray, columns: Sequence[int] | None = None) -> list[Cells]:
-        """The cells of some of its nodes, as narrow as they are stored."""
-        local = nodes - self.nodes.start
-        wanted = range(len(self.columns)) if columns is None else columns
-        found = [self.columns[column][local] for column in wanted]
+        loaded = [cells for cells in self._columns if isinstance(cells, Cells)]
+        has_all_nodes = len(self.nodes) == manifest.nodes
+        has_all_columns = len(loaded) == len(self._columns)
+        self.streams = self.lists.loaded is None or not has_all_columns
+        is_mapped = has_all_nodes and has_all_columns and not any(map(is_narrow, loaded))
+        self._mapped = loaded if is_mapped else None
+        self.topology = graph.sampled
+        if has_all_nodes and self.lists.loaded is not None:
+            self.topology = replace(graph.sampled, lists=self.lists.loaded)
+
+    def read_stored(self, columns: Sequence[int] | None, ids: np.ndarray) -> list[Cells]:
+        found = take_rows(self._columns, columns, ids - self.nodes.start)
         self._traffic.count("local", sum(cells.nbytes for cells in found))
         return found
 
-    def fetch(self, nodes: np.ndarray, columns: Sequence[int] | None = None) -> list[Cells]:
-        return list(map(widened, self.stored(nodes, columns)))
-
     def mapped(self, reads: int) -> list[Cells] | None:
-        if self._whole is not None:
-            self._traffic.count(
-                "local", reads * sum(c.nbytes for c in self._whole) // len(self.nodes)
-            )
-        return self._whole
+        if self._mapped is not None:
+            size = sum(cells.nbytes for cells in self._mapped)
+            self._traffic.count("local", reads * size // len(self.nodes))
+        return self._mapped
 
-    def entries(self, places: np.ndarray) -> np.ndarray:
-        """Some entries of its neighbour lists, counted from its first."""
-        if self.lists is None:
-            return self._stored_lists.take(places.astype(np.int64) + self.arcs.start)
-        return self.lists.take(places)
-
-    def map_partitions(self, job: Job[Result]) -> list[Result]:
-        return [job(self, range(*pair)) for pair in pairwise(self.bounds)]
+    def map_partitions(self, function: PartitionFunction[Result]) -> list[Result]:
+        return [function(self, nodes) for nodes in self._partitions]
 
 
-class LocalFeatureStore(Shard):
-    """The `FeatureStore` of a worker that reads the whole graph for itself."""
+def take_rows(
+    table: Sequence[Cells | StreamedCells], columns: Sequence[int] | None, rows: np.ndarray
+) -> list[Cells]:
+    """Some rows of some of a table's columns, or with None of all."""
+    return [table[column][rows] for column in (range(len(table)) if columns is None else columns)]
 
-    remote_rows = 0
 
-    def __init__(self, graph: StoredGraph, ahead: bool = True) -> None:
-        super().__init__(graph, ahead=ahead)
-        self.topology = graph.sampled
-        if self.lists is not None:
-            self.topology = replace(graph.sampled, lists=self.lists)
-
-    def actor_traffic(self) -> Counter[str]:
-        return Counter()
+def merge_rows(parts: Sequence[list[Cells]], positions: np.ndarray) -> list[Cells]:
+    """The rows at these positions among the parts end to end. Each part has the same columns."""
+    return [Cells.concatenate(column)[positions] for column in zip(*parts)]

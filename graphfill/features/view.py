@@ -109,7 +109,7 @@ class View:
                 np.int32, copy=False
             )
         distinct, rows = relabel(np.empty(0, np.int32), nodes.astype(np.int32), self.topology.nodes)
-        return self._rows.fetch(distinct, self.stored_columns), rows
+        return self._rows.read(self.stored_columns, distinct), rows
 
 
 def any_known(graph: StoredGraph, columns: Sequence[int]) -> np.ndarray:

@@ -12,7 +12,7 @@ from cyclopts import CycloptsError, Parameter
 
 import graphfill
 from graphfill.errors import GraphfillError, InputError, Stalled
-from graphfill.launch import operations  # noqa: F401 (it adds its commands)
+from graphfill.launch import operations
 from graphfill.launch.config_file import expand
 from graphfill.launch.display import describe_graph, describe_run, describe_scores
 from graphfill.launch.flags import (
@@ -238,6 +238,11 @@ def report(run: str, /, *, graph: str | None = None, resources: ResourceFlags = 
     out = f"{run.rstrip('/')}/report.html"
     graphfill.Run.open(run).report(out, graph=graph, **settings(resources))
     show(out)
+
+
+app.command(operations.submit, sort_key=20)
+app.command(operations.k8s, sort_key=21)
+app.command(operations.scale, sort_key=22)
 
 
 def run_command(arguments: list[str]) -> int:

@@ -20,6 +20,7 @@ from graphfill.launch.flags import (
     flat,
     settings,
 )
+from graphfill.launch.job_log import print_line
 from graphfill.launch.pods import Pods
 from graphfill.terminal import show
 
@@ -30,7 +31,6 @@ CREDENTIALS = re.compile(
 )
 
 
-@app.command(sort_key=20)
 def submit(*command: Arguments, address: str, module: list[str] | None = None) -> int:
     """Run a command as a Ray job, follow its log, and exit with its status.
 
@@ -39,20 +39,18 @@ def submit(*command: Arguments, address: str, module: list[str] | None = None) -
         module: A Python module or package to send along, beside graphfill and that of --model.
     """
     from graphfill.api.jobs import submit
-    from graphfill.launch.as_job import print_line
 
-    arguments, flags = _checked(command)
+    arguments, flags = _parse_remote_command(command)
     models = [flag.model for flag in flags.values() if isinstance(flag, TrainConfig)]
     modules = [*(module or []), *(model.partition(":")[0] for model in models if ":" in model)]
     return submit(address, ["-m", "graphfill.launch.as_job", *arguments], modules, print_line)
 
 
-@app.command(sort_key=21)
 def k8s(*command: Arguments, pods: Annotated[Pods, flat("Pods")]) -> None:
     """Print the KubeRay manifests that run a command."""
     from graphfill.launch.manifests import manifests, to_yaml
 
-    arguments, flags = _checked(command)
+    arguments, flags = _parse_remote_command(command)
     machines = next((flag for flag in flags.values() if isinstance(flag, Machines)), Machines())
     workers = machines.least_workers, machines.most_workers
     if arguments[0] == "scale":
@@ -76,11 +74,11 @@ def k8s(*command: Arguments, pods: Annotated[Pods, flat("Pods")]) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EachWorker(Resources):
+class WorkerResources(Resources):
+    # `scale` has a --workers of its own.
     workers: Annotated[int | str, Parameter(parse=False)] = 1
 
 
-@app.command(sort_key=22)
 def scale(
     graph: GraphUrl,
     /,
@@ -91,7 +89,7 @@ def scale(
     repeats: int = 3,
     overwrite: Overwrite = False,
     training: TrainFlags = None,
-    resources: Annotated[EachWorker | None, flat("Resources")] = None,
+    resources: Annotated[WorkerResources | None, flat("Resources")] = None,
     supervision: SupervisionFlags = None,
 ) -> None:
     """Time training on more and more workers, and project to 64.
@@ -117,8 +115,8 @@ def _counts(text: str) -> list[int]:
     return [int(count) for count in text.split(",")]
 
 
-def _checked(command: tuple[str, ...]) -> tuple[list[str], dict[str, Any]]:
-    """A command that will run elsewhere, and its flags. A slip shows here, and not there."""
+def _parse_remote_command(command: tuple[str, ...]) -> tuple[list[str], dict[str, Any]]:
+    """Parse a command that will run elsewhere, so that a mistake in it shows before it is sent."""
     arguments = expand(list(command[command[:1] == ("graphfill",) :]))
     if not arguments or arguments[0] in ("submit", "k8s") or arguments[0].startswith("-"):
         raise InputError("Give the command to run after --, as in `-- train GRAPH --out RUN`.")

@@ -6,11 +6,17 @@ from typing import Any, TypeVar
 import numba
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.cpu import CPUTargetOptions
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 AHEAD = 128  # items, for `prefetch_item`: a light loop gets that far while one cache miss is served
-REORDERED = {"reassoc", "contract", "nsz"}
+REORDERED = {"reassoc", "contract", "nsz"}  # LLVM's fast-math flags that keep NaN and infinity
+
+
+def without_reference_counts() -> dict[str, bool]:
+    """numba's private option for that, or nothing if it is gone: kernels are then only slower."""
+    return {"_nrt": False} if hasattr(CPUTargetOptions, "_nrt") else {}
 
 
 def _compiler(**options: Any) -> Callable[[Function], Function]:
@@ -21,14 +27,14 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
 kernel = _compiler()
 # Floating-point sums may be reordered, which lets them vectorise.
 reducing_kernel = _compiler(fastmath=REORDERED)
-# The same two for kernels that make no array, where taking a row need count no references.
-exact_row_kernel = _compiler(_nrt=False)
-row_kernel = _compiler(fastmath=REORDERED, _nrt=False)
+# The same two for kernels that allocate no array. Slicing a row then costs no reference count.
+exact_row_kernel = _compiler(**without_reference_counts())
+row_kernel = _compiler(fastmath=REORDERED, **without_reference_counts())
 
 
 @intrinsic
 def prefetch_item(typing_context: Any, array: Any, index: Any) -> Any:
-    """In a kernel, `warm(array, index)` starts loading that item into the cache, and goes on."""
+    """In a kernel, start loading `array[index]` into the processor's cache, without waiting."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data

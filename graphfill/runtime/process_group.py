@@ -1,4 +1,4 @@
-"""A worker's place among the others."""
+"""A worker's rank and device, and the collectives among the workers."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ class ProcessGroup:
     size: int = 1
     loader_threads: int = 1
     cores: int = 1
-    group: Any = None  # for messages between CPUs, if not the default one
-    device_room: int = 0  # bytes for the graph on the device; with none, numba samples
+    group: Any = None  # torch's group for messages between CPUs, if not the default one
+    device_room: int = 0  # bytes for the graph on the device; with 0, sampling is on the CPU
 
     def shard(self, items: Items, unit: int = 1) -> Items:
         """This worker's slice, which may be empty. Slices begin at multiples of `unit`."""
@@ -44,17 +44,20 @@ class ProcessGroup:
         return np.flatnonzero(np.unpackbits(bits).view(bool)).astype(np.int32)
 
     def table(self, rows: int, width: int, budget: Budget) -> torch.Tensor:
-        """Room for a result: on the device, or if it is large then in a scratch file."""
+        """An empty float32 matrix: on the device, or in a scratch file if it is large."""
         if 4 * rows * width <= budget.largest:
             return torch.empty(rows, width, device=self.device)
         return torch.from_numpy(budget.zeros((rows, width), np.float32))
 
     def map(self, evaluate: Callable[[Any], Item], chunks: Iterable[Any]) -> Iterator[Item]:
-        """Without gradients. Each of this worker's cores takes whole chunks, sampling included,
-        which keeps them all busy and makes a chunk's result the same on any number."""
+        """`evaluate` on each chunk, in order and without gradients.
+
+        Each core takes whole chunks, sampling included. That keeps all of them busy, and makes a
+        chunk's result the same on any number of cores.
+        """
         cores = torch.get_num_threads()
 
-        def alone(chunk: Any) -> Item:
+        def on_one_core(chunk: Any) -> Item:
             use_one_core()
             with (
                 torch.no_grad(),
@@ -64,7 +67,7 @@ class ProcessGroup:
 
         threads = max(self.cores, self.loader_threads)
         try:
-            yield from prefetch(alone, chunks, threads * (threads > 1))
+            yield from prefetch(on_one_core, chunks, threads * (threads > 1))
         finally:
             torch.set_num_threads(cores)
 
@@ -77,17 +80,17 @@ class ProcessGroup:
         return items
 
     def broadcast(self, action: Callable[..., Item], *arguments: Any) -> Item:
-        """What an action gives on the first worker, which alone runs it. All must call this."""
+        """Run the action on rank 0, and return its result everywhere. All must call it."""
         found: list[Any] = [None if self.rank else action(*arguments)]
         if self.size > 1:
             dist.broadcast_object_list(found, 0, self.group)
         return found[0]
 
-    def vote(self, *wishes: bool) -> Callable[[], list[bool]]:
-        """Starts finding out which wishes any worker has. Calling the result waits for that."""
+    def any_async(self, *flags: bool) -> Callable[[], list[bool]]:
+        """Start an all-reduce of whether any worker set each flag. The result waits for it."""
         if self.size == 1:
-            return lambda: list(wishes)
-        counts = torch.tensor(wishes, dtype=torch.int32)
+            return lambda: list(flags)
+        counts = torch.tensor(flags, dtype=torch.int32)
         work: Any = dist.all_reduce(counts, group=self.group, async_op=True)
         return lambda: work.wait() and counts.bool().tolist()
 
@@ -95,13 +98,13 @@ class ProcessGroup:
     def side_stream(self) -> Iterator[None]:
         """On a GPU, this thread's work runs on a stream of its own, and is done when it leaves."""
         if self.device.type == "cuda" and getattr(_streams, "device", None) != self.device:
-            _streams.device, _streams.own = self.device, torch.cuda.Stream(self.device)
-        with torch.cuda.stream(_streams.own) if self.device.type == "cuda" else nullcontext():
+            _streams.device, _streams.stream = self.device, torch.cuda.Stream(self.device)
+        with torch.cuda.stream(_streams.stream) if self.device.type == "cuda" else nullcontext():
             yield
             self.wait()
 
     def wait(self) -> None:
-        """For this thread's work on the device."""
+        """Block until this thread's work on the device is done."""
         if self.device.type == "cuda":
             torch.cuda.current_stream(self.device).synchronize()
 
@@ -127,6 +130,6 @@ class ProcessGroup:
 
 
 def use_one_core() -> None:
-    """For torch's operations on this thread."""
+    """Limit torch's operations on this thread to one core."""
     if torch.get_num_threads() > 1:
         torch.set_num_threads(1)

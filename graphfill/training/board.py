@@ -1,6 +1,7 @@
-"""Where the workers and the process that started them meet. It outlives any worker.
+"""The monitor: it collects the workers' heartbeats for the driver, and detects a stall.
 
-On a cluster it is an actor, so nothing here imports torch.
+The driver is the process that started the run. The monitor outlives any worker. On a cluster it
+is an actor, so nothing here imports torch.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from prometheus_client import Metric
 
 from graphfill.errors import GraphfillError, Stalled
 
-SILENT_SECONDS = 5  # a worker sends several pulses in this time
+SILENT_SECONDS = 5  # a worker sends several heartbeats in this time
 
 
 @dataclass(frozen=True)
@@ -25,26 +26,28 @@ class Progress:
 
 @dataclass(frozen=True)
 class Pulse:
-    """What a worker tells of itself."""
+    """What a worker reports to the monitor."""
 
     rank: int
     attempt: str  # the same on all workers, and new after a restart
     host: str
     metrics: list[Metric]
     progress: Progress
-    moves: int | None  # stages begun, or None outside the loop
+    stages_begun: int | None  # None outside the training loop
     stage: str
     notices: list[str]
     error: GraphfillError | None
 
 
 @dataclass(frozen=True)
-class News:
+class Status:
+    """The state of the whole run, for the driver."""
+
     progress: Progress
     metrics: list[Metric]  # of all workers
     notices: list[str]
     error: GraphfillError | None
-    looping: bool
+    looping: bool  # whether any worker is inside the training loop
     restarts: int
 
 
@@ -52,46 +55,52 @@ class News:
 class Board:
     stall_timeout: float
     stopping: bool = False
-    held: Any = None  # something that a worker leaves for the starting process
+    _controller: Any = None
     _pulses: dict[int, tuple[float, Pulse]] = field(default_factory=dict)
     _totals: dict[int, list[Metric]] = field(default_factory=dict)
-    _earlier: dict[int, list[Metric]] = field(default_factory=dict)  # at the last restart
+    _totals_at_restart: dict[int, list[Metric]] = field(default_factory=dict)  # at the last restart
     _attempts: list[str] = field(default_factory=list)
     _notices: list[str] = field(default_factory=list)
     _error: GraphfillError | None = None
-    _moved_at: float = 0.0
+    _progressed_at: float = 0.0
 
     def beat(self, pulse: Pulse) -> tuple[list[Metric], bool]:
-        """The worker's metrics, counted on from before any restart; and whether to stop."""
+        """Returns the worker's metrics, with those from before any restart; and whether to stop."""
         if pulse.attempt not in self._attempts:
             self._restart(pulse.attempt)
         if pulse.attempt != self._attempts[-1]:
             return self._totals.get(pulse.rank, []), True
         _, before = self._pulses.get(pulse.rank, (0, None))
-        if before is None or (before.moves, before.stage) != (pulse.moves, pulse.stage):
-            self._moved_at = time.monotonic()
+        if before is None or (before.stages_begun, before.stage) != (
+            pulse.stages_begun,
+            pulse.stage,
+        ):
+            self._progressed_at = time.monotonic()
         self._pulses[pulse.rank] = time.monotonic(), pulse
         self._notices += pulse.notices
         self._error = self._error or pulse.error
-        self._totals[pulse.rank] = self._counted_on(pulse)
+        self._totals[pulse.rank] = self._with_earlier_counts(pulse)
         return self._totals[pulse.rank], self.stopping
 
     def stop(self) -> None:
         self.stopping = True
 
-    def hold(self, item: Any = None) -> Any:
-        self.held = self.held if item is None else item
-        return self.held
+    def set_controller(self, controller: Any) -> None:
+        """Only a worker can find Ray Train's controller, and the driver needs it to abort."""
+        self._controller = controller
 
-    def news(self) -> News:
+    def get_controller(self) -> Any:
+        return self._controller
+
+    def news(self) -> Status:
         now, notices, self._notices = time.monotonic(), self._notices, []
-        heard = [pulse for at, pulse in self._pulses.values() if now - at < SILENT_SECONDS]
-        looping = any(pulse.moves is not None for pulse in heard)
-        if looping and now - self._moved_at > self.stall_timeout:
+        recent = [pulse for at, pulse in self._pulses.values() if now - at < SILENT_SECONDS]
+        looping = any(pulse.stages_begun is not None for pulse in recent)
+        if looping and now - self._progressed_at > self.stall_timeout:
             self._error = self._error or self._stall()
         progress = self._pulses[0][1].progress if 0 in self._pulses else Progress()
-        metrics = [metric for own in self._totals.values() for metric in own]
-        return News(
+        metrics = [metric for totals in self._totals.values() for metric in totals]
+        return Status(
             progress, metrics, notices, self._error, looping, max(0, len(self._attempts) - 1)
         )
 
@@ -99,30 +108,31 @@ class Board:
         if self._attempts:
             self._notices.append("The workers have started again, after a failure or a resize.")
         self._attempts.append(attempt)
-        self._earlier, self._pulses = dict(self._totals), {}
+        self._totals_at_restart, self._pulses = dict(self._totals), {}
 
-    def _counted_on(self, pulse: Pulse) -> list[Metric]:
+    def _with_earlier_counts(self, pulse: Pulse) -> list[Metric]:
         earlier = {
             (sample.name, *sorted(sample.labels.items())): sample.value
-            for metric in self._earlier.get(pulse.rank, [])
+            for metric in self._totals_at_restart.get(pulse.rank, [])
             for sample in metric.samples
         }
         for metric in pulse.metrics:
-            for place, sample in enumerate(metric.samples):
+            for index, sample in enumerate(metric.samples):
                 before = earlier.get((sample.name, *sorted(sample.labels.items())), 0)
                 value = (
                     (sample.value or before) if metric.type == "gauge" else sample.value + before
                 )
                 if metric.name == "graphfill_restarts":
                     value = len(self._attempts) - 1
-                metric.samples[place] = sample._replace(value=value)
+                metric.samples[index] = sample._replace(value=value)
         return pulse.metrics
 
     def _stall(self) -> Stalled:
-        """The others wait for the worker that is silent, or else furthest behind."""
+        """Blame the worker that has gone silent, or else the one that is furthest behind."""
         latest = max(at for at, _ in self._pulses.values())
         _, pulse = min(
-            self._pulses.values(), key=lambda pair: (latest - pair[0] < 2, pair[1].moves or 0)
+            self._pulses.values(),
+            key=lambda pair: (latest - pair[0] < 2, pair[1].stages_begun or 0),
         )
         return Stalled(
             f"Worker {pulse.rank} on {pulse.host} is hung: "

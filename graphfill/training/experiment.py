@@ -22,7 +22,7 @@ class Experiment:
     def __init__(self, publication: Publication, inputs: dict[str, Any], overwrite: bool) -> None:
         self._publication, self._inputs = publication, inputs
         folder = publication.folder
-        publication.check([RUNS, *RESULTS], _own_files(folder))
+        publication.check([RUNS, *RESULTS], _written_files(folder))
         earlier = None if overwrite else _read_runs(folder)
         if earlier and earlier["inputs"] != inputs:
             raise InputError(f"{folder} holds another experiment. Use a new --out, or --overwrite.")
@@ -37,15 +37,15 @@ class Experiment:
 
     def _commit(self, results: dict[str, bytes]) -> None:
         publication = self._publication
-        own = _own_files(publication.folder)
-        kept = [file for file in own if file.name != RUNS and not results]
+        written = _written_files(publication.folder)
+        kept = [file for file in written if file.name != RUNS and not results]
         contents = {file.name: file.read_bytes() for file in kept} | results
         checksums = {name: zlib.crc32(content) for name, content in contents.items()}
         fields = {"inputs": self._inputs, "runs": self.runs, "checksums": checksums}
         files = results | {RUNS: json_bytes(fields)}
         for name, content in files.items():
             (publication.staging / name).write_bytes(content)
-        publication.commit(list(files), [file for file in own if file not in kept])
+        publication.commit(list(files), [file for file in written if file not in kept])
 
 
 def render(measured: list[Row], mode: str) -> dict[str, bytes]:
@@ -63,7 +63,7 @@ def _read_runs(folder: Location) -> dict[str, Any] | None:
     return None
 
 
-def _own_files(folder: Location) -> list[Location]:
+def _written_files(folder: Location) -> list[Location]:
     """A result is ours if `runs.json` has its checksum, or if we would write the same bytes."""
     if not (fields := _read_runs(folder)):
         return []
@@ -74,5 +74,7 @@ def _own_files(folder: Location) -> list[Location]:
             again = render((folder / "scale.json").peek_json(), fields["inputs"]["mode"])
             checksums = {name: zlib.crc32(content) for name, content in again.items()}
     contents = {name: (folder / name).read_if_there() for name in RESULTS}
-    own = [name for name, raw in contents.items() if raw and zlib.crc32(raw) == checksums.get(name)]
-    return [folder / name for name in (RUNS, *own)]
+    written = [
+        name for name, raw in contents.items() if raw and zlib.crc32(raw) == checksums.get(name)
+    ]
+    return [folder / name for name in (RUNS, *written)]

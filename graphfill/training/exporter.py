@@ -15,7 +15,7 @@ from graphfill.errors import InputError
 
 LINGER_SECONDS = 35  # Prometheus commonly scrapes every 15 or 30
 BIND_SECONDS = 3  # for a worker that is being replaced to let go of the port
-MOST_POINTS = 720
+MAX_POINTS = 720
 
 
 class Exporter:
@@ -54,7 +54,7 @@ class Exporter:
                 time.sleep(0.2)
 
 
-class Series:
+class TimeSeries:
     """All workers' metrics over time. As a run grows long, the points are thinned."""
 
     def __init__(self) -> None:
@@ -65,7 +65,7 @@ class Series:
         now = round(time.time(), 3)
         gap = 0.001 if last else self._interval
         if metrics and (not self._points or now - self._points[-1][0] >= gap):
-            if len(self._points) == MOST_POINTS:
+            if len(self._points) == MAX_POINTS:
                 self._points, self._interval = self._points[::2], 2 * self._interval
             self._points.append((now, metrics))
 

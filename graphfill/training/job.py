@@ -14,10 +14,10 @@ from graphfill.tasks import TASKS
 from graphfill.tasks.trained import TrainedModel
 from graphfill.training.checkpoints import Checkpoints
 from graphfill.training.loop import Loop
-from graphfill.training.state import Trace
+from graphfill.training.state import TrainingLog
 from graphfill.training.vitals import Vitals
 
-WAITING_THREADS = 3  # that make batches while reads wait for the network
+STREAMING_THREADS = 3  # loader threads, so that some work while others wait for a read
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Worker:
-    """What a job has to work with."""
+    """One worker's graph, feature store, process group and metrics."""
 
     graph: StoredGraph
     rows: FeatureStore
@@ -41,7 +41,7 @@ class Worker:
         cls, graph: StoredGraph, rows: FeatureStore, process_group: ProcessGroup, vitals: Vitals
     ) -> Worker:
         vitals.traffic, vitals.actor_traffic = graph.caches.traffic.bytes.copy, rows.actor_traffic
-        threads = max(process_group.loader_threads, WAITING_THREADS * rows.waits)
+        threads = max(process_group.loader_threads, STREAMING_THREADS * rows.streams)
         return cls(graph, rows, replace(process_group, loader_threads=threads), vitals)
 
 
@@ -53,37 +53,37 @@ def train(
     config: TrainConfig, checkpoints: Checkpoints | None, every: float, worker: Worker
 ) -> Result:
     """Train and score. Every worker returns the same result."""
-    process_group, trace, resumed = worker.process_group, Trace(), 0
+    process_group, log, resumed = worker.process_group, TrainingLog(), 0
     task = TASKS[config.task](worker.graph, worker.rows, config, process_group)
     rates: dict[str, Any] = {}
     if task.objective:
         loop = Loop(task.objective, config, process_group, worker.vitals, checkpoints, every)
         loop.run()
-        trace = loop.trace
+        log = loop.log
         resumed = loop.first_step
-        rates = loop.throughput.figures()
+        rates = loop.throughput.rates()
         del loop  # with the optimiser's state
     scores, trained_model = task.conclude()
     metrics = scores | {
-        "steps": trace.steps,
-        "best_step": trace.best_step,
+        "steps": log.steps,
+        "best_step": log.best_step,
         "resumed_from_step": resumed,
         "worker_started_at": worker.vitals.started_at,
         "first_step_at": worker.vitals.first_step_at,
-        "final_loss": trace.final_loss,
+        "final_loss": log.final_loss,
         "throughput": {name: rates.get(name, 0.0) for name in ("seeds_per_s", "edges_per_s")},
         "remote_bytes_per_step": rates.get("remote_bytes_per_step", 0.0),
         "remote_rows": sum(process_group.all_gather(worker.rows.remote_rows)),
         "workers": process_group.size,
         "device": process_group.device.type,
     }
-    return Result(metrics, trace.history, trained_model)
+    return Result(metrics, log.history, trained_model)
 
 
 def time_steps(config: TrainConfig, worker: Worker) -> dict[str, Any]:
-    """The throughput of training alone."""
+    """The throughput of training, without validation or scoring."""
     task = TASKS[config.task](worker.graph, worker.rows, config, worker.process_group)
     assert task.objective
     loop = Loop(task.objective, config, worker.process_group, worker.vitals)
     loop.run(validating=False)
-    return loop.throughput.figures() | {"device": worker.process_group.device.type}
+    return loop.throughput.rates() | {"device": worker.process_group.device.type}

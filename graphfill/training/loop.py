@@ -1,4 +1,4 @@
-"""The training loop. Every model goes through it, alone or under DDP."""
+"""The training loop. Every model goes through it, on one worker or under DDP."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from graphfill.runtime.process_group import ProcessGroup
 from graphfill.runtime.termination import Stopped
 from graphfill.tasks.base import Objective, Step
 from graphfill.training.checkpoints import Checkpoints
-from graphfill.training.state import State, Trace
+from graphfill.training.state import TrainingLog, TrainState
 from graphfill.training.throughput import Throughput
 from graphfill.training.vitals import Vitals
 
 WARM_UP_STEPS = 2  # left out of the throughput: they compile kernels and fill caches
 VALIDATE_EVERY = (20, 100)  # once an epoch, within these numbers of steps
 LOSS_SECONDS = 1.0  # reading the loss waits for a GPU, so there it is read no more often
-Terms = dict[str, Tensor]
+LossTerms = dict[str, Tensor]
 
 
 class Loop:
@@ -42,61 +42,63 @@ class Loop:
         checkpoints: Checkpoints | None = None,
         checkpoint_every: float = math.inf,
     ) -> None:
-        self.objective, self.config, self.process_group, self.vitals = (
-            objective,
-            config,
-            process_group,
-            vitals,
-        )
+        self.objective, self.config = objective, config
+        self.process_group, self.vitals = process_group, vitals
         self.checkpoints, self.checkpoint_every = checkpoints, checkpoint_every
-        self.forward: Callable[[Any], Terms] = objective.model
+        self.forward: Callable[[Any], LossTerms] = objective.model
         if process_group.size > 1 or process_group.group:
             # Only a user's own module can have weights that no term reaches.
             self.forward = DistributedDataParallel(
                 objective.model, broadcast_buffers=False, find_unused_parameters=":" in config.model
             )
-        self.state = State(objective, process_group)
-        if checkpoints and (snapshot := process_group.broadcast(checkpoints.latest)):
-            self.state.restore(snapshot)
+        self.state = TrainState(objective, process_group)
+        if checkpoints and (checkpoint := process_group.broadcast(checkpoints.latest)):
+            self.state.restore(checkpoint)
         assert config.epochs
-        self.first_step = self.trace.steps
+        self.first_step = self.log.steps
         self.last_step = min(config.epochs * objective.steps_per_epoch, config.max_steps or 2**62)
         self.throughput = Throughput(process_group, vitals)
         self._saved_at = self._read_at = time.monotonic()
 
     @property
-    def trace(self) -> Trace:
-        return self.state.trace
+    def log(self) -> TrainingLog:
+        return self.state.log
 
     def run(self, validating: bool = True) -> None:
         """To the last step, or until patience ends. The model is left at its best weights."""
-        trace, process_group, vitals = self.trace, self.process_group, self.vitals
+        log, process_group, vitals = self.log, self.process_group, self.vitals
         interval = min(max(self.objective.steps_per_epoch, VALIDATE_EVERY[0]), VALIDATE_EVERY[1])
         numbers = range(self.first_step, self.last_step)
-        vote = process_group.vote(False, False)
+        agreed_flags = process_group.any_async(False, False)
         with (
-            vitals.training(trace.steps, self.last_step),
+            vitals.training(log.steps, self.last_step),
             closing(prefetch(self._sample, numbers, process_group.loader_threads)) as steps,
         ):
             self.throughput.start()
-            while trace.steps < self.last_step and trace.stale < (self.config.patience or math.inf):
+            while log.steps < self.last_step and log.stale_validations < (
+                self.config.patience or math.inf
+            ):
                 with vitals.stage("data"):
                     step = next(steps)
-                terms = self._descend(step)
-                if trace.steps == self.first_step + WARM_UP_STEPS < self.last_step:
+                terms = self._train_step(step)
+                if log.steps == self.first_step + WARM_UP_STEPS < self.last_step:
                     self.throughput.start()
-                if validating and (trace.steps % interval == 0 or trace.steps == self.last_step):
+                if validating and (log.steps % interval == 0 or log.steps == self.last_step):
                     self._validate(terms)
 
-                # The workers act on the last step's vote, so that none waits for the count.
-                due = self._is_due()
-                saving, stopping = vote() if process_group.size > 1 else (due, vitals.stopping)
+                # Workers act on the previous step's flags, so that none waits for the all-reduce.
+                due = self._checkpoint_is_due()
+                saving, stopping = (
+                    agreed_flags() if process_group.size > 1 else (due, vitals.stopping)
+                )
                 if saving or stopping:
                     self._save(stopping)
-                vote = process_group.vote(due and not saving, vitals.stopping)
-            vote()
+                agreed_flags = process_group.any_async(due and not saving, vitals.stopping)
+            agreed_flags()
             self.throughput.stop()
-            saving, stopping = process_group.vote(self._is_due(0.25), vitals.stopping)()
+            saving, stopping = process_group.any_async(
+                self._checkpoint_is_due(0.25), vitals.stopping
+            )()
             if saving or stopping:  # since scoring may take long too
                 self._save(stopping)
         if validating:
@@ -106,7 +108,7 @@ class Loop:
         with self.vitals.timing("sample"), self.process_group.side_stream():
             return self.objective.step(number)
 
-    def _descend(self, step: Step) -> Terms:
+    def _train_step(self, step: Step) -> LossTerms:
         vitals, process_group = self.vitals, self.process_group
         with in_bfloat16() if self.config.precision == "bfloat16" else nullcontext():
             with vitals.stage("forward"):
@@ -120,37 +122,35 @@ class Loop:
         if process_group.device.type == "cpu" or time.monotonic() - self._read_at > LOSS_SECONDS:
             self._read_at = time.monotonic()
             if not math.isfinite(value := loss.item()):
-                self._values(terms)
+                self._finite_values(terms)
             vitals.loss.set(value)
-        vitals.stepped(step.seeds, step.edges)
+        vitals.count_step(step.seeds, step.edges)
         self.throughput.count(step.seeds, step.edges)
         return terms
 
-    def _values(self, terms: Terms) -> dict[str, float]:
+    def _finite_values(self, terms: LossTerms) -> dict[str, float]:
         values = {name: term.item() for name, term in terms.items()}
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:
             raise self._diverged(f"The loss term {broken[0]} is")
         return values
 
     def _diverged(self, what: str) -> GraphfillError:
-        return GraphfillError(
-            f"{what} not finite at step {self.trace.steps}. Lower --learning-rate."
-        )
+        return GraphfillError(f"{what} not finite at step {self.log.steps}. Lower --learning-rate.")
 
-    def _validate(self, terms: Terms) -> None:
+    def _validate(self, terms: LossTerms) -> None:
         with self.throughput.paused(), self.vitals.stage("validate"):
-            shares, trace = self.process_group.all_gather(self._values(terms)), self.trace
-            losses = {name: sum(share[name] for share in shares) for name in terms}
-            figures = self.objective.validate(self.state.averaged)
-            if not all(map(math.isfinite, figures.values())):
+            by_rank, log = self.process_group.all_gather(self._finite_values(terms)), self.log
+            losses = {name: sum(values[name] for values in by_rank) for name in terms}
+            scores = self.objective.validate(self.state.averaged)
+            if not all(map(math.isfinite, scores.values())):
                 raise self._diverged("The validation cost is")
-            self.state.consider(figures.get("cost"))
-            trace.final_loss = sum(losses.values())
-            trace.history.append({"step": trace.steps, "loss": losses, "validation": figures})
-            self.vitals.note = f"loss {trace.final_loss:.4f}, best step {trace.best_step}"
+            self.state.record_validation(scores.get("cost"))
+            log.final_loss = sum(losses.values())
+            log.history.append({"step": log.steps, "loss": losses, "validation": scores})
+            self.vitals.note = f"loss {log.final_loss:.4f}, best step {log.best_step}"
 
-    def _is_due(self, share: float = 1.0) -> bool:
-        return time.monotonic() - self._saved_at >= share * self.checkpoint_every
+    def _checkpoint_is_due(self, fraction: float = 1.0) -> bool:
+        return time.monotonic() - self._saved_at >= fraction * self.checkpoint_every
 
     def _save(self, stopping: bool) -> None:
         if self.checkpoints:
@@ -158,9 +158,9 @@ class Loop:
                 if not self.state.is_finite():
                     raise self._diverged("The weights are")
                 self.process_group.broadcast(
-                    self.checkpoints.save, self.trace.steps, self.state.snapshot()
+                    self.checkpoints.save, self.log.steps, self.state.to_checkpoint()
                 )
             self.vitals.last_checkpoint.set_to_current_time()
         self._saved_at = time.monotonic()
         if stopping:
-            raise Stopped(f"Stopped by SIGTERM after step {self.trace.steps}.")
+            raise Stopped(f"Stopped by SIGTERM after step {self.log.steps}.")

@@ -18,7 +18,7 @@ from graphfill.runtime.process_group import ProcessGroup
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
 CPU_THREADS = 8  # a step's tensors are too small to keep more of them busy
 GPU_LOADER_THREADS = 3  # more would only contend for the interpreter
-GPU_SHARE = 0.4  # of its free memory, for the graph. Loading it takes twice that for a moment.
+GPU_FRACTION = 0.4  # of free memory, for the graph. Loading it briefly takes twice that.
 
 
 def choose_device(name: str) -> torch.device:
@@ -38,23 +38,25 @@ def working(
     size: int = 1,
     group: Any = None,
 ) -> Iterator[ProcessGroup]:
-    """Seed torch and share the cores between it and the loader. Both are put back afterwards."""
+    """Seed torch and divide the cores between it and the loader. Both are restored afterwards."""
     _keep_freed_memory()
     before = torch.get_num_threads()
     cores = cores or before
     if device.type == "cuda":
-        loaders = max(1, min(cores - 1, GPU_LOADER_THREADS))
-        computers = 1
+        loader_threads = max(1, min(cores - 1, GPU_LOADER_THREADS))
+        torch_threads = 1
     else:
-        loaders = max(1, cores // 3) if cores > 1 else 0
-        computers = max(1, min(cores - loaders, CPU_THREADS))
+        loader_threads = max(1, cores // 3) if cores > 1 else 0
+        torch_threads = max(1, min(cores - loader_threads, CPU_THREADS))
     usable = min(cores, 2 * CPU_THREADS)
-    torch.set_num_threads(computers)
+    torch.set_num_threads(torch_threads)
     try:
         with torch.random.fork_rng([device] if device.type == "cuda" else []), on_cores(usable):
-            # DDP starts all workers from the first one's weights; the rank varies the dropout.
+            # DDP starts all workers from rank 0's weights; the rank varies the dropout.
             torch.manual_seed(seed + rank)
-            yield ProcessGroup(device, rank, size, loaders, usable, group, device_room(device))
+            yield ProcessGroup(
+                device, rank, size, loader_threads, usable, group, device_room(device)
+            )
     except torch.OutOfMemoryError:
         raise GraphfillError(
             f"{device} ran out of memory. Lower --batch-size, or else --fanout or --context."
@@ -65,7 +67,7 @@ def working(
 
 
 def device_room(device: torch.device) -> int:
-    return int(GPU_SHARE * torch.cuda.mem_get_info(device)[0]) if device.type == "cuda" else 0
+    return int(GPU_FRACTION * torch.cuda.mem_get_info(device)[0]) if device.type == "cuda" else 0
 
 
 def _keep_freed_memory() -> None:

@@ -18,19 +18,19 @@ COLUMN_STATISTIC = re.compile(rb'"column\d+\.(scale|shift|frequencies)":\{"dtype
 def own_run_files(folder: Location) -> list[Location]:
     """Damaged ones count too, as long as they can still be recognised."""
     record, metrics = folder / FILE_NAME, folder / METRICS
-    own = [record] if is_sealed(record, "config") else []
+    written = [record] if is_sealed(record, "config") else []
     if isinstance(fields := metrics.peek_json(), dict) and fields.keys() >= METRICS_FIELDS:
-        own.append(metrics)
-    if not own:  # the other two say too little about themselves to be known alone
+        written.append(metrics)
+    if not written:  # the other two say too little about themselves to be recognised by themselves
         return []
     history = (folder / HISTORY).peek_json()
     if isinstance(history, list) and all(
         isinstance(entry, dict) and entry.keys() == HISTORY_FIELDS for entry in history
     ):
-        own.append(folder / HISTORY)
+        written.append(folder / HISTORY)
     if _are_weights(folder / WEIGHTS, record):
-        own.append(folder / WEIGHTS)
-    return own
+        written.append(folder / WEIGHTS)
+    return written
 
 
 def is_report(file: Location) -> bool:

@@ -14,7 +14,7 @@ Row = dict[str, Any]
 PROJECTED = (2, 4, 8, 16, 32, 64)
 # A step's seconds are a sum of these, each times its fitted cost. The middle two are a ring
 # all-reduce's. With few counts of workers, only the first terms can be told apart.
-TERMS = {
+COST_TERMS = {
     "for each seed of a worker": lambda workers, batch: batch / workers,
     "times the share of data exchanged": lambda workers, batch: (workers - 1) / workers,
     "for each other worker": lambda workers, batch: workers - 1,
@@ -27,39 +27,41 @@ def summarize(runs: list[Row]) -> list[Row]:
     """Medians over the repeats."""
     rows: list[Row] = []
     for workers, group in groupby(sorted(runs, key=itemgetter("workers")), itemgetter("workers")):
-        own = list(group)
-        rates = [run["seeds_per_s"] for run in own]
-        stages = [run["stage_seconds_per_step"] for run in own]
+        repeats = list(group)
+        rates = [run["seeds_per_s"] for run in repeats]
+        stages = [run["stage_seconds_per_step"] for run in repeats]
         row = _row(workers, float(np.median(rates)), rows[0] if rows else None)
         seconds = {stage: float(np.median([each[stage] for each in stages])) for stage in stages[0]}
-        row.update(batch_size=own[0]["batch_size"], repeats=rates, stage_seconds_per_step=seconds)
+        row.update(
+            batch_size=repeats[0]["batch_size"], repeats=rates, stage_seconds_per_step=seconds
+        )
         rows.append(row)
     return rows
 
 
 def project(measured: list[Row], weak: bool) -> dict[str, Any]:
     """The fitted costs, and the rows that they give for more workers than were measured."""
-    names, first = list(TERMS)[: len(measured)], measured[0]
+    names, first = list(COST_TERMS)[: len(measured)], measured[0]
     if len(names) < 2:
         return {"seconds": {}, "rows": []}
 
     def terms(workers: int) -> tuple[float, np.ndarray]:
         batch = first["batch_size"] * (workers / first["workers"] if weak else 1)
-        return batch, np.array([TERMS[name](workers, batch) for name in names], float)
+        return batch, np.array([COST_TERMS[name](workers, batch) for name in names], float)
 
     # Each row is over its own step time, so that the errors are relative.
     rows = [
-        own * row["seeds_per_s"] / batch
+        values * row["seeds_per_s"] / batch
         for row in measured
-        for batch, own in [terms(row["workers"])]
+        for batch, values in [terms(row["workers"])]
     ]
     costs, _ = scipy.optimize.nnls(np.array(rows), np.ones(len(rows)))
     beyond = [(count, *terms(count)) for count in PROJECTED if count > measured[-1]["workers"]]
     return {
         "seconds": dict(zip(names, costs.tolist())),
         "rows": [
-            _row(count, float(batch / (own @ costs)), first) | {"projected": True}
-            for count, batch, own in beyond
+            _row(count, float(batch / (values @ costs)), first) | {"projected": True}
+            for count, batch, values in beyond
         ],
     }
 

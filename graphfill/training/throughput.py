@@ -20,7 +20,7 @@ class Throughput:
         self.start()
 
     def start(self) -> None:
-        """From nothing."""
+        """Reset the totals, and start the clock."""
         self._totals: Counter[str] = Counter()
         self._since = self._readings()
 
@@ -38,20 +38,21 @@ class Throughput:
         yield
         self._since = self._readings()
 
-    def figures(self) -> dict[str, Any]:
-        """All workers must call it."""
-        shares = self.process_group.all_gather(self._totals)
-        seconds = max(share["seconds"] for share in shares)
+    def rates(self) -> dict[str, Any]:
+        """The rates over all workers, which must all call it."""
+        by_rank = self.process_group.all_gather(self._totals)
+        seconds = max(totals["seconds"] for totals in by_rank)
         steps = max(self._totals["steps"], 1)
         total = {
-            name: sum(share[name] for share in shares) for name in (*self._since, "seeds", "edges")
+            name: sum(totals[name] for totals in by_rank)
+            for name in (*self._since, "seeds", "edges")
         }
         return {
             "seeds_per_s": total["seeds"] / seconds,
             "edges_per_s": total["edges"] / seconds,
             "remote_bytes_per_step": total["remote"] / steps,
             "stage_seconds_per_step": {
-                stage: total[stage] / (steps * len(shares))
+                stage: total[stage] / (steps * len(by_rank))
                 for stage in self.vitals.seconds
                 if stage != "validate"
             },

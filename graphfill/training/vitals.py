@@ -1,4 +1,4 @@
-"""A worker's Prometheus metrics and progress, and the thread that sends them to the board."""
+"""A worker's Prometheus metrics and progress, and the thread that sends them to the monitor."""
 
 from __future__ import annotations
 
@@ -18,13 +18,15 @@ from graphfill.errors import GraphfillError
 from graphfill.training.board import Progress, Pulse
 from graphfill.training.exporter import Exporter
 
-PULSE_SECONDS = 0.5
+HEARTBEAT_SECONDS = 0.5
 STAGES = ("data", "forward", "backward", "optimize", "validate", "checkpoint", "sample")
 STEP_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
-Beat = Callable[[Pulse], tuple[list[prometheus.Metric], bool]]
+SendHeartbeat = Callable[[Pulse], tuple[list[prometheus.Metric], bool]]
 
 
 class Vitals:
+    """What one worker measures. `stopping` is set when the driver asks it to stop."""
+
     def __init__(self, rank: int = 0, attempt: str = "") -> None:
         self.rank, self.attempt, self.note, self.stopping = rank, attempt, "starting", False
         self.seconds = dict.fromkeys(STAGES, 0.0)
@@ -34,8 +36,8 @@ class Vitals:
         self.started_at = time.time()
         self.first_step_at: float | None = None
         self._step = self._last_step = 0
-        self._moves: int | None = None
-        self._stage, self._lock, self._began = "start", threading.Lock(), 0.0
+        self._stages_begun: int | None = None
+        self._stage, self._lock, self._step_began_at = "start", threading.Lock(), 0.0
 
         self._registry = prometheus.CollectorRegistry()
         counter = partial(prometheus.Counter, registry=self._registry)
@@ -43,7 +45,7 @@ class Vitals:
         histogram = partial(prometheus.Histogram, registry=self._registry, buckets=STEP_BUCKETS)
         self._seeds = counter("graphfill_seeds", "Seeds trained on.")
         self._edges = counter("graphfill_sampled_edges", "Edges aggregated over.")
-        counter("graphfill_restarts", "Times that the workers started again.")  # the board counts
+        counter("graphfill_restarts", "Times that the workers started again.")  # set by the monitor
         self._steps = histogram("graphfill_step_seconds", "A step, with its wait for data.")
         self.loss = gauge("graphfill_loss", "The loss on this worker's latest seeds.")
         self._last_step_at = gauge(
@@ -57,26 +59,26 @@ class Vitals:
 
     @property
     def looping(self) -> bool:
-        return self._moves is not None
+        return self._stages_begun is not None
 
     @contextmanager
     def training(self, step: int, last_step: int) -> Iterator[None]:
-        self._step, self._last_step, self._moves, self.note = step, last_step, 0, ""
+        self._step, self._last_step, self._stages_begun, self.note = step, last_step, 0, ""
         self._last_step_at.set_to_current_time()
         self.last_checkpoint.set_to_current_time()
         self._looping.set(1)
         try:
             yield
         finally:
-            self._moves, self.note = None, "scoring"
+            self._stages_begun, self.note = None, "scoring"
             self._looping.set(0)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        """A stage of the loop's own thread."""
-        self._stage, self._moves = name, (self._moves or 0) + 1
+        """Time a stage of the training loop. Beginning one counts as progress against a stall."""
+        self._stage, self._stages_begun = name, (self._stages_begun or 0) + 1
         if name == "data":
-            self._began = time.perf_counter()
+            self._step_began_at = time.perf_counter()
         elif self.first_step_at is None:
             self.first_step_at = time.time()
         with self.timing(name):
@@ -84,36 +86,40 @@ class Vitals:
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
+        """Time a stage on any thread."""
         started = time.perf_counter()
         yield
         with self._lock:
             self.seconds[name] += time.perf_counter() - started
 
-    def stepped(self, seeds: int, edges: int) -> None:
+    def count_step(self, seeds: int, edges: int) -> None:
         self._step += 1
         self._seeds.inc(seeds)
         self._edges.inc(edges)
-        self._steps.observe(time.perf_counter() - self._began)
+        self._steps.observe(time.perf_counter() - self._step_began_at)
         self._last_step_at.set_to_current_time()
 
     @contextmanager
-    def pulsing(self, beat: Beat, host: str, port: int | None) -> Iterator[None]:
-        """Only what the board has seen is served, so that a restart never makes a counter fall."""
+    def pulsing(self, beat: SendHeartbeat, host: str, port: int | None) -> Iterator[None]:
+        """Send heartbeats while the block runs, and serve the metrics if there is a port.
+
+        Only what the monitor has seen is served, so that a restart never makes a counter fall.
+        """
         done, sending, exporter = threading.Event(), threading.Lock(), Exporter()
 
         def send(error: GraphfillError | None = None) -> None:
             with sending:
-                exporter.metrics, stopping = beat(self._pulse(error))
+                exporter.metrics, stopping = beat(self._heartbeat(error))
                 self.stopping |= stopping
 
         def keep_sending() -> None:
-            while not done.wait(PULSE_SECONDS):
-                # If the board or the actor is gone, so is this worker soon.
+            while not done.wait(HEARTBEAT_SECONDS):
+                # If the monitor or the actor is gone, so is this worker soon.
                 with suppress(Exception):
                     send()
 
         send()
-        threading.Thread(target=keep_sending, name="graphfill-pulse", daemon=True).start()
+        threading.Thread(target=keep_sending, name="graphfill-heartbeat", daemon=True).start()
         try:
             with nullcontext() if port is None else exporter.serving(host, port):
                 yield
@@ -125,7 +131,7 @@ class Vitals:
         finally:
             done.set()
 
-    def _pulse(self, error: GraphfillError | None) -> Pulse:
+    def _heartbeat(self, error: GraphfillError | None) -> Pulse:
         stages = CounterMetricFamily(
             "graphfill_stage_seconds", "Time in each stage.", labels=["stage"]
         )
@@ -152,15 +158,15 @@ class Vitals:
             socket.gethostname(),
             metrics,
             progress,
-            self._moves,
+            self._stages_begun,
             self._stage,
             notices,
             error,
         )
 
 
-class Relay(logging.Handler):
-    """Passes a worker's warnings on to the process that started it."""
+class WarningForwarder(logging.Handler):
+    """Passes a worker's warnings on to the driver."""
 
     def __init__(self, vitals: Vitals) -> None:
         super().__init__(logging.WARNING)

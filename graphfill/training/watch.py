@@ -1,4 +1,4 @@
-"""The starting process's side of a run: progress, notices, the series, SIGTERM and stalls."""
+"""The driver's side of a run: it shows progress and notices, logs metrics, and takes SIGTERM."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from graphfill.errors import GraphfillError
 from graphfill.runtime.files.location import Location
 from graphfill.runtime.termination import Stopped, on_sigterm
-from graphfill.training.board import News, Progress
-from graphfill.training.exporter import Series
+from graphfill.training.board import Progress, Status
+from graphfill.training.exporter import TimeSeries
 
 log = logging.getLogger("graphfill")
 LOOK_SECONDS = 0.25
@@ -22,13 +22,14 @@ WRITE_SECONDS = 60
 @dataclass
 class Watch:
     report: Callable[[Progress], None] = lambda progress: None
-    folder: Location | None = None  # for the series
-    news: News | None = None
-    _series: Series = field(default_factory=Series)
+    folder: Location | None = None  # for the metrics over time
+    news: Status | None = None
+    _series: TimeSeries = field(default_factory=TimeSeries)
     _name: str = field(default_factory=lambda: time.strftime("%Y%m%dT%H%M%SZ.om", time.gmtime()))
     _written_at: float = field(default_factory=time.monotonic)
 
-    def hear(self, news: News, last: bool = False) -> None:
+    def hear(self, news: Status, last: bool = False) -> None:
+        """Take in the monitor's latest status."""
         self.news = news
         for notice in news.notices:
             log.warning(notice)

@@ -30,7 +30,7 @@ def chosen():
         backends.append(backend)
         return scaling, "gloo"
 
-    def on_the_cpu(*fields, kind=trainer.Assignment):
+    def on_the_cpu(*fields, kind=trainer.WorkerMain):
         def work(board):
             with patch("graphfill.cluster.worker.get_device", lambda: torch.device("cpu")):
                 return kind(*fields)(board)
@@ -39,7 +39,7 @@ def chosen():
 
     with (
         loopback_only() as starting,
-        patch.multiple(trainer, plan=over_gloo, Assignment=on_the_cpu),
+        patch.multiple(trainer, plan=over_gloo, WorkerMain=on_the_cpu),
     ):
         with patch.dict(os.environ, starting):
             ray.init(
@@ -57,7 +57,8 @@ def chosen():
 
 def test_each_worker_gets_its_own_gpu_and_the_actors_none(chosen, sets):
     def look(worker):
-        of_actor = ray.get(worker.rows._own_actor.__ray_call__.remote(lambda _: ray.get_gpu_ids()))
+        actor = worker.rows._store._peers.local_actor
+        of_actor = ray.get(actor.__ray_call__.remote(lambda _: ray.get_gpu_ids()))
         return worker.process_group.all_gather((ray.get_gpu_ids(), of_actor))
 
     found = trainer.run_on_cluster(
@@ -68,7 +69,7 @@ def test_each_worker_gets_its_own_gpu_and_the_actors_none(chosen, sets):
         Supervision(),
         Watch(),
     )
-    assert sorted(str(own) for (own,), _ in found) == ["0", "1"]
+    assert sorted(str(gpu) for (gpu,), _ in found) == ["0", "1"]
     assert [none for _, none in found] == [[], []]
     assert chosen[-1] == "nccl"
 

@@ -29,12 +29,10 @@ def test_workers_that_cannot_copy_the_topology_give_one_workers_results(
     for cache in nodes.caches:  # in the last run, a node may have had the other rank
         shutil.rmtree(cache / "graphfill/blocks", ignore_errors=True)
     alone = graphfill.train(graph, **settings)
-    process_group = graphfill.train(graph, out=f"{bucket}/run", **settings, **tight)
-    assert process_group.metrics["final_loss"] == pytest.approx(
-        alone.metrics["final_loss"], rel=1e-4
-    )
-    assert process_group.metrics["test"] == pytest.approx(alone.metrics["test"], abs=0.005)
-    assert process_group.metrics["remote_bytes_per_step"] > 0
+    several = graphfill.train(graph, out=f"{bucket}/run", **settings, **tight)
+    assert several.metrics["final_loss"] == pytest.approx(alone.metrics["final_loss"], rel=1e-4)
+    assert several.metrics["test"] == pytest.approx(alone.metrics["test"], abs=0.005)
+    assert several.metrics["remote_bytes_per_step"] > 0
 
     for cache in nodes.caches:
         (copy,) = cache.glob("graphfill/blocks/*-neighbors.copy")

@@ -11,9 +11,11 @@ import ray
 
 import graphfill
 from graphfill import Graph, InputError
-from graphfill.cluster.actors import ClusterFeatureStore, owned_partitions
+from graphfill.cluster.actors import ActorPeers
 from graphfill.config import Machines
-from graphfill.features.store import Shard
+from graphfill.features.peers import Sharding
+from graphfill.features.placement import distributed_feature_store
+from graphfill.features.store import LocalFeatureStore
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location
 from tests.results import write_parts
@@ -46,23 +48,12 @@ def test_several_workers_take_one_workers_steps_with_a_wide_column():
 
 def assert_same_steps(graph, workers, **settings):
     settings |= {"memory": "10kB", "dropout": 0, "max_steps": 20, "device": "cpu"}
-    alone, process_group = (
-        graphfill.train(graph, workers=count, **settings) for count in (1, workers)
-    )
-    assert process_group.metrics["final_loss"] == pytest.approx(
-        alone.metrics["final_loss"], rel=1e-3
-    )
-    assert process_group.metrics["test"] == pytest.approx(alone.metrics["test"], rel=0.01, abs=0.01)
-    assert (process_group.metrics["workers"], process_group.metrics["steps"]) == (workers, 20)
-    assert process_group.metrics["remote_rows"] > 0
-    return process_group
-
-
-@pytest.mark.parametrize(("workers", "parts"), [(1, 4), (3, 4), (5, 2), (4, 4)])
-def test_each_partition_has_one_owner(workers, parts):
-    owned = [owned_partitions(rank, workers, parts) for rank in range(workers)]
-    assert [part for own in owned for part in own] == list(range(parts))
-    assert max(map(len, owned)) - min(map(len, owned)) <= 1
+    alone, several = (graphfill.train(graph, workers=count, **settings) for count in (1, workers))
+    assert several.metrics["final_loss"] == pytest.approx(alone.metrics["final_loss"], rel=1e-3)
+    assert several.metrics["test"] == pytest.approx(alone.metrics["test"], rel=0.01, abs=0.01)
+    assert (several.metrics["workers"], several.metrics["steps"]) == (workers, 20)
+    assert several.metrics["remote_rows"] > 0
+    return several
 
 
 def test_rows_arrive_from_the_other_workers_actor():
@@ -74,22 +65,26 @@ def test_rows_arrive_from_the_other_workers_actor():
         def gather(name):
             names[rank] = name
             everyone_is_here.wait()
-            return [names[0], names[1]]
+            gathered = [names[0], names[1]]
+            everyone_is_here.wait()
+            return gathered
 
-        return ClusterFeatureStore(graph, rank, 2, gather)
+        return distributed_feature_store(Sharding(graph, rank, 2, gather), ActorPeers)
 
     with ThreadPoolExecutor(2) as pool:
         first, _second = pool.map(join, [0, 1])
     nodes = np.random.default_rng(0).permutation(200)
     border = graph.manifest.bounds[2]
-    assert np.array_equal(first.fetch(nodes)[0].matrix, Shard(graph).fetch(nodes)[0].matrix)
+    assert np.array_equal(
+        first.read(None, nodes)[0].matrix, LocalFeatureStore(graph).read(None, nodes)[0].matrix
+    )
     assert first.remote_rows == 200 - border
 
     ray.kill(ray.get_actor(names[1]))
-    assert len(first.fetch(np.arange(border))[0]) == border
+    assert len(first.read(None, np.arange(border))[0]) == border
     with pytest.raises(ray.exceptions.RayActorError):
         for _ in range(1000):  # the actor takes a moment to die
-            first.fetch(nodes)
+            first.read(None, nodes)
 
 
 def test_a_workers_own_message_reaches_the_caller(tmp_path):
@@ -110,19 +105,17 @@ def test_another_process_joins_by_address_and_leaves_only_the_run(sets, tmp_path
 
 def test_actors_build_the_graph_that_one_process_does(tmp_path):
     made = [Graph.generate(30_000, 1_100_000, 8, parts=4, memory="8MB", workers=n) for n in (1, 3)]
-    alone, process_group = (graph.stored.manifest for graph in made)
-    assert process_group.digest == alone.digest and process_group.balance <= 1.05
-    assert process_group.edge_cut < 1.1 * alone.edge_cut
+    alone, several = (graph.stored.manifest for graph in made)
+    assert several.digest == alone.digest and several.balance <= 1.05
+    assert several.edge_cut < 1.1 * alone.edge_cut
     again = made[0].partition(6, workers=2, memory="8MB").stored
     assert again.contents().digest(again.budget) == alone.digest
 
     edges, nodes = shop()
     for number in range(4):
         pq.write_table(edges[500 * number : 500 * number + 500], tmp_path / f"{number}.parquet")
-    alone, process_group = (
-        Graph.from_tables(tmp_path, nodes, workers=n).stored.manifest for n in (1, 2)
-    )
-    assert process_group.digest == alone.digest
+    alone, several = (Graph.from_tables(tmp_path, nodes, workers=n).stored.manifest for n in (1, 2))
+    assert several.digest == alone.digest
     pq.write_table(edges.rename_columns(["a", "b"]), tmp_path / "4.parquet")
     with pytest.raises(InputError, match=r"^The parts of .* differ in their columns"):
         Graph.from_tables(tmp_path, nodes, workers=2)

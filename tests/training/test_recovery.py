@@ -16,7 +16,7 @@ from graphfill import Graph, GraphfillError, InputError
 from graphfill.errors import Stalled
 from graphfill.tasks.complete.sat import SatObjective
 from graphfill.training.loop import Loop
-from graphfill.training.state import State
+from graphfill.training.state import TrainState
 from tests.servers import started
 from tests.tables import shop
 
@@ -46,14 +46,14 @@ def saved_steps(run):
 
 def interrupted(graph, out, after, **settings):
     """A run that fails once it has taken so many steps, with a checkpoint for each."""
-    descend = Loop._descend
+    train_step = Loop._train_step
 
     def failing(loop, step):
-        if loop.trace.steps == after:
+        if loop.log.steps == after:
             raise KeyboardInterrupt
-        return descend(loop, step)
+        return train_step(loop, step)
 
-    with patch.object(Loop, "_descend", failing), pytest.raises(KeyboardInterrupt):
+    with patch.object(Loop, "_train_step", failing), pytest.raises(KeyboardInterrupt):
         graphfill.train(graph, out=out, checkpoint_every=0, **settings)
 
 
@@ -127,15 +127,15 @@ def test_other_inputs_do_not_resume(sets, tmp_path):
 
 
 def test_sigterm_leaves_a_checkpoint_and_the_series(sets, unbroken, tmp_path):
-    advance = State.advance
+    advance = TrainState.advance
 
     def terminated(state):
         advance(state)
-        if state.trace.steps == 7:
+        if state.log.steps == 7:
             signal.raise_signal(signal.SIGTERM)
 
     with (
-        patch.object(State, "advance", terminated),
+        patch.object(TrainState, "advance", terminated),
         pytest.raises(GraphfillError, match="SIGTERM after step 7"),
     ):
         graphfill.train(sets, out=tmp_path, **SETTINGS)
@@ -144,18 +144,21 @@ def test_sigterm_leaves_a_checkpoint_and_the_series(sets, unbroken, tmp_path):
 
 
 def test_a_nan_stops_the_run_and_reaches_no_checkpoint(sets, unbroken, tmp_path):
-    advance = State.advance
+    advance = TrainState.advance
 
     def diverging(state):
         advance(state)
-        if state.trace.steps == 5:
+        if state.log.steps == 5:
             next(state.model.parameters()).data.fill_(float("nan"))
 
     for every, cause in (
         (0, "weights are not finite at step 5"),
         (99, r"term \w+ is not finite at step 6"),
     ):
-        with patch.object(State, "advance", diverging), pytest.raises(GraphfillError, match=cause):
+        with (
+            patch.object(TrainState, "advance", diverging),
+            pytest.raises(GraphfillError, match=cause),
+        ):
             graphfill.train(sets, out=tmp_path, checkpoint_every=every, **SETTINGS)
     assert saved_steps(tmp_path) == [3, 4]
     assert_same_run(graphfill.train(sets, out=tmp_path, **SETTINGS), unbroken)
@@ -177,13 +180,16 @@ def test_a_hung_worker_stops_the_run(sets, unbroken, tmp_path):
 
 
 def test_sigterm_promises_a_resume_only_where_there_is_one(tmp_path):
-    advance = State.advance
+    advance = TrainState.advance
 
     def terminated(state):
         advance(state)
         signal.raise_signal(signal.SIGTERM)
 
     for run in (None, tmp_path):
-        with patch.object(State, "advance", terminated), pytest.raises(GraphfillError) as caught:
+        with (
+            patch.object(TrainState, "advance", terminated),
+            pytest.raises(GraphfillError) as caught,
+        ):
             graphfill.fill(*shop(40), run=run, **SETTINGS)
         assert ("resumes" in str(caught.value)) == (run is not None)
