@@ -27,7 +27,7 @@ from benchmarks.peers.common import BATCH, FANOUTS, endless, timed
 from benchmarks.reporting import markdown, processor, replace_section
 from graphfill import Graph
 from graphfill.ops import tiles
-from graphfill.training.state import State
+from graphfill.training.state import TrainState
 from tests.network import enter_namespace
 
 PROGRAMS = Path(__file__).with_name("peers")
@@ -158,7 +158,7 @@ def sage(bench: Bench) -> Iterator[Row]:
 
 def products(bench: Bench) -> Iterator[Row]:
     """The share of the processor's time in a step that goes to oneDNN's matrix products."""
-    multiply, advance = tiles.onednn, State.advance
+    multiply, advance = tiles.onednn, TrainState.advance
     for hidden in (256, 64):
         spent, marks = [], []
 
@@ -167,11 +167,11 @@ def products(bench: Bench) -> Iterator[Row]:
             spent.append(time.thread_time() - started)
             return product
 
-        def marking(state: State, spent: list = spent, marks: list = marks) -> None:
+        def marking(state: TrainState, spent: list = spent, marks: list = marks) -> None:
             advance(state)
             marks.append([sum(spent), time.process_time()])
 
-        with patch.object(tiles, "onednn", timing), patch.object(State, "advance", marking):
+        with patch.object(tiles, "onednn", timing), patch.object(TrainState, "advance", marking):
             model = {
                 "task": "classify",
                 "model": "sage",

@@ -141,7 +141,7 @@ class NeighborLoader:
     def _features(self, nodes: np.ndarray) -> np.ndarray:
         columns, rows = self._shard.mapped(len(nodes)), nodes
         if columns is None:
-            columns = self._shard.fetch(nodes)
+            columns = self._shard.read(None, nodes)
             rows = np.arange(len(nodes), dtype=np.int32)
         firsts = np.cumsum([0, *(column.width for column in self._graph.manifest.columns)]).tolist()
         out = reused((len(nodes), firsts[-1]))

@@ -62,7 +62,7 @@ def alone(
     vitals: Vitals | None = None,
     ahead: bool = True,
 ) -> Iterator[Worker]:
-    """This process as the only worker. See `Shard` for `ahead`."""
+    """This process as the only worker. See `LocalFeatureStore` for `ahead`."""
     with working(choose_device(resources.device), config.seed, resources.cpus) as process_group:
         yield Worker.of(graph, LocalFeatureStore(graph, ahead), process_group, vitals or Vitals())
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import scipy.sparse as sp
 
 from graphfill.errors import InputError
 from graphfill.io.npz import contents_of, name_left_out, usable_weights
+from graphfill.runtime.environment import unimportable
 from graphfill.runtime.pool import Pool
 from graphfill.runtime.sparse import pair_codes, sorted_pairs
 from graphfill.store.columns import Attribute, Cells, Column
@@ -116,7 +116,7 @@ def read_pyg(name: str, cache: Path, pool: Pool) -> Contents:
 
 def read_ogb(name: str, cache: Path, pool: Pool) -> Contents:
     """OGB downloads the raw files and reads them. Its own cache is a pickle, and is not used."""
-    with patch.dict(sys.modules, outdated=None):  # or importing it asks PyPI for a newer version
+    with unimportable("outdated"):  # or importing OGB asks PyPI for a newer version
         raw = _library("ogb.io.read_graph_raw", "ogb")
     links = name.startswith("ogbl-")
     folder = cache / name.replace("-", "_")

@@ -130,10 +130,10 @@ def test_on_a_stand_in_a_step_never_waits_and_the_loss_is_the_cpus(settings, roo
         loop = Loop(task.objective, config, process_group, Vitals())
         step, before = task.objective.step(0), mode.waits
         loop._read_at = float("inf")
-        loop._descend(step)
+        loop._train_step(step)
         assert mode.waits == before
         loop.run()
-        return loop.trace.final_loss, task.conclude()[0]["test"]
+        return loop.log.final_loss, task.conclude()[0]["test"]
 
     with StandIn() as mode:
         loss, scores = run(ProcessGroup(DEVICE, loader_threads=0, device_room=ROOMS[room]), mode)
@@ -153,7 +153,7 @@ def test_prefetching_changes_no_loss(device):
         )
         task, config = task_for(process_group, task="classify")
         (loop := Loop(task.objective, replace(config, max_steps=20), process_group, Vitals())).run()
-        return loop.trace.final_loss
+        return loop.log.final_loss
 
     assert loss(3) == pytest.approx(loss(0), rel=1e-4)
 

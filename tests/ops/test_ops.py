@@ -23,7 +23,7 @@ from graphfill.runtime.process_group import ProcessGroup
 from graphfill.runtime.random import key
 from graphfill.sampler.subgraph import sample_neighbors
 from graphfill.tasks.base import Group
-from graphfill.training.optimizer import Adam
+from graphfill.training.optimizer import Optimizer
 from tests.devices import on_each_device
 from tests.graphs import adjacency_of, random_topology
 
@@ -148,7 +148,7 @@ def test_a_buffer_is_used_again_only_when_its_last_view_is_gone():
 def test_adam_takes_torchs_steps(decoupled):
     ours, theirs = (torch.nn.Parameter(torch.arange(6.0)) for _ in range(2))
     optimizers = (
-        Adam([Group([ours], 0.1, 0.2, decoupled)]),
+        Optimizer([Group([ours], 0.1, 0.2, decoupled)]),
         torch.optim.Adam([theirs], 0.1, weight_decay=0.2, decoupled_weight_decay=decoupled),
     )
     for _ in range(5):

@@ -139,7 +139,7 @@ def test_narrow_vectors_are_small_and_close(dtype, size, error):
         Graph.generate(500, 2000, 32, missing=0.1, parts=2, dtype=d) for d in ("float32", dtype)
     )
     true, found = (
-        LocalFeatureStore(g.stored).fetch(np.arange(500))[0].matrix for g in (wide, narrow)
+        LocalFeatureStore(g.stored).read(None, np.arange(500))[0].matrix for g in (wide, narrow)
     )
     assert narrow.stored.manifest.size("column0.values") == 500 * size
     assert (np.abs(found - true) <= 1.001 * error * np.abs(true).max(1, keepdims=True)).all()

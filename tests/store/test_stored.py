@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphfill import Graph, InputError
-from graphfill.features.store import Shard
+from graphfill.features.store import LocalFeatureStore
 from graphfill.runtime.budget import Budget
 from graphfill.store import writer
 from tests.graphs import neighbors_of, topology_of
@@ -40,8 +40,8 @@ def test_partitions_are_balanced_in_nodes_and_edges_and_cut_few():
 def test_a_shard_serves_the_rows_of_its_partitions():
     graph = Graph.generate(300, 900, 40, sparse=True, parts=4).stored
     nodes = np.arange(graph.manifest.bounds[1], graph.manifest.bounds[3])[::-1]
-    (part,) = Shard(graph, range(1, 3)).fetch(nodes)
-    (whole,) = Shard(graph).fetch(nodes)
+    (part,) = LocalFeatureStore(graph, partitions=range(1, 3)).read(None, nodes)
+    (whole,) = LocalFeatureStore(graph).read(None, nodes)
     assert np.array_equal(part.matrix.dense(40), whole.matrix.dense(40))
     assert part.matrix.sizes.min() > 0
 
