@@ -7,16 +7,36 @@ from hypothesis import settings
 import graphfill
 from graphfill.features.types import COLUMN_TYPES
 from graphfill.runtime.files.location import Location
+from graphfill.runtime.pool import cores
 from tests.network import enter_namespace
 from tests.servers import MinIO, needs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared"
+MOST_PROCESSES = 4
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config):
+    """Unless paths or -n are given, pytest-xdist spreads the files over the cores."""
+    option = config.option
+    unset = getattr(option, "numprocesses", "no xdist") is None and not option.usepdb
+    if unset and not option.file_or_dir and not hasattr(config, "workerinput") and cores() > 1:
+        option.numprocesses = min(cores(), MOST_PROCESSES)
+        option.dist = "loadfile"  # a file's tests share graphs, runs and clusters
+    if getattr(option, "numprocesses", None):
+        # Idle OpenMP and BLAS threads would spin on the cores that the other processes need.
+        os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
+    return (yield)
 
 
 def pytest_configure():
+    # Subprocesses run the checkout too, and so share its compiled kernels.
+    paths = [str(ROOT), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(paths))
     # Where it is allowed, nothing that the tests start can reach beyond this machine.
     enter_namespace()
 

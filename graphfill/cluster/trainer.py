@@ -37,6 +37,8 @@ TRAIN_ENVIRONMENT = {
     # Ray Train polls its workers at this interval, and so notices their end this late.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
 }
+# No node of a private Ray is ever drained, and the watcher is one more process to start.
+PRIVATE_ENVIRONMENT = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
 
 
 def run_on_cluster(
@@ -58,7 +60,8 @@ def run_on_cluster(
         scratch = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="graphfill-", ignore_cleanup_errors=True)
         )
-        stack.enter_context(environment(TRAIN_ENVIRONMENT | dict(os.environ)))
+        defaults = TRAIN_ENVIRONMENT | (PRIVATE_ENVIRONMENT if private else {})
+        stack.enter_context(environment(defaults | dict(os.environ)))
         stack.enter_context(_quiet_ray_train())
 
         # A folder of the same name on another machine is not the same folder.

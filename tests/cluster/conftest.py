@@ -14,7 +14,15 @@ def cluster():
     """One private Ray for a whole module."""
     from graphfill.cluster.session import private_ray
 
-    with private_ray(cpus=3):
+    with private_ray(cpus=5):
+        yield
+
+
+@pytest.fixture(scope="module")
+def reused_workers(cluster):
+    from tests.cluster.reuse import reusing_workers
+
+    with reusing_workers():
         yield
 
 

@@ -16,6 +16,7 @@ from graphfill.errors import Stalled
 from graphfill.runtime.files.location import Location
 from tests.servers import wait_for
 
+pytestmark = pytest.mark.cluster
 SETTINGS = {
     "task": "classify",
     "model": "sage",

@@ -14,10 +14,12 @@ from graphfill.cluster.session import loopback_only
 from graphfill.config import Resources, Supervision
 from graphfill.training import job
 from graphfill.training.watch import Watch
+from tests.cluster.reuse import reusing_workers
 
-pytestmark = pytest.mark.skipif(
-    torch.cuda.device_count() == 1, reason="the second GPU would be looked for"
-)
+pytestmark = [
+    pytest.mark.cluster,
+    pytest.mark.skipif(torch.cuda.device_count() == 1, reason="the second GPU would be looked for"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +52,7 @@ def chosen():
                 log_to_driver=False,
                 logging_level=logging.ERROR,
             )
-        with patch("graphfill.cluster.session._private", [True]):
+        with patch("graphfill.cluster.session._private", [True]), reusing_workers():
             yield backends
         ray.shutdown()
 

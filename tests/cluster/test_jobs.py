@@ -10,6 +10,7 @@ import pytest
 import graphfill
 from graphfill import Graph
 
+pytestmark = pytest.mark.cluster
 AWKWARD = 'it\'s a "run" $HOME; `id`'
 
 

@@ -23,6 +23,7 @@ def get(url):
         return reply.read()
 
 
+@pytest.mark.cluster
 def test_prometheus_sees_a_two_worker_run(cluster, tmp_path):
     graph = Graph.generate(2000, 8000, 16, parts=2)
     own = free_port()
@@ -100,6 +101,7 @@ def test_the_alerts_fire_when_they_should():
     )
 
 
+@pytest.mark.cluster
 def test_scale_measures_projects_and_finds_its_work_done(cluster, sets, cli, tmp_path):
     command = (
         "scale",

@@ -12,6 +12,9 @@ import graphfill
 from graphfill import Graph
 from graphfill.runtime.files.location import Location
 from graphfill.store import arrays
+from tests.cluster.reuse import reusing_workers
+
+pytestmark = pytest.mark.cluster
 
 
 @pytest.fixture(scope="module")
@@ -20,33 +23,44 @@ def graph(minio):
         return Graph.generate(9000, 60_000, 16, missing=0.5, parts=4, out=minio.folder())
 
 
-@pytest.mark.parametrize("settings", [{"walks": 64, "context": 16}, {"task": "classify"}], ids=str)
-def test_workers_that_cannot_copy_the_topology_give_one_workers_results(
-    nodes, graph, bucket, settings
-):
-    settings |= {"dropout": 0, "max_steps": 8, "device": "cpu"}
-    tight = {"workers": 2, "memory": graph.stored.manifest.size("neighbors") // 2}
-    for cache in nodes.caches:  # in the last run, a node may have had the other rank
-        shutil.rmtree(cache / "graphfill/blocks", ignore_errors=True)
-    alone = graphfill.train(graph, **settings)
-    several = graphfill.train(graph, out=f"{bucket}/run", **settings, **tight)
-    assert several.metrics["final_loss"] == pytest.approx(alone.metrics["final_loss"], rel=1e-4)
-    assert several.metrics["test"] == pytest.approx(alone.metrics["test"], abs=0.005)
-    assert several.metrics["remote_bytes_per_step"] > 0
+@pytest.fixture(scope="class")
+def reused_workers(nodes):
+    """For a class alone, since they take all of the nodes' CPUs."""
+    with reusing_workers():
+        yield
 
-    for cache in nodes.caches:
-        (copy,) = cache.glob("graphfill/blocks/*-neighbors.copy")
-        assert 0.4 < 512 * copy.stat().st_blocks / copy.stat().st_size < 0.7
 
-    out = Location.of(f"{bucket}/out.parquet")
-    rows = alone.write_predictions(str(out), device="cpu", **tight)
-    assert [child.name for child in out.children()] == [
-        "_SUCCESS",
-        "part-00000.parquet",
-        "part-00001.parquet",
-    ]
-    assert pq.read_table(out.path, filesystem=out.fs) == alone.predict(device="cpu")
-    assert alone.write_predictions(str(out), device="cpu") == rows  # which finds its work done
+@pytest.mark.usefixtures("reused_workers")
+class TestTightMemory:
+    @pytest.mark.parametrize(
+        "settings", [{"walks": 64, "context": 16}, {"task": "classify"}], ids=str
+    )
+    def test_workers_that_cannot_copy_the_topology_give_one_workers_results(
+        self, nodes, graph, bucket, settings
+    ):
+        settings |= {"dropout": 0, "max_steps": 8, "device": "cpu"}
+        tight = {"workers": 2, "memory": graph.stored.manifest.size("neighbors") // 2}
+        for cache in nodes.caches:  # in the last run, a node may have had the other rank
+            shutil.rmtree(cache / "graphfill/blocks", ignore_errors=True)
+        alone = graphfill.train(graph, **settings)
+        several = graphfill.train(graph, out=f"{bucket}/run", **settings, **tight)
+        assert several.metrics["final_loss"] == pytest.approx(alone.metrics["final_loss"], rel=1e-4)
+        assert several.metrics["test"] == pytest.approx(alone.metrics["test"], abs=0.005)
+        assert several.metrics["remote_bytes_per_step"] > 0
+
+        for cache in nodes.caches:
+            (copy,) = cache.glob("graphfill/blocks/*-neighbors.copy")
+            assert 0.4 < 512 * copy.stat().st_blocks / copy.stat().st_size < 0.7
+
+        out = Location.of(f"{bucket}/out.parquet")
+        rows = alone.write_predictions(str(out), device="cpu", **tight)
+        assert [child.name for child in out.children()] == [
+            "_SUCCESS",
+            "part-00000.parquet",
+            "part-00001.parquet",
+        ]
+        assert pq.read_table(out.path, filesystem=out.fs) == alone.predict(device="cpu")
+        assert alone.write_predictions(str(out), device="cpu") == rows  # which finds its work done
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 import scipy.sparse as sp
 
-pytestmark = pytest.mark.usefixtures("shared", "cluster")
+pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("shared", "cluster", "reused_workers")]
 
 
 @pytest.mark.parametrize(
