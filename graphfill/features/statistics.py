@@ -14,7 +14,7 @@ from graphfill.features.types.moments import Moments
 from graphfill.store.columns import Cells
 from graphfill.store.stored import StoredGraph
 
-CHUNK_BYTES = 8 << 20  # of one column, surveyed at once
+CHUNK_BYTES = 8 << 20  # of one column, read at once
 
 
 def fit_statistics(
@@ -24,8 +24,11 @@ def fit_statistics(
     columns: Sequence[int],
     targets: Sequence[int] = (),
 ) -> list[ColumnType]:
-    """Those of the `columns`, less the ones in which `nodes` have nothing. Each partition is
-    surveyed by the worker that holds it."""
+    """Each column's type, fitted to the cells of `nodes`. A column that is all blank is left out.
+
+    A sample of the column decides what to sum. Each partition's owner then sums its own rows.
+    All workers must call it.
+    """
     described = {index: graph.manifest.columns[index] for index in columns}
     types = {index: column_type(column.kind) for index, column in described.items()}
     samples, surveys = {}, {}
@@ -55,6 +58,7 @@ def _survey(
     rows: FeatureStore,
     partition: range,
 ) -> list[Moments]:
+    """Each column's sums over the chosen nodes of one partition."""
     nodes = partition.start + np.flatnonzero(chosen[partition.start : partition.stop])
     totals = []
     for index, (survey, size) in surveys.items():

@@ -22,8 +22,8 @@ from graphfill.store.stored import StoredGraph
 class View:
     """A graph's columns in a run's encoding, with the cells of held-out nodes hidden.
 
-    Models are fed by `cells`, which cannot return a hidden cell. `truths` serves scoring, where
-    a held-out cell is estimated from the same node's other columns too.
+    Models read `cells` and `pooled`, which never return a hidden cell. Scoring reads `truths`,
+    both for the answers and for a held-out node's other columns.
     """
 
     def __init__(
@@ -44,10 +44,8 @@ class View:
                 raise InputError(
                     f"{graph.root} has no column {name!r}, which the run was trained on."
                 )
-            column, vocabulary = (
-                graph.manifest.columns[stored[name]],
-                graph.vocabulary(stored[name]),
-            )
+            column = graph.manifest.columns[stored[name]]
+            vocabulary = graph.vocabulary(stored[name])
             problem = (
                 each.check_reads(column, vocabulary)
                 if column.kind == each.kind
@@ -67,47 +65,48 @@ class View:
 
     @property
     def dense(self) -> bool:
-        """Whether `pooled` can be used."""
+        """Whether every column is a dense matrix that is only shifted and scaled, as `pooled`
+        needs."""
         return bool(self.column_stats) and all(encoder.affine for encoder in self._encoders)
 
     def on(self, topology: Relation) -> View:
-        """The same cells with other edges: those that a link run may see."""
+        """The same cells on other edges, such as the training edges of link prediction."""
         view = copy.copy(self)
         view.topology = topology
         return view
 
     def cells(self, nodes: np.ndarray) -> list[Cells]:
+        """The nodes' encoded cells in each column. Hidden ones are blank."""
         (stored, rows), visible = self._locate(nodes), self.visible.take(nodes)
         return [encode(cells, rows, visible) for encode, cells in zip(self._encoders, stored)]
 
     def pooled(self, nodes: np.ndarray, indptr: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
-        """[nodes, 2 × the columns' widths]: the mean of each node's neighbours' cells, beside its
-        own cells. No row is copied on the way."""
-        everyone = np.concatenate([nodes, neighbors])
-        (stored, rows), visible = self._locate(everyone), self.visible.take(everyone)
-        firsts = np.cumsum([0, *(each.column.width for each in self.column_stats)]).tolist()
-        out = reused((len(nodes), 2 * firsts[-1]))
-        for encoder, cells, first in zip(self._encoders, stored, firsts):
+        """[nodes, 2 × total width]: the mean of each node's neighbours' features, and then its
+        own. `indptr` and `neighbors` are the sampled edges in CSR form."""
+        all_nodes = np.concatenate([nodes, neighbors])
+        (stored, rows), visible = self._locate(all_nodes), self.visible.take(all_nodes)
+        offsets = np.cumsum([0, *(each.column.width for each in self.column_stats)]).tolist()
+        out = reused((len(nodes), 2 * offsets[-1]))
+        for encoder, cells, offset in zip(self._encoders, stored, offsets):
             assert encoder.affine
             matrix, known = np.asarray(cells.matrix), encoder.usable(cells, rows) & visible
             shift, factor = (array.astype(matrix.dtype) for array in encoder.affine)
-            pool_scaled(matrix, indptr, rows, known, shift, factor, first, out)
+            pool_scaled(matrix, indptr, rows, known, shift, factor, offset, out)
         return out
 
     def truths(self, nodes: np.ndarray) -> list[Truth]:
         """The nodes' cells, hidden or not."""
-        (stored, rows), everything = self._locate(nodes), np.ones(len(nodes), bool)
+        (stored, rows), all_visible = self._locate(nodes), np.ones(len(nodes), bool)
         return [
-            Truth(encoder(cells, rows, everything), encoder.sizes(cells, rows))
+            Truth(encoder(cells, rows, all_visible), encoder.sizes(cells, rows))
             for encoder, cells in zip(self._encoders, stored)
         ]
 
     def _locate(self, nodes: np.ndarray) -> tuple[list[Cells], np.ndarray]:
         """Stored cells of the run's columns, and each node's row in them."""
         if (whole := self._rows.mapped(len(nodes))) is not None:
-            return [whole[index] for index in self.stored_columns], nodes.astype(
-                np.int32, copy=False
-            )
+            columns = [whole[index] for index in self.stored_columns]
+            return columns, nodes.astype(np.int32, copy=False)
         distinct, rows = relabel(np.empty(0, np.int32), nodes.astype(np.int32), self.topology.nodes)
         return self._rows.read(self.stored_columns, distinct), rows
 

@@ -12,7 +12,7 @@ JOINED = {"--fanout", "--split", "--workers"}  # a list is one value here, and e
 
 
 def expand(arguments: list[str]) -> list[str]:
-    """The arguments with the file's flags in place of `--config`. Those given outright win."""
+    """The arguments with `--config` replaced by those of its flags that are not given too."""
     end = arguments.index("--") if "--" in arguments else len(arguments)
     names = [argument.partition("=")[0] for argument in arguments[:end]]
     if "--config" not in names:
@@ -25,7 +25,7 @@ def expand(arguments: list[str]) -> list[str]:
         argument
         for name, value in _read(file if joined else arguments[at + 1]).items()
         if flag(str(name)) not in names
-        for argument in _spelled(flag(str(name)), value)
+        for argument in _as_flags(flag(str(name)), value)
     ]
     return [*arguments[:at], *flags, *arguments[at + 2 - len(joined) :]]
 
@@ -48,7 +48,7 @@ def _read(url: str) -> dict[str, Any]:
     return settings or {}
 
 
-def _spelled(name: str, value: Any) -> list[str]:
+def _as_flags(name: str, value: Any) -> list[str]:
     if isinstance(value, dict):
         value = [f"{key}={item}" for key, item in value.items()]
     values = [str(item) for item in (value if isinstance(value, list) else [value])]

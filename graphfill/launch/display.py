@@ -31,7 +31,7 @@ def describe_graph(info: Mapping[str, Any]) -> str:
         lines.append(f"Label: {name}, a {label['kind']} of {label['width']:,} values")
     if columns := info["columns"]:
         rows = [[c["name"], c["kind"], f"{c['width']:,}", f"{c['missing']:,}"] for c in columns]
-        lines += ["", _table(["column", "kind", "width", "missing"], rows, words=2)]
+        lines += ["", _table(["column", "kind", "width", "missing"], rows, text_columns=2)]
     return "\n".join(lines)
 
 
@@ -54,14 +54,14 @@ def describe_scores(titles: list[str], scores: Mapping[Any, Mapping[str, float]]
     rows = [
         [*key, *(f"{row[n]:.4g}" if n in row else "" for n in names)] for key, row in scores.items()
     ]
-    return "Test scores\n" + _table([*titles, *names], rows, words=len(titles))
+    return "Test scores\n" + _table([*titles, *names], rows, text_columns=len(titles))
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]], words: int) -> str:
-    """The first `words` columns are set left, and the rest right."""
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> str:
+    """The first `text_columns` are aligned left, and the rest right."""
     rows = [[escaped_line(cell) for cell in row] for row in rows]  # before they are measured
     widths = [max(map(len, column)) for column in zip(header, *rows)]
-    aligns = [str.ljust if place < words else str.rjust for place in range(len(header))]
+    aligns = [str.ljust if index < text_columns else str.rjust for index in range(len(header))]
 
     def line(row: Sequence[str]) -> str:
         return "  ".join(align(*cell) for align, cell in zip(aligns, zip(row, widths))).rstrip()

@@ -1,4 +1,4 @@
-"""The command line's frame, and the groups of flags that commands share."""
+"""The command line's application, and the groups of flags that commands share."""
 
 from __future__ import annotations
 

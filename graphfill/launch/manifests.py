@@ -53,10 +53,12 @@ def _labels(pods: Pods) -> dict[str, str]:
 
 def _job(pods: Pods, command: list[str], workers: tuple[int, int]) -> Manifest:
     # One worker is the job's own process, which must then run on the worker's pod.
-    own = {"entrypointNumCpus": pods.cpu, "entrypointNumGpus": pods.gpus} if workers[1] == 1 else {}
+    resources_of_job = (
+        {"entrypointNumCpus": pods.cpu, "entrypointNumGpus": pods.gpus} if workers[1] == 1 else {}
+    )
     spec = {
         "entrypoint": shlex.join(["graphfill", *command]),
-        **own,
+        **resources_of_job,
         # The default mode passes the entrypoint through two shells, which undoes its quoting.
         "submissionMode": "HTTPMode",
         "backoffLimit": 2,

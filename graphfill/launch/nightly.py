@@ -28,8 +28,8 @@ def start(template: Path, account: Path = ACCOUNT) -> str:
         json.dumps(job).encode(),
         {"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
     )
-    trusting = ssl.create_default_context(cafile=account / "ca.crt")
-    urllib.request.urlopen(request, timeout=60, context=trusting).close()
+    tls = ssl.create_default_context(cafile=account / "ca.crt")
+    urllib.request.urlopen(request, timeout=60, context=tls).close()
     return job["metadata"]["name"]
 
 

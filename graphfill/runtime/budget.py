@@ -24,19 +24,19 @@ CONTAINER_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")  # under /sys/
 
 @dataclass(frozen=True)
 class Budget:
-    """One worker's. Mapped files do not count: the system takes their pages back at need."""
+    """One worker's limits. Memory-mapped files do not count, as the system can evict them."""
 
-    memory: int
-    folder: Path
+    memory: int  # bytes
+    folder: Path  # for cached blocks and scratch files
     disk: int | None  # for cached blocks; None is half of what is free
 
     @classmethod
-    def of(cls, machines: Machines | None = None, sharers: int = 1) -> Budget:
-        """By default, the `sharers` on this machine divide half of its memory."""
+    def of(cls, machines: Machines | None = None, local_workers: int = 1) -> Budget:
+        """By default, half of this machine's memory is divided among its `local_workers`."""
         machines = machines or Machines()
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "graphfill")
         return cls(
-            machines.memory_bytes or _machine_memory() // (2 * sharers),
+            machines.memory_bytes or _machine_memory() // (2 * local_workers),
             Path(machines.cache_dir or default).expanduser(),
             machines.cache_bytes,
         )
@@ -52,14 +52,14 @@ class Budget:
         return int(np.clip(self.memory // 64, 1 << 16, 32 << 20))
 
     def divided(self, among: int) -> Budget:
-        """For so many columns that are held at once. An array of under a megabyte is not worth a
-        file."""
+        """The budget for each of `among` columns that are held at once. It has a floor, since an
+        array of under a megabyte is not worth a file."""
         return replace(
             self, memory=max(self.memory * 4 // max(among, 4), min(self.memory, 8 << 20))
         )
 
     def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        """An array in memory if it is small, or else in a file that goes when it does."""
+        """An array in memory if it is small, or else mapped from a temporary file."""
         size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
         if size <= self.largest:
             return np.zeros(shape, dtype)
@@ -69,7 +69,7 @@ class Budget:
             return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
     def join(self, pieces: Iterable[np.ndarray], dtype: DTypeLike) -> np.ndarray:
-        """The pieces' items, end to end."""
+        """The pieces, flattened and concatenated, in memory or in a temporary file."""
         spill = Spill(self)
         for piece in pieces:
             spill.append(piece.astype(dtype, copy=False))
@@ -90,6 +90,7 @@ class Budget:
 
     @contextmanager
     def on_disk(self) -> Iterator[None]:
+        """Turns a failure to write scratch files into advice."""
         try:
             yield
         except OSError as error:

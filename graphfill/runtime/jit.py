@@ -15,7 +15,7 @@ REORDERED = {"reassoc", "contract", "nsz"}  # LLVM's fast-math flags that keep N
 
 
 def without_reference_counts() -> dict[str, bool]:
-    """numba's private option for that, or nothing if it is gone: kernels are then only slower."""
+    """numba's private option to count no references. If it is gone, kernels are only slower."""
     return {"_nrt": False} if hasattr(CPUTargetOptions, "_nrt") else {}
 
 

@@ -1,4 +1,4 @@
-"""Bulk work: the protocol to spread it, and its local form."""
+"""A parallel map for importing and partitioning: its protocol, and the form that uses threads."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from graphfill.runtime.files.location import Location
 from graphfill.runtime.prefetch import prefetch
 
 Result = TypeVar("Result")
-MOST_THREADS = 8  # each holds a few chunks, which must fit in the budget together
+MAX_THREADS = 8  # each holds a few chunks, which must fit in the budget together
 
 
 class Pool(Protocol):
@@ -38,7 +38,7 @@ class Pool(Protocol):
 
 @dataclass(frozen=True)
 class Threads:
-    """One worker: the threads of this process."""
+    """The pool of a single worker: the threads of this process."""
 
     budget: Budget = field(default_factory=Budget.of)
     workers: int = 1
@@ -46,7 +46,7 @@ class Threads:
     def map(
         self, function: Callable[..., Result], calls: Iterable[Sequence[Any]]
     ) -> Iterator[Result]:
-        return prefetch(lambda arguments: function(*arguments), calls, min(cores(), MOST_THREADS))
+        return prefetch(lambda arguments: function(*arguments), calls, min(cores(), MAX_THREADS))
 
     def share(self, value: Any) -> Any:
         return value

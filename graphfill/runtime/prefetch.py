@@ -1,4 +1,4 @@
-"""Working ahead of need."""
+"""Computing an iterator's next items on background threads."""
 
 from __future__ import annotations
 
@@ -7,22 +7,22 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-Order = TypeVar("Order")
-Batch = TypeVar("Batch")
+Input = TypeVar("Input")
+Output = TypeVar("Output")
 
 
 def prefetch(
-    make: Callable[[Order], Batch], orders: Iterable[Order], threads: int
-) -> Generator[Batch, None, None]:
-    """`map(make, orders)`, with the next batches made on other threads, if there are any."""
+    function: Callable[[Input], Output], inputs: Iterable[Input], threads: int
+) -> Generator[Output, None, None]:
+    """`map(function, inputs)`, in order, computed ahead on so many threads. With 0, on this one."""
     if not threads:
-        yield from map(make, orders)
+        yield from map(function, inputs)
         return
     pool = ThreadPoolExecutor(threads, "graphfill-loader")
-    pending: deque[Future[Batch]] = deque()
+    pending: deque[Future[Output]] = deque()
     try:
-        for order in orders:
-            pending.append(pool.submit(make, order))
+        for item in inputs:
+            pending.append(pool.submit(function, item))
             if len(pending) > threads + 1:
                 yield pending.popleft().result()
         while pending:

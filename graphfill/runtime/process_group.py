@@ -96,7 +96,7 @@ class ProcessGroup:
 
     @contextmanager
     def side_stream(self) -> Iterator[None]:
-        """On a GPU, this thread's work runs on a stream of its own, and is done when it leaves."""
+        """On a GPU, run the block on this thread's CUDA stream, and wait for that at the end."""
         if self.device.type == "cuda" and getattr(_streams, "device", None) != self.device:
             _streams.device, _streams.stream = self.device, torch.cuda.Stream(self.device)
         with torch.cuda.stream(_streams.stream) if self.device.type == "cuda" else nullcontext():

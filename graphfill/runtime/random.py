@@ -19,7 +19,7 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def key(*parts: int | str | np.integer) -> Key:
-    """The key of a place in the algorithm, such as `key(seed, "negatives", step)`."""
+    """The key of one random stream, such as `key(seed, "negatives", step)`."""
     text = "/".join(str(part) for part in parts)
     return np.uint64(int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()))
 

@@ -17,7 +17,7 @@ RESULTS = ("projection.json", "scale.md", "scale.png", "scale.json")
 
 
 class Experiment:
-    """Each run is kept as it ends. The results of an earlier experiment stay until `conclude`."""
+    """Each run is saved as it ends. An earlier experiment's results stay until `conclude`."""
 
     def __init__(self, publication: Publication, inputs: dict[str, Any], overwrite: bool) -> None:
         self._publication, self._inputs = publication, inputs
@@ -70,7 +70,7 @@ def _written_files(folder: Location) -> list[Location]:
     checksums = fields.get("checksums")
     if checksums is None:
         checksums = {}
-        with suppress(TypeError, LookupError, ValueError):  # scale.json may be anyone's
+        with suppress(TypeError, LookupError, ValueError):  # another program may have written it
             again = render((folder / "scale.json").peek_json(), fields["inputs"]["mode"])
             checksums = {name: zlib.crc32(content) for name, content in again.items()}
     contents = {name: (folder / name).read_if_there() for name in RESULTS}

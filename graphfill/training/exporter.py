@@ -19,6 +19,8 @@ MAX_POINTS = 720
 
 
 class Exporter:
+    """An HTTP server for the latest `metrics`."""
+
     def __init__(self) -> None:
         self.metrics: list[Metric] = []
         self._scraped = threading.Event()

@@ -49,7 +49,7 @@ def project(measured: list[Row], weak: bool) -> dict[str, Any]:
         batch = first["batch_size"] * (workers / first["workers"] if weak else 1)
         return batch, np.array([COST_TERMS[name](workers, batch) for name in names], float)
 
-    # Each row is over its own step time, so that the errors are relative.
+    # Each row is divided by its step time, so that the errors are relative.
     rows = [
         values * row["seeds_per_s"] / batch
         for row in measured

@@ -42,7 +42,7 @@ def _store(location: Location) -> tuple[type, str | None]:
 
 
 def _names(location: Location) -> set[Hashable]:
-    """Its path, and its inode: that also knows a hard link, a second mount or another case."""
+    """Its path, and its inode, which also matches a hard link, a second mount or another case."""
     names: set[Hashable] = {(_store(location), location.path)}
     if location.is_local:
         with suppress(OSError):
@@ -52,7 +52,7 @@ def _names(location: Location) -> set[Hashable]:
 
 
 def _folders(location: Location) -> set[Hashable]:
-    """The paths of all that it lies in."""
+    """The paths of its ancestors."""
     return {(_store(location), str(folder)) for folder in PurePosixPath(location.path).parents}
 
 

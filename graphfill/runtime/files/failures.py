@@ -1,4 +1,4 @@
-"""Failures of storage: which may pass and are retried, and what the user is told of the rest."""
+"""Failures of storage: transient ones are retried, and the rest become plain messages."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def naming_full_disk(path: str) -> Iterator[None]:
 
 
 def retry(action: Callable[[], Result], url: str, seconds: float) -> Result:
-    """Do something on a server, and try again with back-off while the failure may pass."""
+    """Do something on a server, and try again with back-off while the failure is transient."""
     deadline, pause = None, 0.1
     while True:
         try:

@@ -38,7 +38,7 @@ class Journal:
     reserved: list[str] = field(default_factory=list)  # written in place, and not yet committed
     new: dict[str, str | None] = field(default_factory=dict)  # signatures, in the order to put
     old: dict[str, str | None] = field(default_factory=dict)  # of the files to replace or remove
-    retracted: list[str] = field(default_factory=list)  # the old ones that go before any is put
+    retracted: list[str] = field(default_factory=list)  # old ones to remove before any is put
 
     def write(self, staging: Location) -> None:
         (staging / FILE_NAME).write_json(asdict(self))
@@ -86,7 +86,7 @@ def stagings(workspace: Location) -> list[Location]:
 
 
 def read_committed(workspace: Location, names: Sequence[str]) -> dict[str, bytes]:
-    """Those of some files that exist, all as of one commit, even while another is under way.
+    """The named files that exist, all as of one commit, even while another is under way.
 
     The last name must be that of the file which each commit puts last.
     """

@@ -1,7 +1,7 @@
 """Files and folders, local or remote, through fsspec.
 
-A path means itself. fsspec's `rm`, `mv`, `copy` and `cat` would take `*`, `?` and `[` in it for a
-glob, so only the calls that act on one file are used.
+A path is never a pattern. fsspec's `rm`, `mv`, `copy` and `cat` would take `*`, `?` and `[` in it
+for a glob, so only the calls that act on one file are used.
 """
 
 from __future__ import annotations
@@ -90,7 +90,7 @@ class Location:
         return self.is_local and os.path.islink(self.path)
 
     def resolved(self) -> Location:
-        """The same, with every link followed."""
+        """The same location, with every symbolic link followed."""
         return Location(self.fs, os.path.realpath(self.path)) if self.is_local else self
 
     def retrying(self, action: Callable[[], Result]) -> Result:
@@ -98,7 +98,7 @@ class Location:
         return action() if self.is_local else retry(action, str(self), RETRY_SECONDS)
 
     def details(self) -> dict[str, Any] | None:
-        """Its `type` and `size`, or None. fsspec's own tests take any failure for absence."""
+        """Its `type` and `size`, or None. fsspec's `exists` takes any failure for absence."""
         try:
             return self.retrying(lambda: self.fs.info(self.path))
         except (FileNotFoundError, NotADirectoryError):
@@ -121,7 +121,7 @@ class Location:
         return [Location(self.fs, path) for path in sorted(inside)]
 
     def make_folder(self) -> None:
-        """A bucket has no folders, and is never made: its name may be a slip."""
+        """A bucket has no folders, and is never created: its name may be mistyped."""
         if not self.fs.async_impl:
             with self.writing():
                 self.fs.makedirs(self.path, exist_ok=True)
@@ -135,7 +135,7 @@ class Location:
             raise InputError(f"Cannot write to {self}: {nearest} is not a writable folder.")
 
     def check_shared(self) -> None:
-        """On a worker: refuse a folder that is on another machine alone."""
+        """On a worker: refuse a local path that this machine does not have."""
         if self.is_local and not self.exists():
             folder = STAGING.sub("", self.path) if STAGING.search(self.path) else self.parent
             raise InputError(
@@ -159,7 +159,7 @@ class Location:
             self.retrying(lambda: self.fs.rm_file(self.path))
 
     def remove_if_empty(self) -> None:
-        """A bucket's folder goes with its last file."""
+        """In a bucket there is nothing to do: a folder disappears with its last file."""
         if not self.fs.async_impl:
             with suppress(OSError):
                 self.fs.rmdir(self.path)
@@ -204,7 +204,7 @@ class Location:
             raise InputError(f"{self} is damaged: {error}. Restore it, or make it anew.") from None
 
     def peek_json(self) -> Any:
-        """What a file that may be anyone's holds, or None if that is not JSON."""
+        """The JSON in a file that graphfill may not have written, or None if it holds none."""
         with suppress(ValueError, RecursionError):
             if self.head(1) in (b"{", b"["):
                 return json.loads(self.read_bytes())
@@ -239,7 +239,7 @@ class Location:
         self.write_bytes(json_bytes(content))
 
     def remove_drafts(self) -> None:
-        """Those that a process, killed in `write_bytes`, left in this folder."""
+        """Remove the temporary files that a process killed in `write_bytes` left in this folder."""
         for child in self.children():
             if re.fullmatch(rf"{re.escape(RESERVED)}-[0-9a-f]{{32}}\.draft", child.name):
                 child.remove_file()

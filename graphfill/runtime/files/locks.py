@@ -20,7 +20,7 @@ from graphfill.errors import GraphfillError
 from graphfill.runtime.files.location import Location
 
 log = logging.getLogger("graphfill")
-PATIENCE_SECONDS = 0.5  # for a holder that is only cleaning up
+WAIT_SECONDS = 0.5  # for a holder that is only cleaning up
 RENEW_SECONDS = 2.0
 LEASE_SECONDS = 30.0  # a lease that is seen unrenewed for so long has expired
 
@@ -32,7 +32,7 @@ class Lock(Protocol):
     def is_held(self) -> bool: ...
 
     def release(self) -> None:
-        """It leaves no file."""
+        """Release it, and remove its file."""
 
 
 def lock_in(folder: Location) -> Lock:
@@ -51,7 +51,7 @@ class DiskLock:
         for _ in range(10):
             try:
                 with suppress(FileNotFoundError, FileExistsError), self._file.writing():
-                    self._lock.acquire(PATIENCE_SECONDS)
+                    self._lock.acquire(WAIT_SECONDS)
                     return True
             except Timeout:
                 break
@@ -82,10 +82,10 @@ class Lease:
         self._renewer = threading.Thread(target=self._renew, name="graphfill-lease", daemon=True)
 
     def acquire(self) -> bool:
-        while all(map(_outlast, self._rivals())):
+        while all(map(_wait_for_release, self._other_leases())):
             try:
                 self._write()
-                if not self._rivals():
+                if not self._other_leases():
                     self._renewer.start()
                     return True
             except BaseException:
@@ -104,7 +104,7 @@ class Lease:
         self._renewer.join()
         self._file.remove_file()
 
-    def _rivals(self) -> list[Location]:
+    def _other_leases(self) -> list[Location]:
         files = self._folder.children()
         return [file for file in files if file.name.startswith(".lease-") and file != self._file]
 
@@ -113,20 +113,20 @@ class Lease:
 
     def _renew(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
-            with suppress(GraphfillError, OSError):  # an outage ends no lease; only a rival does
+            with suppress(GraphfillError, OSError):  # only another writer ends a lease
                 if not self._file.exists():
                     return
                 self._write()
 
 
-def _outlast(lease: Location) -> bool:
+def _wait_for_release(lease: Location) -> bool:
     """Wait until another's lease is released or expires. False if it is renewed instead."""
-    first, started, told = lease.read_if_there(), time.monotonic(), False
+    first, started, warned = lease.read_if_there(), time.monotonic(), False
     while first is not None and not _has_died(first):
         if (waited := time.monotonic() - started) > LEASE_SECONDS:
             break
-        if waited > 2 * RENEW_SECONDS and not told:
-            told = True
+        if waited > 2 * RENEW_SECONDS and not warned:
+            warned = True
             log.warning(f"Waiting up to {LEASE_SECONDS:g} s for {lease} to expire.")
         time.sleep(RENEW_SECONDS / 8)
         if (latest := lease.read_if_there()) != first:
@@ -149,7 +149,7 @@ def _has_died(lease: bytes) -> bool:
 
 
 def _machine() -> str:
-    """Names the space of process ids. Containers may share a host name and not that."""
+    """Identifies the PID namespace. Containers may have the same host name and not that."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/pid')}"

@@ -1,7 +1,7 @@
-"""The one way in which a result reaches the user's folder: lock, stage, prove, commit.
+"""The one way in which a result reaches the user's folder: lock, stage, check, commit.
 
 A result has a hidden workspace, which holds its lock and a staging folder while a command runs.
-Each kind of result supplies its own proof of which files graphfill wrote; no other is touched.
+The caller lists the files that graphfill wrote earlier as `replaceable`. No other is touched.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ class Publication:
         self._reserved: list[str] = []
 
     def check(self, names: Sequence[str], replaceable: Sequence[Location]) -> None:
-        """Refuse if a name is taken by a file that may not be replaced, or an input would go."""
+        """Refuse if a name is taken by a file that may not be replaced, or by an input."""
         check_spared(replaceable, self._inputs)
         for file in (self.folder / name for name in names):
             taken = file.children() if file.is_folder() else [file] * file.exists()
@@ -57,7 +57,7 @@ class Publication:
 
     def reserve(self, name: str) -> Location:
         """A new folder that is written in place, since a bucket would have to copy it there. Its
-        name must be unique, and nothing may refer to it before the commit. Without one it goes."""
+        name must be unique, and nothing may refer to it yet. It is removed unless committed."""
         self._reserved.append(name)
         Journal(reserved=self._reserved).write(self.staging)
         (folder := self.folder / name).make_folder()
@@ -70,7 +70,7 @@ class Publication:
         retracted: Sequence[Location] = (),
     ) -> None:
         """Put the staged files in place, in this order, and remove the other `replaceable` ones.
-        Those that are `retracted` go first, and the rest last."""
+        Those that are `retracted` are removed before any is put, and the rest afterwards."""
         self.check(names, replaceable)
         for name in names:
             inherit_access(self.staging / name, self.folder / name)
@@ -91,7 +91,7 @@ class Publication:
     def commit_whole(
         self, name: str, files: Sequence[str], replaceable: Sequence[Location]
     ) -> None:
-        """Replace a file or folder by one that other programs read, who know of no journal.
+        """Replace a file or folder by one that other programs read, which know of no journal.
 
         Where the two cannot be exchanged at once, all the old files go before any new one comes.
         """
@@ -105,7 +105,7 @@ class Publication:
         for name in self._reserved:
             (self.folder / name).remove()
         if self._lock.is_held() or not Journal.read(self.staging).new:
-            _settle(self.staging)
+            _finish_or_discard(self.staging)
 
     def _name(self, file: Location) -> str:
         return file.path.removeprefix(f"{self.folder.path}/")
@@ -137,13 +137,13 @@ def publishing_at(
 
 
 def recover(folder: Location) -> None:
-    """Finish or undo what a killed command left, for one that may have nothing to write."""
+    """Finish or undo what a killed command left, without publishing anything new."""
     _recover(workspace_of(folder))
 
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Location]:
-    """A private folder that goes with the block, or after a kill when the next one is made."""
+    """A private temporary folder. If its process is killed, the next call removes it."""
     location = Location.of(parent).resolved()
     for child in location.children():
         if child.name.startswith(SCRATCH):
@@ -171,7 +171,7 @@ def _publishing(
             raise InputError(f"Cannot write to {result}: there is no such bucket.") from None
         stack.callback(_clean_up, lock.release)
         for staging in journal.stagings(workspace):
-            _settle(staging)
+            _finish_or_discard(staging)
         publication = Publication(workspace, lock, inputs)
         stack.callback(_clean_up, publication.discard)
         (publication.staging / FENCE).write_bytes(b"")
@@ -193,7 +193,7 @@ def _replay(staging: Location) -> bool:
     return replayed
 
 
-def _settle(staging: Location) -> None:
+def _finish_or_discard(staging: Location) -> None:
     """Finish what was committed in a staging folder, and remove the rest."""
     (staging / FENCE).remove_file()
     _replay(staging)
