@@ -37,6 +37,8 @@ def pytest_configure():
     # Subprocesses run the checkout too, and so share its compiled kernels.
     paths = [str(ROOT), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(paths))
+    # Ray lowers its workers' priority, and on a busy machine they would then miss their deadlines.
+    os.environ.setdefault("RAY_worker_niceness", "0")
     # Where it is allowed, nothing that the tests start can reach beyond this machine.
     enter_namespace()
 
