@@ -4,6 +4,8 @@ Each run still has its own monitor, feature stores and actors. Only the processe
 process group are shared, so tests of starting, failing and stopping must not use this.
 """
 
+import gc
+import logging
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -49,6 +51,9 @@ class StandingWorkers:
             rank = ray.train.get_context().get_world_rank()
             while config := ray.get(mailbox.next_config.remote(rank)):
                 result = loop(config)
+                # The handler of the run's warnings would keep its feature store's actor alive.
+                logging.getLogger("graphfill").handlers.clear()
+                gc.collect()
                 if rank == 0:
                     mailbox.finish.remote(ray.cloudpickle.dumps(result))
 
