@@ -12,7 +12,7 @@ class Named(torch.nn.Module):
         self.never_used = torch.nn.Linear(2, 2)
 
     def forward(self, x, edge_index):
-        return self.second(self.broadcast(x, edge_index).relu(), edge_index)
+        return self.second(self.first(x, edge_index).relu(), edge_index)
 
 
 class LazyAndNormalised(torch.nn.Module):
@@ -23,7 +23,7 @@ class LazyAndNormalised(torch.nn.Module):
         self.second = torch.nn.Linear(16, classes)
 
     def forward(self, x, edge_index):
-        return self.second(self.norm(self.broadcast(x, edge_index)).relu())
+        return self.second(self.norm(self.first(x, edge_index)).relu())
 
 
 class Demanding(Named):
