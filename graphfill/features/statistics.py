@@ -8,13 +8,13 @@ from operator import add
 
 import numpy as np
 
-from graphfill.features.store import FeatureStore, Shard
+from graphfill.features.store import FeatureStore
 from graphfill.features.types import ColumnType, column_type
 from graphfill.features.types.moments import Moments
 from graphfill.store.columns import Cells
 from graphfill.store.stored import StoredGraph
 
-CHUNK_BYTES = 8 << 20  # of one column, surveyed at once
+CHUNK_BYTES = 8 << 20  # of one column, read at once
 
 
 def fit_statistics(
@@ -24,15 +24,18 @@ def fit_statistics(
     columns: Sequence[int],
     targets: Sequence[int] = (),
 ) -> list[ColumnType]:
-    """Those of the `columns`, less the ones in which `nodes` have nothing. Each partition is
-    surveyed by the worker that holds it."""
+    """Each column's type, fitted to the cells of `nodes`. A column that is all blank is left out.
+
+    A sample of the column decides what to sum. Each partition's owner then sums its own rows.
+    All workers must call it.
+    """
     described = {index: graph.manifest.columns[index] for index in columns}
     types = {index: column_type(column.kind) for index, column in described.items()}
     samples, surveys = {}, {}
     for index, column in described.items():
         known = nodes[graph.known(index)[nodes]]
         stride = max(1, -(-len(known) // types[index].sample_size))
-        (samples[index],) = rows.fetch(known[::stride], [index])
+        (samples[index],) = rows.read([index], known[::stride])
         row_bytes = graph.manifest.size(f"column{index}.") / graph.manifest.nodes
         chunk = int(np.clip(CHUNK_BYTES / max(row_bytes, 1), 1, 1 << 16))
         surveys[index] = types[index].survey(column, samples[index]), chunk
@@ -52,12 +55,13 @@ def fit_statistics(
 def _survey(
     surveys: dict[int, tuple[Callable[[Cells], Moments], int]],
     chosen: np.ndarray,
-    shard: Shard,
+    rows: FeatureStore,
     partition: range,
 ) -> list[Moments]:
+    """Each column's sums over the chosen nodes of one partition."""
     nodes = partition.start + np.flatnonzero(chosen[partition.start : partition.stop])
     totals = []
     for index, (survey, size) in surveys.items():
         chunks = (nodes[start : start + size] for start in range(0, len(nodes) or 1, size))
-        totals.append(reduce(add, (survey(*shard.fetch(chunk, [index])) for chunk in chunks)))
+        totals.append(reduce(add, (survey(*rows.read([index], chunk)) for chunk in chunks)))
     return totals
