@@ -29,13 +29,13 @@ class Child:
     pid: int
     log: Path
 
-    def settle(self):
+    def resolve(self):
         """Waits until it has ended or is paused."""
         wait_for(lambda: self._state() in (None, psutil.STATUS_STOPPED))
 
     def finish(self):
         """Its exit status, or None if it was killed."""
-        self.settle()
+        self.resolve()
         if self._state():
             os.kill(self.pid, signal.SIGCONT)
             wait_for(lambda: self._state() is None)

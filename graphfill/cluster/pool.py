@@ -43,7 +43,7 @@ class ActorPool:
             while pending:
                 yield ray.get(pending.popleft())
 
-    def share(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         return ray.put(value)
 
     def check_sees(self, location: Location) -> None:

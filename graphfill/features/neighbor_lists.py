@@ -13,7 +13,7 @@ import numpy as np
 from graphfill.features.peers import Peers
 from graphfill.features.routing import route
 from graphfill.runtime.sparse import offsets, spans
-from graphfill.store.relation import FarArray, Relation
+from graphfill.store.relation import Relation, RemoteArray
 from graphfill.store.stored import StoredGraph
 
 ENTRY_BYTES = 4
@@ -25,7 +25,7 @@ class LocalLists:
     def __init__(self, graph: StoredGraph, nodes: range, ahead: bool = True) -> None:
         self.entries = range(*graph.sampled.indptr[[nodes.start, nodes.stop]].tolist())
         self._stored = graph.sampled_lists
-        self.loaded = self._stored.held(self.entries, hot=ahead)
+        self.loaded = self._stored.cached(self.entries, hot=ahead)
 
     def take(self, entries: np.ndarray) -> np.ndarray:
         """The neighbours at these entries, which count from the first node's first."""
@@ -57,7 +57,7 @@ class RemoteLists:
 class CachedLists:
     """Other lists, followed by copies of the hottest. Entries past the end are in those copies."""
 
-    def __init__(self, lists: FarArray, length: int, copies: np.ndarray) -> None:
+    def __init__(self, lists: RemoteArray, length: int, copies: np.ndarray) -> None:
         self._lists, self._copies = lists, copies
         self._starts = np.array([0, length])
 
@@ -77,7 +77,9 @@ def with_cached_lists(topology: Relation, hot: np.ndarray, size: int, chunk: int
     indptr = indptr[: indptr.searchsorted(size // ENTRY_BYTES, "right")]
     batches = [np.sort(hot[start:stop]) for start, stop in spans(indptr, chunk // 8)]
     nodes = np.concatenate([hot[:0], *batches])
-    copies = np.concatenate([np.empty(0, np.int32), *(topology.around(b)[0] for b in batches)])
+    copies = np.concatenate(
+        [np.empty(0, np.int32), *(topology.neighbor_lists(b)[0] for b in batches)]
+    )
 
     length = int(topology.indptr[-1])
     addresses = topology.indptr[:-1].copy()

@@ -37,7 +37,7 @@ def distributed_feature_store(
 
     peers = connect(sharding)
     local = LocalFeatureStore(graph, partitions=sharding.partitions)
-    all_lists = graph.sampled_lists.held() if lists_fit else None
+    all_lists = graph.sampled_lists.cached() if lists_fit else None
     hot = hottest_remote_nodes(graph, local)
     if all_lists is not None:
         topology = replace(graph.sampled, lists=all_lists)

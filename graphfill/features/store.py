@@ -16,7 +16,7 @@ import numpy as np
 
 from graphfill.features.neighbor_lists import LocalLists
 from graphfill.store.columns import Cells
-from graphfill.store.narrow import is_narrow, widened
+from graphfill.store.quantize import dequantize, is_quantized
 from graphfill.store.relation import Relation
 from graphfill.store.stored import StoredGraph, StreamedCells
 
@@ -33,7 +33,7 @@ class FeatureStore(ABC):
 
     def read(self, columns: Sequence[int] | None, ids: np.ndarray) -> list[Cells]:
         """The cells of the nodes `ids` in each of the columns, or with None in all."""
-        return [widened(cells) for cells in self.read_stored(columns, ids)]
+        return [dequantize(cells) for cells in self.read_stored(columns, ids)]
 
     @abstractmethod
     def read_stored(self, columns: Sequence[int] | None, ids: np.ndarray) -> list[Cells]:
@@ -84,7 +84,7 @@ class LocalFeatureStore(FeatureStore):
         has_all_nodes = len(self.nodes) == manifest.nodes
         has_all_columns = len(loaded) == len(self._columns)
         self.streams = self.lists.loaded is None or not has_all_columns
-        is_mapped = has_all_nodes and has_all_columns and not any(map(is_narrow, loaded))
+        is_mapped = has_all_nodes and has_all_columns and not any(map(is_quantized, loaded))
         self._mapped = loaded if is_mapped else None
         self.topology = graph.sampled
         if has_all_nodes and self.lists.loaded is not None:

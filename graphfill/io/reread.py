@@ -20,7 +20,8 @@ from graphfill.io.tables.attributes import unreadable
 from graphfill.io.tables.cells import Dialect
 from graphfill.runtime.arrow import with_nulls
 from graphfill.runtime.budget import Budget
-from graphfill.store.columns import Attribute, Cells, Column
+from graphfill.schema import Column
+from graphfill.store.columns import Attribute, Cells
 from graphfill.store.stored import StoredGraph, StreamedCells
 
 

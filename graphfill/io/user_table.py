@@ -17,7 +17,7 @@ from graphfill.io.reread import stored_source
 from graphfill.io.tables.cells import Dialect
 from graphfill.runtime.arrow import as_text, is_text
 from graphfill.runtime.sparse import Sparse
-from graphfill.store.narrow import widened
+from graphfill.store.quantize import dequantize
 from graphfill.store.stored import StoredGraph
 
 BATCH_ROWS = 1 << 14
@@ -132,7 +132,7 @@ class UserTable:
         nodes = graph.topology.by_stable_id[rows.start : rows.stop]
         columns = {"id": graph.ids[rows.start : rows.stop]}
         for index, column in enumerate(self._columns):
-            cells = widened(self._attribute(index).cells[nodes])
+            cells = dequantize(self._attribute(index).cells[nodes])
             matrix, blank = cells.matrix, pa.array(~cells.known)
             if isinstance(matrix, Sparse) and self._vocabulary(index):
                 bounds = matrix.indptr

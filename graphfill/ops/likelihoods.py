@@ -21,7 +21,7 @@ class Likelihood(nn.Module, ABC):
 
     logarithmic = False  # whether an output is the logarithm of an expected value
     prior: Tensor  # [width]: what to expect of a node about which nothing is known
-    cell_share = 0.0  # the fraction of the prior that one training cell makes up, if long-tailed
+    cell_fraction = 0.0  # the fraction of the prior that one training cell makes up, if long-tailed
 
     def __init__(self, prior: Tensor) -> None:
         super().__init__()
@@ -91,7 +91,7 @@ class Multinomial(Likelihood):
         super().__init__(F.normalize(smoothed, p=1, dim=0))
         rare = mean[mean * cells < RARE_COUNT].sum()
         if rare > RARE_FRACTION * mean.sum():
-            self.cell_share = 1 / (cells * float(smoothed.sum()))
+            self.cell_fraction = 1 / (cells * float(smoothed.sum()))
 
     def expect(self, output: Tensor) -> Tensor:
         return output.softmax(1)

@@ -29,7 +29,7 @@ class Pool(Protocol):
     ) -> Iterator[Result]:
         """`function(*arguments)` for each call, in order, with a few under way at a time."""
 
-    def share(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         """An argument that stands for `value`, and is sent to each machine only once."""
 
     def check_sees(self, location: Location) -> None:
@@ -48,7 +48,7 @@ class Threads:
     ) -> Iterator[Result]:
         return prefetch(lambda arguments: function(*arguments), calls, min(cores(), MAX_THREADS))
 
-    def share(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         return value
 
     def check_sees(self, location: Location) -> None:

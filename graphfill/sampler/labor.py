@@ -36,7 +36,7 @@ def sample_labor_edges(
         return sample_edges(relation, nodes, fanout, key)
     indptr = offsets(np.minimum(relation.degrees(nodes), fanout))
     weights = None if relation.cumulative_weights is None else relation.cumulative_weights_of(nodes)
-    lists, starts, stops = relation.around(nodes)
+    lists, starts, stops = relation.neighbor_lists(nodes)
     first_edge_ids, stable_ids = relation.indptr[nodes], relation.stable_ids
     return indptr, *_smallest(
         lists, starts, stops, weights, first_edge_ids, stable_ids, indptr, key

@@ -53,7 +53,7 @@ class Loader(Generic[Sampled]):
         topology, room = view.topology, self.process_group.device_room
         native = self._backend == "native"
         edge_bytes = (topology.sampler_bytes + 32 * topology.nodes) * self._views
-        on_device = native and edge_bytes <= room / 2 and topology.near is not None
+        on_device = native and edge_bytes <= room / 2 and topology.local_lists is not None
         if room and self._cache is None:
             self._cache = DeviceFeatureCache(
                 view, self.process_group, room - edge_bytes * on_device

@@ -19,14 +19,14 @@ def common_neighbors(relation: Relation, first: np.ndarray, second: np.ndarray) 
 
     A node paired with itself, which stands for no pair, gets zeros.
     """
-    lists, starts, stops = relation.around(np.concatenate([first, second]))
+    lists, starts, stops = relation.neighbor_lists(np.concatenate([first, second]))
     table = scratch_table(relation.nodes)
     return _common(
         relation.indptr, lists, starts, stops, relation.stable_ids, first != second, table
     )
 
 
-def reach_of(
+def weighted_contexts(
     relation: Relation, nodes: np.ndarray, visited: np.ndarray, visits: np.ndarray, walks: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Walk contexts as [nodes, 1 + K] entries and weights, each node itself first with weight 1."""
@@ -40,7 +40,7 @@ def overlaps(
     relation: Relation, entries: np.ndarray, weights: np.ndarray, ends: np.ndarray
 ) -> np.ndarray:
     """[pairs, OVERLAPS] features of about unit size, for pairs given as `ends` [2, pairs] among
-    the rows of `reach_of`. They do not depend on which end is first."""
+    the rows of `weighted_contexts`. They do not depend on which end is first."""
     first, second = entries[ends, 0]
     common = common_neighbors(relation, first, second).T
     products = np.empty(ends.shape[1], np.float32)

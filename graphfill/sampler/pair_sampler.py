@@ -14,7 +14,7 @@ from graphfill.features.view import View
 from graphfill.ops.relabel import relabel
 from graphfill.runtime.random import key
 from graphfill.sampler.loader import KEPT_VIEWS
-from graphfill.sampler.overlap import overlaps, reach_of
+from graphfill.sampler.overlap import overlaps, weighted_contexts
 from graphfill.sampler.walks import Walker
 
 WALKS, CONTEXT = 128, 48
@@ -44,7 +44,7 @@ class PairSampler:
         endpoints, ends = relabel(nothing, pairs.astype(np.int32).ravel(), topology.nodes)
         ends = ends.reshape(pairs.shape)
         contexts = self._walker(view).contexts(endpoints)
-        entries, weights = reach_of(topology, endpoints, *contexts, WALKS)
+        entries, weights = weighted_contexts(topology, endpoints, *contexts, WALKS)
         counts = overlaps(topology, entries, weights, ends)
         nodes, index = relabel(nothing, entries.ravel(), topology.nodes)
         return PairContexts(

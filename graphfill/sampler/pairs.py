@@ -21,7 +21,7 @@ def sample_positives(
     It is drawn in proportion to the weights.
     """
     weights = None if relation.cumulative_weights is None else relation.cumulative_weights_of(nodes)
-    return _positives(*relation.around(nodes), weights, allowed, keys)
+    return _positives(*relation.neighbor_lists(nodes), weights, allowed, keys)
 
 
 def sample_negatives(
@@ -31,11 +31,11 @@ def sample_negatives(
 
     The order of `candidates` must not depend on the partitioning.
     """
-    return _negatives(*relation.around(nodes), relation.stable_ids, nodes, candidates, keys)
+    return _negatives(*relation.neighbor_lists(nodes), relation.stable_ids, nodes, candidates, keys)
 
 
 def are_linked(relation: Relation, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return _are_linked(*relation.around(first), relation.stable_ids, second)
+    return _are_linked(*relation.neighbor_lists(first), relation.stable_ids, second)
 
 
 @kernel

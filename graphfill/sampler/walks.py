@@ -31,10 +31,10 @@ class Walker:
         size: int,
         key: Key,
         budget: Budget,
-        negatives: bool = False,
+        exclude_neighbors: bool = False,
     ) -> None:
-        """With `negatives`, a node's neighbours are left out of its context."""
-        self.exclude_neighbors = negatives
+        """With `exclude_neighbors`, a node's neighbours are left out of its context."""
+        self.exclude_neighbors = exclude_neighbors
         self.relation, self.visible = relation, visible
         self.walks, self.size, self.key = walks, size, key
         fits = relation.nodes * size * (4 + 2 * BANDS) <= min(CACHE_BYTES, budget.largest)
@@ -70,7 +70,7 @@ class Walker:
                 self.visible.view(np.uint8),  # on booleans, the compiler would branch
                 starts,
                 *random_walks(relation, starts, keys, self.walks),
-                relation.around(starts) if self.exclude_neighbors else None,
+                relation.neighbor_lists(starts) if self.exclude_neighbors else None,
                 batch,
                 visited,
                 visits,

@@ -41,7 +41,7 @@ class StoredArray:
     def is_local(self) -> bool:
         return self.file.is_local
 
-    def held(self, rows: range | None = None, hot: bool = False) -> np.ndarray | None:
+    def cached(self, rows: range | None = None, hot: bool = False) -> np.ndarray | None:
         """Some rows, or all, as one read-only array. None if no cache has room for them.
 
         A `hot` array will be read at random. It is copied if the budget allows, since memory has
@@ -62,15 +62,15 @@ class StoredArray:
 
     def whole(self, rows: range | None = None) -> np.ndarray:
         """As `held`, but if no cache has room, it is copied into scratch space."""
-        if (held := self.held(rows)) is not None:
+        if (held := self.cached(rows)) is not None:
             return held
         start, stop, _ = self._extent(rows)
         return self._copied(rows, self._caches.budget.zeros(stop - start, np.uint8))
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        return self.runs(rows, np.ones(len(rows), np.int64))
+        return self.take_ranges(rows, np.ones(len(rows), np.int64))
 
-    def runs(self, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    def take_ranges(self, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """`counts[i]` rows from each `firsts[i]`, end to end. Two runs are equal or disjoint.
 
         Each block is read once, however many of the runs it holds.

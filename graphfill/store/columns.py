@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfill.runtime.sparse import Sparse
-from graphfill.schema import Column as Column
-from graphfill.schema import Tokenizer as Tokenizer
+from graphfill.schema import Column
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ class Numbering:
 
 
 @kernel
-def in_order_met(numbers: np.ndarray, seen: np.ndarray) -> np.ndarray:
+def first_occurrences(numbers: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """Mark these numbers as `seen`, and return the new ones in order of first occurrence."""
     new, count = np.empty(len(numbers) + 1, np.int32), 0
     for number in numbers:

@@ -31,9 +31,9 @@ class EdgeArray(RemoteArray, Protocol):
     @property
     def is_local(self) -> bool: ...
 
-    def held(self) -> np.ndarray | None: ...
+    def cached(self) -> np.ndarray | None: ...
 
-    def runs(self, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray: ...
+    def take_ranges(self, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Relation:
         return int(self.indptr[-1]) * (4 if self.cumulative_weights is None else 12)
 
     @property
-    def near(self) -> np.ndarray | None:
+    def local_lists(self) -> np.ndarray | None:
         """The lists, if they are in memory or mapped."""
         return self.lists if isinstance(self.lists, np.ndarray) else None
 
@@ -98,16 +98,16 @@ class Relation:
 
     def take(self, addresses: np.ndarray, out: np.ndarray) -> np.ndarray:
         """The nodes at these addresses in the lists, in `out`."""
-        if self.near is None:
+        if self.local_lists is None:
             out[:] = self.lists.take(addresses)
         else:
-            _take(self.near, addresses, out)
+            _take(self.local_lists, addresses, out)
         return out
 
-    def around(self, nodes: np.ndarray) -> Slices:
+    def neighbor_lists(self, nodes: np.ndarray) -> Slices:
         """These nodes' whole lists of neighbours."""
-        if self.near is not None:
-            return self.near, self.indptr[nodes], self.indptr[nodes + 1]
+        if self.local_lists is not None:
+            return self.local_lists, self.indptr[nodes], self.indptr[nodes + 1]
         distinct, index = np.unique(nodes, return_inverse=True)
         degrees = self.degrees(distinct)
         bounds = offsets(degrees)
@@ -123,7 +123,11 @@ class Relation:
         distinct, index = np.unique(nodes, return_inverse=True)
         degrees = self.degrees(distinct)
         bounds = offsets(degrees)
-        return cumulative.runs(self.indptr[distinct], degrees), bounds[index], bounds[index + 1]
+        return (
+            cumulative.take_ranges(self.indptr[distinct], degrees),
+            bounds[index],
+            bounds[index + 1],
+        )
 
     def weights_of(self, edge_ids: np.ndarray) -> np.ndarray:
         """The weights of these edges as imported, or ones if the relation has none."""
@@ -142,9 +146,9 @@ class Relation:
     def _held_if_possible(self, array: np.ndarray | EdgeArray | None) -> np.ndarray | EdgeArray:
         """Caches that had no room for all the lists are not filled with all the weights."""
         assert array is not None
-        if isinstance(array, np.ndarray) or (self.near is None and not array.is_local):
+        if isinstance(array, np.ndarray) or (self.local_lists is None and not array.is_local):
             return array
-        held = array.held()
+        held = array.cached()
         return array if held is None else held
 
 

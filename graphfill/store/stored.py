@@ -40,7 +40,9 @@ class StreamedCells:
             return Cells(self.known[rows], self.values.take(self.first + rows))
         firsts = self.indptr[rows]
         sizes = self.indptr[rows + 1] - firsts
-        indices, values = (array.runs(firsts, sizes) for array in (self.indices, self.values))
+        indices, values = (
+            array.take_ranges(firsts, sizes) for array in (self.indices, self.values)
+        )
         return Cells(self.known[rows], Sparse(offsets(sizes), indices, values))
 
 
@@ -136,7 +138,7 @@ class StoredGraph:
         known = self.known(column)[nodes.start : nodes.stop]
         values = self.arrays[f"{stem}.values"]
         if not sparse:
-            matrix = values.held(nodes, hot=True) if ahead else None
+            matrix = values.cached(nodes, hot=True) if ahead else None
             return (
                 StreamedCells(nodes.start, known, values)
                 if matrix is None
@@ -145,7 +147,7 @@ class StoredGraph:
         indptr = self.arrays[f"{stem}.indptr"].whole(range(nodes.start, nodes.stop + 1))
         indices = self.arrays[f"{stem}.indices"]
         entries = range(indptr[0], indptr[-1])
-        held = [array.held(entries, hot=True) if ahead else None for array in (indices, values)]
+        held = [array.cached(entries, hot=True) if ahead else None for array in (indices, values)]
         if held[0] is None or held[1] is None:
             return StreamedCells(nodes.start, known, values, indptr, indices)
         return Cells(known, Sparse(indptr - indptr[0] if indptr[0] else indptr, held[0], held[1]))

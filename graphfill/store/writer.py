@@ -22,9 +22,9 @@ from graphfill.runtime.pool import Pool
 from graphfill.store.arrays import ArrayChunks, open_parquet, table_to_bytes, write_array
 from graphfill.store.contents import GraphData
 from graphfill.store.manifest import FILE_NAME, Manifest, generations, is_sealed
-from graphfill.store.narrow import quantize
 from graphfill.store.partition import partition
 from graphfill.store.provenance import sources_table
+from graphfill.store.quantize import quantize
 from graphfill.store.stored import StoredGraph
 
 COMPARED_ROWS = 1 << 14

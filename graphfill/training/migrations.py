@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,7 @@ def migrate_run(fields: Json, arrays: Arrays) -> tuple[Json, Arrays]:
     migrated = {
         _renamed(name): array for name, array in arrays.items() if name.startswith("model.")
     }
+    _drop_repeated_mlps(migrated)
     columns = []
     for index, stored in enumerate(facts["columns"]):
         columns.append({"column": stored["column"]})
@@ -82,6 +84,20 @@ def _renamed(name: str) -> str:
         for old, new in RENAMED.items():
             name = re.sub(old, new, name)
     return name
+
+
+def _drop_repeated_mlps(weights: Arrays) -> None:
+    """SAT stored the MLPs that its columns share once for each column. The first copy stays."""
+    copies = defaultdict(list)
+    for name in weights:
+        if found := re.match(r"model\.evidence\.(\d+)\.(attention|gate)\.", name):
+            copies[int(found[1])].append(name)
+    seen = set()
+    for column in sorted(copies):
+        content = b"".join(weights[name].tobytes() for name in sorted(copies[column]))
+        for name in copies[column] if content in seen else []:
+            del weights[name]
+        seen.add(content)
 
 
 def _calibration(kind: str, fit: list[float]) -> Json:

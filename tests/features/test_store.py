@@ -78,7 +78,7 @@ def test_every_worker_reads_what_one_alone_does(graph, workers, memory):
         assert np.array_equal(dense(found), dense(expected))
         assert len(store.read([0], IDS[:0])[0]) == 0 and store.read([], IDS) == []
 
-        lists, starts, stops = store.topology.around(IDS)
+        lists, starts, stops = store.topology.neighbor_lists(IDS)
         indptr, neighbors = graph.sampled.indptr, graph.sampled.neighbors
         for node, start, stop in zip(IDS, starts, stops):
             assert np.array_equal(lists[start:stop], neighbors[indptr[node] : indptr[node + 1]])
@@ -97,7 +97,7 @@ def test_a_read_calls_each_owner_once_and_never_for_a_hot_row(graph):
     assert other.actor_traffic().total() > served
 
     peers.calls.clear()
-    store.topology.around(np.arange(NODES))
+    store.topology.neighbor_lists(np.arange(NODES))
     assert peers.calls == [1, 2]
 
 
@@ -106,7 +106,7 @@ def test_workers_with_room_for_the_graph_start_no_server_and_copy_no_row():
     (store, _), peers = on_workers(graph, 2, 1 << 30)
     assert isinstance(store, ReplicatedFeatureStore) and peers == [None, None]
     assert store.mapped(1)[0].matrix is store.mapped(1)[0].matrix
-    assert not store.streams and store.topology.near is not None
+    assert not store.streams and store.topology.local_lists is not None
 
 
 @pytest.mark.parametrize("memory", [1, 1 << 30])

@@ -9,7 +9,7 @@ import pytest
 
 from graphfill import Graph, InputError
 from graphfill.launch import cli as commands
-from graphfill.launch.as_job import MARK, print_line
+from graphfill.launch.job_log import MARK, print_line
 
 CODES = "\x1b]0;title\x07\x9b2J\r\u202e"
 SPELLED = r"\x1b]0;title\x07\x9b2J\r\u202e"

@@ -20,7 +20,7 @@ from graphfill.models.sat.walk import PooledColumn
 from graphfill.models.sat.wide import WideEvidence
 from graphfill.ops.matrix import SparseMatrix
 from graphfill.ops.shortlist import Shortlist, plain_heaviest
-from graphfill.store.columns import Column
+from graphfill.schema import Column
 from tests.tables import with_blanks
 
 WIDTH, LISTED = 200, 12

@@ -103,7 +103,7 @@ def test_no_sequence_of_faults_changes_a_foreign_byte_or_breaks_a_result(place, 
         first = start(results.command(kind, version), fault, rng.randrange(24))
         winners = set()
         if fault == "SIGSTOP":
-            first.settle()
+            first.resolve()
             found()
         if fault in ("SIGSTOP", None) and start(results.command(kind, 1 - version)).finish() == 0:
             winners.add(1 - version)
@@ -134,7 +134,7 @@ def test_a_run_killed_between_its_files_opens_and_is_found_done(place, start, tm
 def test_of_two_trainings_one_is_refused(place, start, tmp_path):
     results = Results(place, tmp_path)
     first = start(results.command("run", 0)[:-1], "SIGSTOP", after="weights.safetensors")
-    first.settle()
+    first.resolve()
     second = start(results.command("run", 1)[:-1])
     statuses = [second.finish(), first.finish()][::-1]
     assert statuses.count(0) == 1 and results.run() == statuses.index(0)
@@ -143,7 +143,7 @@ def test_of_two_trainings_one_is_refused(place, start, tmp_path):
 def test_a_slow_partition_does_not_undo_a_newer_import(place, start):
     old = Graph.generate(60, 150, 4, out=str(place))
     slow = start(["partition", place, "--parts", 2], "SIGSTOP", after="generation-")
-    slow.settle()
+    slow.resolve()
     imported = start([*generate(place, 1), "--overwrite"]).finish() == 0
     assert imported != (slow.finish() == 0)
     (graph := Graph.open(str(place))).verify()

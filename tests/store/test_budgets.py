@@ -55,7 +55,7 @@ def test_any_rows_of_an_array_read_back(tmp_path_factory, where, rows, start, st
     stored = StoredArray(file, spec, Caches(Budget(1, folder, 10**6 * (where == "disk"))))
     assert np.array_equal(stored.take(np.array(rows, int)), array[rows])
     assert np.array_equal(stored.whole(range(start, max(start, stop))), array[start:stop])
-    assert (stored.held() is None) == (where == "nowhere")
+    assert (stored.cached() is None) == (where == "nowhere")
 
 
 def test_lists_past_entry_two_to_the_32nd_are_sampled(tmp_path):

@@ -13,7 +13,8 @@ import pyarrow as pa
 from graphfill.features.types.moments import Moments
 from graphfill.features.types.source import SourceColumn
 from graphfill.runtime.sparse import Sparse
-from graphfill.store.columns import Attribute, Cells, Column
+from graphfill.schema import Column
+from graphfill.store.columns import Attribute, Cells
 
 if TYPE_CHECKING:  # it imports torch, which importing a graph does without
     from graphfill.ops.likelihoods import Likelihood

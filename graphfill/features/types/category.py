@@ -16,7 +16,8 @@ from graphfill.features.types.ranking import FITTED_RANKS, RankCalibration, hits
 from graphfill.features.types.source import SourceColumn
 from graphfill.ops.platt import reliability_bins
 from graphfill.runtime.arrow import is_number, pieces
-from graphfill.store.columns import Attribute, Cells, Column
+from graphfill.schema import Column
+from graphfill.store.columns import Attribute, Cells
 
 
 @dataclass(frozen=True, kw_only=True)

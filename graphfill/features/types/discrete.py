@@ -27,7 +27,8 @@ from graphfill.ops.platt import Platt
 from graphfill.runtime.arrow import as_text
 from graphfill.runtime.budget import Budget, Spill
 from graphfill.runtime.sparse import Sparse, offsets, sorted_pairs
-from graphfill.store.columns import Attribute, Cells, Column
+from graphfill.schema import Column
+from graphfill.store.columns import Attribute, Cells
 from graphfill.store.numbering import HashedIds, Numbering
 
 if TYPE_CHECKING:

@@ -17,7 +17,8 @@ from graphfill.features.types.quantity import to_cells
 from graphfill.features.types.scalar import IntervalCalibration, Scalar
 from graphfill.features.types.source import SourceColumn
 from graphfill.runtime.arrow import NUMBER, all_match, any_match, as_text, is_number, is_text
-from graphfill.store.columns import Attribute, Column
+from graphfill.schema import Column
+from graphfill.store.columns import Attribute
 
 MOSTLY = 0.9
 MOST_CODES = 4096

@@ -16,7 +16,8 @@ from graphfill.ops.gather import gather_scaled
 from graphfill.runtime.arrow import is_text, pieces
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.buffers import reused
-from graphfill.store.columns import Cells, Column
+from graphfill.schema import Column
+from graphfill.store.columns import Cells
 
 if TYPE_CHECKING:
     from graphfill.ops.likelihoods import Likelihood

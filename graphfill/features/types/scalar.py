@@ -14,7 +14,8 @@ from graphfill.features.types.base import Calibration, Encoder, Estimate, Totals
 from graphfill.features.types.moments import Moments
 from graphfill.features.types.outliers import NO_FENCES, fences
 from graphfill.features.types.quantity import Quantity, Standardizing
-from graphfill.store.columns import Attribute, Cells, Column
+from graphfill.schema import Column
+from graphfill.store.columns import Attribute, Cells
 
 COVERAGE = 0.9
 NORMAL_QUANTILE = 1.645

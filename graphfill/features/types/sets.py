@@ -20,7 +20,8 @@ from graphfill.features.types.source import SourceColumn
 from graphfill.features.types.tokens import Tokens
 from graphfill.runtime.arrow import is_list, pieces
 from graphfill.runtime.sparse import Sparse, offsets
-from graphfill.store.columns import Attribute, Cells, Column
+from graphfill.schema import Column
+from graphfill.store.columns import Attribute, Cells
 
 # If some training sets are empty, this is the vocabulary's last value, and those sets hold it. So
 # a model learns where sets are empty as it learns any other value.

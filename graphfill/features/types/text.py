@@ -18,7 +18,8 @@ from graphfill.features.types.source import SourceColumn
 from graphfill.features.types.tokens import NGRAM_MARK, tokenize
 from graphfill.runtime.arrow import is_list, is_number, is_text, pieces
 from graphfill.runtime.sparse import Sparse
-from graphfill.store.columns import Attribute, Cells, Column
+from graphfill.schema import Column
+from graphfill.store.columns import Attribute, Cells
 
 FEW_VALUES = 100  # with no more distinct values than this, a column is always a category
 LEAST_COUNT = 3  # a rarer token, such as a serial number, could only be memorised

@@ -21,7 +21,8 @@ from graphfill.features.types.quantity import to_cells
 from graphfill.features.types.scalar import IntervalCalibration, Scalar, ScalarEncoder
 from graphfill.features.types.source import SourceColumn
 from graphfill.runtime.arrow import all_match, any_match, is_number, is_text, pieces
-from graphfill.store.columns import Attribute, Cells, Column
+from graphfill.schema import Column
+from graphfill.store.columns import Attribute, Cells
 
 log = logging.getLogger("graphfill")
 SAMPLE = 200  # cells that show whether a column is worth parsing as dates

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphfill.store.columns import Tokenizer
+from graphfill.schema import Tokenizer
 
 UNSPACED_SCRIPTS = "Han Hiragana Katakana Hangul Thai Lao Khmer Myanmar Tibetan"
 UNSPACED = "".join(rf"\p{{{script}}}" for script in UNSPACED_SCRIPTS.split()) + "\u30fc"

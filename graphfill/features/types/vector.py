@@ -17,7 +17,8 @@ from graphfill.features.types.quantity import Quantity, to_cells
 from graphfill.features.types.source import SourceColumn
 from graphfill.runtime.arrow import is_real, lists_as_json
 from graphfill.runtime.sparse import Sparse
-from graphfill.store.columns import Attribute, Cells, Column
+from graphfill.schema import Column
+from graphfill.store.columns import Attribute, Cells
 
 if TYPE_CHECKING:
     from graphfill.ops.likelihoods import Likelihood

@@ -19,7 +19,7 @@ from graphfill.runtime.arrow import as_text, is_text
 from graphfill.runtime.budget import Spill
 from graphfill.runtime.pool import Pool
 from graphfill.store.csr import EdgeChunk
-from graphfill.store.numbering import HashedIds, Numbering, in_order_met
+from graphfill.store.numbering import HashedIds, Numbering, first_occurrences
 
 CHUNK_ROWS = 1 << 20
 
@@ -78,7 +78,7 @@ class Edges:
         """The distinct sources and the distinct targets, each in order of first occurrence."""
         seen = np.zeros((2, count), bool)
         nothing = [np.empty(0, np.int32)] * 2
-        new = [list(map(in_order_met, chunk, seen)) for chunk in self.chunks()]
+        new = [list(map(first_occurrences, chunk, seen)) for chunk in self.chunks()]
         return [np.concatenate(end) for end in zip(nothing, *new)]
 
     def check_spelling(self, ids: pa.Array, nodes: list[np.ndarray], listed: np.ndarray) -> None:

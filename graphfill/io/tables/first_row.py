@@ -23,11 +23,13 @@ BLANK = re.compile(r"\s*(|n/?a|#n/a|<na>|nan|null|none|\\N|-?inf|[-?.]+)\s*", re
 SAMPLE_ROWS = 1000
 
 
-def has_header(sheet: Sheet, keys: list[int], ids: list[pa.Array], tops: dict[str, bool]) -> bool:
+def has_header(
+    sheet: Sheet, keys: list[int], ids: list[pa.Array], first_cells: dict[str, bool]
+) -> bool:
     """`keys` are the columns that hold ids, and `ids` are those of the graph's other tables.
 
-    `tops` are the cells at the top of those tables' id columns, each with whether it is known to be
-    a column's name. They are not among `ids`, since two tables often give their key one name.
+    `first_cells` are those of these tables' id columns, each with whether it is known to be a
+    column's name. They are not among `ids`, since two tables often give their key one name.
     """
     head, first = sheet.heads[0], first_row(sheet.heads[0])
     cells = [first[key].strip() for key in keys]
@@ -49,7 +51,7 @@ def has_header(sheet: Sheet, keys: list[int], ids: list[pa.Array], tops: dict[st
     if not counting and _shapes(id_columns[0]).isdisjoint(map(_shape, cells)):
         return True
     check_untitled(sheet, header=True)
-    shared = [tops[cell] for cell in cells if cell in tops]
+    shared = [first_cells[cell] for cell in cells if cell in first_cells]
     if any(shared) or any(words_over_numbers(head)):
         return True
     if len(keys) == 2 and ids and not shared:  # an edge between two nodes that no table lists

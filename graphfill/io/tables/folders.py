@@ -85,8 +85,8 @@ def _is_hidden(path: str) -> bool:
 
 def _check_outside_delta(files: list[Location]) -> None:
     """A Delta table keeps the files of its earlier versions beside those that count."""
-    tops = {re.sub(r"(/[^/]+=[^/]*)+$", "", file.parent.path) for file in files}
-    for top in (Location(files[0].fs, path) for path in sorted(tops)):
+    first_cells = {re.sub(r"(/[^/]+=[^/]*)+$", "", file.parent.path) for file in files}
+    for top in (Location(files[0].fs, path) for path in sorted(first_cells)):
         if (top / DELTA_LOG).is_folder():
             raise InputError(
                 f"{top} is a Delta table, and only its log tells which of its files count. "

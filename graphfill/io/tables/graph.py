@@ -15,7 +15,7 @@ from graphfill.errors import InputError
 from graphfill.features.types import column_type
 from graphfill.io.tables.attributes import read_attributes
 from graphfill.io.tables.edges import Edges
-from graphfill.io.tables.headers import Known, Table, find, ids_in, lookup
+from graphfill.io.tables.headers import OtherIds, Table, find, ids_in, lookup
 from graphfill.io.tables.sheets import Sheet, read_sheet
 from graphfill.io.tables.stray_rows import check_nodes
 from graphfill.runtime.arrow import as_text
@@ -24,7 +24,7 @@ from graphfill.runtime.pool import Pool
 from graphfill.store.contents import GraphData, ImportCounts
 from graphfill.store.csr import build_csr
 from graphfill.store.incoming import incoming_edges
-from graphfill.store.numbering import HashedIds, Numbering, in_order_met
+from graphfill.store.numbering import HashedIds, Numbering, first_occurrences
 from graphfill.store.relation import inverse
 
 
@@ -45,19 +45,19 @@ def read_tables(
             "If its separator is unusual, add --separator."
         )
     numbering = Numbering(pool.budget)
-    known = Known.from_nodes(sheets, options.id)
-    edge_table = Table.settle(edge_sheet, [options.source, options.target], known, options.header)
+    known = OtherIds.from_nodes(sheets, options.id)
+    edge_table = Table.resolve(edge_sheet, [options.source, options.target], known, options.header)
     edges = Edges.read(edge_table, options, numbering, pool)
 
-    known = Known.from_edges(edge_table, numbering.ids())
-    tables = [Table.settle(sheet, [options.id], known, options.header) for sheet in sheets]
+    known = OtherIds.from_edges(edge_table, numbering.ids())
+    tables = [Table.resolve(sheet, [options.id], known, options.header) for sheet in sheets]
     tables += [_grouped(pair, known, options, pool) for pair in options.node_values]
     rows, listed = _join(tables, numbering, options, pool)
     declared = _declared(edge_sheet, numbering)
     ids, ends = numbering.ids(), edges.nodes(numbering.count)
     del numbering, known
     edges.check_spelling(ids, ends, listed)
-    order = in_order_met(np.concatenate([listed, declared, *ends]), np.zeros(len(ids), bool))
+    order = first_occurrences(np.concatenate([listed, declared, *ends]), np.zeros(len(ids), bool))
     csr = build_csr(edges.pairs(inverse(order)), len(ids), pool, options.directed)
     if not csr.edges:
         raise InputError(f"{edge_sheet.name} has no edges between different nodes.")
@@ -87,11 +87,11 @@ def _declared(sheet: Sheet, numbering: Numbering) -> np.ndarray:
     return numbering.number(HashedIds.of(as_text(pa.array(np.arange(1, count + 1)))))
 
 
-def _grouped(pair: str, known: Known, options: TableOptions, pool: Pool) -> Table:
+def _grouped(pair: str, known: OtherIds, options: TableOptions, pool: Pool) -> Table:
     """Rows of (id, value), as a node table with a column of lists."""
     name, _, source = pair.partition("=")
     sheet = read_sheet(source, "value", pool.budget, options.separator)
-    table = Table.settle(sheet, [None], known, options.header)
+    table = Table.resolve(sheet, [None], known, options.header)
     if len(table.names) < 2:
         raise InputError(
             f"--node-values: {sheet.name} needs a column of ids, and then one of values."
@@ -104,7 +104,7 @@ def _grouped(pair: str, known: Known, options: TableOptions, pool: Pool) -> Tabl
     grouped = read_sheet(
         pa.table([lists["id"], lists["value_list"]], [table.names[0], name]), "node", pool.budget
     )
-    return Table.settle(replace(grouped, name=sheet.name), [None], Known(), None)
+    return Table.resolve(replace(grouped, name=sheet.name), [None], OtherIds(), None)
 
 
 def _with_dialect(rows: pa.Table, tables: list[Table], options: TableOptions) -> pa.Table:
@@ -137,7 +137,7 @@ def _join(
     for table, rows, key in zip(tables, contents, keys):
         check_nodes(table, rows, key, endpoint_ids, options.na)
     numbers = [_number(*each, endpoint_ids, numbering) for each in zip(tables, contents, keys)]
-    listed = in_order_met(np.concatenate(numbers), np.zeros(numbering.count, bool))
+    listed = first_occurrences(np.concatenate(numbers), np.zeros(numbering.count, bool))
 
     columns: dict[str, pa.ChunkedArray] = {}
     for table, rows, key, table_numbers in zip(tables, contents, keys, numbers):
@@ -159,7 +159,7 @@ def _number(
 ) -> np.ndarray:
     ids = table.ids(rows, key)
     numbers = numbering.number(HashedIds.of(ids))
-    distinct = in_order_met(numbers, np.zeros(numbering.count, bool))
+    distinct = first_occurrences(numbers, np.zeros(numbering.count, bool))
     matches = int(np.count_nonzero(distinct < len(endpoint_ids)))
     # A column without a name may be row numbers, which match ids that count from 0 by chance.
     if len(ids) and len(endpoint_ids) and not (matches and key):

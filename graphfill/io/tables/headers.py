@@ -1,4 +1,4 @@
-"""Settling a table's header and its columns of ids."""
+"""Deciding whether a table has a header, and which of its columns hold ids."""
 
 from __future__ import annotations
 
@@ -26,15 +26,15 @@ Key = str | int  # a column as the user named it, or a position
 
 
 @dataclass(frozen=True)
-class Known:
+class OtherIds:
     """What the graph's other tables say about ids, for `has_header`."""
 
     ids: list[pa.Array] = field(default_factory=list)
-    tops: dict[str, bool] = field(default_factory=dict)
+    first_cells: dict[str, bool] = field(default_factory=dict)
 
     @classmethod
-    def from_nodes(cls, sheets: list[Sheet], key: str | None) -> Known:
-        """From the first rows of node tables whose own headers are not settled yet."""
+    def from_nodes(cls, sheets: list[Sheet], key: str | None) -> OtherIds:
+        """From the first rows of node tables whose own headers are not decided yet."""
         known = cls()
         for sheet in sheets:
             head = sheet.heads[0]
@@ -42,20 +42,20 @@ class Known:
             name = lookup(names, key or 0)
             ids = head.column(0 if name is None else names.index(name))
             if not sheet.typed:
-                known.tops[ids[0].as_py().strip()] = name == key or unlike_its_columns(head)
+                known.first_cells[ids[0].as_py().strip()] = name == key or unlike_its_columns(head)
             if not pa.types.is_nested(ids.type):
                 known.ids.append(as_text(ids if sheet.typed else ids[1:]))
         return known
 
     @classmethod
-    def from_edges(cls, table: Table, ids: pa.Array) -> Known:
+    def from_edges(cls, table: Table, ids: pa.Array) -> OtherIds:
         named = table.header or table.sheet.typed
         return cls([ids], dict.fromkeys(table.names if named else [], True))
 
 
 @dataclass(frozen=True)
 class Table:
-    """A sheet whose header is settled."""
+    """A sheet, with its header and its columns of ids decided."""
 
     sheet: Sheet
     header: bool
@@ -63,15 +63,15 @@ class Table:
     keys: list[Key]  # its columns of ids
 
     @classmethod
-    def settle(
-        cls, sheet: Sheet, given: Sequence[str | None], known: Known, header: bool | None
+    def resolve(
+        cls, sheet: Sheet, given: Sequence[str | None], known: OtherIds, header: bool | None
     ) -> Table:
         """Its columns of ids are those given, or else the first."""
         keys: list[Key] = [place if key is None else key for place, key in enumerate(given)]
         if header is None and not sheet.typed:
             found = [lookup(sheet.heads[0].column_names, key) for key in keys]
             positions = [int(name) for name in found if name is not None]
-            header = None in found or has_header(sheet, positions, known.ids, known.tops)
+            header = None in found or has_header(sheet, positions, known.ids, known.first_cells)
         if not sheet.typed:
             check_untitled(sheet, bool(header))
         first, *rest = names = sheet.head(bool(header)).column_names
@@ -151,7 +151,7 @@ def read_node_ids(source: Url | pa.Table, count: int, ids: pa.Array) -> np.ndarr
     if sheet.heads[0].num_columns < count:
         raise InputError(f"{sheet.name} needs {count} columns of ids.")
     header = not sheet.typed and starts_with_no_id(sheet, count, ids)
-    table = Table.settle(sheet, [None] * count, Known(), header)
+    table = Table.resolve(sheet, [None] * count, OtherIds(), header)
     found = []
     if not len(rows := table.read(pool)):
         raise InputError(f"{sheet.name} has no rows.")

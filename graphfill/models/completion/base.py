@@ -13,7 +13,7 @@ from graphfill.features.view import View
 from graphfill.models.completion.estimates import RawEstimate
 from graphfill.models.predictor import Predictor, Setup
 from graphfill.sampler.seeds import Split
-from graphfill.store.columns import Column
+from graphfill.schema import Column
 
 Estimates = Iterator[tuple[np.ndarray, Sequence[RawEstimate]]]
 CHUNK_ENTRIES = 1 << 21  # of a chunk's dense rows, so that they stay in the processor's cache

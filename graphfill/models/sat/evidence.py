@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -52,6 +53,11 @@ class SharedMlp(nn.Module):
         return self.last(F.silu(hidden))
 
 
+class Mlps(NamedTuple):
+    attention: SharedMlp
+    gate: SharedMlp
+
+
 def evidence_for(
     likelihoods: Sequence[Likelihood], classes: Sequence[type[Evidence]]
 ) -> nn.ModuleList:
@@ -63,10 +69,16 @@ def evidence_for(
         )
         for kind in dict.fromkeys(map(type, likelihoods))
     }
-    return nn.ModuleList(
-        evidence(likelihood, *mlps[type(likelihood)], column)
-        for column, (likelihood, evidence) in enumerate(zip(likelihoods, classes))
+    evidence = nn.ModuleList(
+        evidence_class(likelihood, *mlps[type(likelihood)], column)
+        for column, (likelihood, evidence_class) in enumerate(zip(likelihoods, classes))
     )
+    # Only its first column has each MLP as a submodule. A state dict would otherwise repeat it for
+    # every column, which grows with the square of their number.
+    for likelihood, module in zip(likelihoods, evidence):
+        for name, mlp in zip(Mlps._fields, mlps.pop(type(likelihood), ())):
+            module.add_module(name, mlp)
+    return evidence
 
 
 class Evidence(nn.Module):
@@ -88,8 +100,8 @@ class Evidence(nn.Module):
         self, likelihood: Likelihood, attention: SharedMlp, gate: SharedMlp, column: int
     ) -> None:
         super().__init__()
-        self.logarithmic, self.cell_share = likelihood.logarithmic, likelihood.cell_share
-        self.attention, self.gate, self.column = attention, gate, column
+        self.logarithmic, self.cell_fraction = likelihood.logarithmic, likelihood.cell_fraction
+        self.mlps, self.column = Mlps(attention, gate), column
         self.visit_exponent = nn.Parameter(torch.linspace(1, 0.5, HEADS))
 
         prior = likelihood.prior
@@ -112,12 +124,14 @@ class Evidence(nn.Module):
         log_weights = (column_pool.weights[:count] + 1e-9).log()
         entries, nodes = self._features(context, visits, column_pool, count)
         scores = (
-            self.attention(entries, self.column).mT
+            self.mlps.attention(entries, self.column).mT
             + self.visit_exponent[:, None] * log_weights[:, None]
         )
         weights = scores.clamp(max=20).exp() * (column_pool.weights[:count, None] > 0)
 
-        log_alpha, slope, frequency_slope, rest = self.gate(nodes, self.column).split(HEADS, dim=1)
+        log_alpha, slope, frequency_slope, rest = self.mlps.gate(nodes, self.column).split(
+            HEADS, dim=1
+        )
         alpha = log_alpha.clamp(-12, 12).exp()[..., None]
         total = weights.sum(2, keepdim=True) + alpha
         pooled = column_pool.rows.pool(
@@ -133,9 +147,9 @@ class Evidence(nn.Module):
         Otherwise the model would learn that a node cannot have a value whose occurrences are all
         in its context. That is false of held-out nodes, for which such values are the likeliest.
         """
-        if truth is None or not self.cell_share:
+        if truth is None or not self.cell_fraction:
             return None
-        each = self.cell_share / truth.squares().clamp(min=1)
+        each = self.cell_fraction / truth.squares().clamp(min=1)
         contributions = column_pool.rows.lined_up(truth) * each[:, None]
         prior = column_pool.rows.at(self.prior, len(contributions))
         return ((prior - contributions).clamp(min=self.prior.min()) / prior).log()

@@ -74,7 +74,7 @@ class _Candidates:
             self.count,
             key("new"),
             view.graph.budget,
-            negatives=True,
+            exclude_neighbors=True,
         )
         self.embeddings, self.centre = embeddings, embeddings.mean(0)
         shuffled = shuffle(topology.by_stable_id, topology.stable_ids, key("landmarks"))

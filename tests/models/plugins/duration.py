@@ -9,7 +9,8 @@ import pyarrow as pa
 from graphfill.features.types.quantity import to_cells
 from graphfill.features.types.scalar import Scalar
 from graphfill.runtime.arrow import all_match, is_text
-from graphfill.store.columns import Attribute, Column
+from graphfill.schema import Column
+from graphfill.store.columns import Attribute
 
 
 def spell(minutes):

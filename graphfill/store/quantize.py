@@ -41,13 +41,13 @@ def quantize(attribute: Attribute, dtype: str, budget: Budget) -> Attribute:
     return replace(attribute, cells=Cells(attribute.cells.known, out))
 
 
-def is_narrow(cells: Cells) -> bool:
+def is_quantized(cells: Cells) -> bool:
     return isinstance(cells.matrix, np.ndarray) and cells.matrix.itemsize < 4
 
 
-def widened(cells: Cells) -> Cells:
+def dequantize(cells: Cells) -> Cells:
     """The same cells, with quantised rows as float32."""
-    if not is_narrow(cells):
+    if not is_quantized(cells):
         return cells
     matrix = np.asarray(cells.matrix)
     if matrix.dtype == np.float16:
