@@ -22,7 +22,7 @@ from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location, Url
 from graphfill.runtime.pool import Pool, Threads
 from graphfill.store import writer
-from graphfill.store.contents import Contents
+from graphfill.store.contents import GraphData
 from graphfill.store.stored import StoredGraph
 
 
@@ -117,13 +117,13 @@ class Graph:
     def info(self) -> dict[str, Any]:
         """What `graphfill info --json` prints."""
         manifest = self.stored.manifest
-        label = manifest.label
+        label, relation = manifest.label, manifest.schema.relation
         return {
             "nodes": manifest.nodes,
             "edges": manifest.edges,
-            "directed": manifest.directed,
-            "weighted": "weights" in manifest.arrays,
-            "timed": "times" in manifest.arrays,
+            "directed": relation.directed,
+            "weighted": relation.weighted,
+            "timed": relation.timed,
             **asdict(manifest.tally),
             "isolated_nodes": manifest.isolated_nodes,
             "parts": manifest.parts,
@@ -148,7 +148,7 @@ class Graph:
     @classmethod
     def _store(
         cls,
-        read: Callable[..., Contents],
+        read: Callable[..., GraphData],
         *groups: type,
         sources: Sequence[Location] = (),
         out: Url | None = None,
@@ -192,4 +192,6 @@ def as_source(table: Any) -> Url | pa.Table:
     try:
         return table if isinstance(table, str | PathLike) else pa.table(table)
     except (pa.ArrowException, TypeError, ValueError) as error:
+        if hasattr(table, "columns"):  # such as one with numbers and text in one column
+            raise InputError(f"The frame cannot be made into an Arrow table: {error}") from None
         raise InputError(f"Expected a path, or an Arrow, pandas or polars table: {error}") from None

@@ -40,10 +40,11 @@ def read_as(graph: StoredGraph, wanted: Sequence[Column]) -> StoredGraph:
 
     read = _RereadGraph(graph.root, graph.manifest, graph.budget, graph, differing)
     columns, missing = list(graph.manifest.columns), list(graph.manifest.missing)
-    for place, attribute in read.attributes.items():
-        columns[place : place + 1] = [attribute.column]
-        missing[place : place + 1] = [int(np.count_nonzero(~attribute.cells.known))]
-    return replace(read, manifest=replace(graph.manifest, columns=columns, missing=missing))
+    for index, attribute in read.attributes.items():
+        columns[index : index + 1] = [attribute.column]
+        missing[index : index + 1] = [int(np.count_nonzero(~attribute.cells.known))]
+    schema = graph.manifest.schema.with_columns(columns)
+    return replace(read, manifest=replace(graph.manifest, schema=schema, missing=missing))
 
 
 def stored_source(graph: StoredGraph, name: str) -> SourceColumn:
@@ -55,6 +56,7 @@ def stored_source(graph: StoredGraph, name: str) -> SourceColumn:
     if name in names:
         known = graph.known(names.index(name))[graph.topology.by_stable_id[: len(values)]]
         values = with_nulls(values, ~known)
+        source = replace(source, spelling=graph.manifest.columns[names.index(name)].spelling)
     return replace(source, values=values, declared=True)
 
 
@@ -73,7 +75,7 @@ class _RereadGraph(StoredGraph):
 
     @cached_property
     def attributes(self) -> dict[int, Attribute]:
-        """By place. One that the graph lacks comes after its own."""
+        """By column index. Columns that the stored graph lacks come last."""
         names = [column.name for column in self.original.manifest.columns]
         names += [column.name for column in self.wanted if column.name not in names]
         return {names.index(column.name): self._reread(column) for column in self.wanted}
@@ -97,8 +99,11 @@ class _RereadGraph(StoredGraph):
     def _reread(self, column: Column) -> Attribute:
         original, file = self.original.within(self.budget), self.parquet("table")
         assert file
-        names = source_names(column.name, file.schema_arrow.names)
-        sources = (stored_source(original, name).padded(self.manifest.nodes) for name in names)
+        names, nodes = source_names(column.name, file.schema_arrow.names), self.manifest.nodes
+        sources = (
+            replace(stored_source(original, name), spelling=column.spelling).padded(nodes)
+            for name in names
+        )
         try:
             with unreadable(column.name, column.kind):
                 read = (

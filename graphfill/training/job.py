@@ -63,7 +63,7 @@ def train(
         resumed = loop.first_step
         rates = loop.throughput.rates()
         del loop  # with the optimiser's state
-    scores, trained_model = task.conclude()
+    scores, trained_model = task.evaluate()
     metrics = scores | {
         "steps": log.steps,
         "best_step": log.best_step,

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from graphfill.tasks.base import Group
+from graphfill.models.objective import Group
 
 
 class Optimizer:

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from graphfill.errors import InputError
+from graphfill.models.objective import Objective
 from graphfill.models.users import user_layers
 from graphfill.runtime.process_group import ProcessGroup
-from graphfill.tasks.base import Objective
 from graphfill.training.checkpoints import Checkpoint
 from graphfill.training.optimizer import Optimizer
 

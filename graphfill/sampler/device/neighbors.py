@@ -2,100 +2,135 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from graphfill.ops.functional import concatenated_ranges
 from graphfill.runtime.random import Key
-from graphfill.sampler.device.random import below, draw, signed
+from graphfill.sampler.device.random import below, draw, fraction, signed
+from graphfill.sampler.device.relation import DeviceRelation as DeviceRelation
 from graphfill.sampler.pairs import NONE, TRIES
-from graphfill.store.relation import Relation
-
-
-@dataclass(frozen=True)
-class DeviceRelation:
-    indptr: Tensor
-    neighbors: Tensor  # with one spare entry, so that the start of an empty list can be read
-    stable_ids: Tensor
-    widest: int  # the greatest degree
-
-    @classmethod
-    def of(cls, topology: Relation, device: torch.device) -> DeviceRelation:
-        arrays = (
-            topology.indptr.copy(),
-            np.append(topology.neighbors, np.int32(0)),
-            topology.stable_ids.copy(),
-        )
-        indptr, neighbors, stable_ids = (torch.from_numpy(array).to(device) for array in arrays)
-        return cls(indptr, neighbors, stable_ids, int(np.diff(topology.indptr).max()))
-
-    def lists(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """Where each one's list starts, and its length."""
-        starts = self.indptr[nodes]
-        return starts, self.indptr[1:][nodes] - starts
 
 
 def sample_hop(
-    topology: DeviceRelation, nodes: Tensor, fanout: int, stream: Key
+    relation: DeviceRelation, nodes: Tensor, fanout: int, key: Key
 ) -> tuple[Tensor, Tensor]:
-    starts, degrees = topology.lists(nodes)
-    if not 0 <= fanout < topology.widest:
-        indptr, entries = concatenated_ranges(starts, degrees)
-        return indptr, topology.neighbors[entries]
+    indptr, neighbors, _ = sample_edges(relation, nodes, fanout, key)
+    return indptr, neighbors
 
-    # Floyd's method, for all nodes at once: [fanout, nodes].
-    turns = torch.arange(fanout, device=nodes.device)[:, None]
+
+def sample_edges(
+    relation: DeviceRelation, nodes: Tensor, fanout: int, key: Key
+) -> tuple[Tensor, Tensor, Tensor]:
+    starts, degrees = relation.lists(nodes)
+    if not 0 <= fanout < relation.max_degree:
+        indptr, edge_ids = concatenated_ranges(starts, degrees)
+        return indptr, relation.neighbors[edge_ids], edge_ids
+
+    slots = torch.arange(fanout, device=nodes.device)[:, None]
     counts = degrees.clamp(max=fanout)
-    lasts = degrees - counts + turns
-    picks = below(draw(draw(signed(stream), topology.stable_ids[nodes]), lasts), lasts + 1)
-    for turn in range(1, fanout):
-        picks[turn] = torch.where((picks[:turn] == picks[turn]).any(0), lasts[turn], picks[turn])
-    entries = starts + torch.where(degrees <= fanout, turns, picks)
-    return F.pad(counts.cumsum(0), (1, 0)), topology.neighbors[entries.T[(turns < counts).T]]
+    keys = draw(signed(key), relation.stable_ids[nodes])
+    if relation.cumulative_weights is None:
+        offsets = _floyd(keys, degrees - counts + slots)
+    else:
+        offsets = _by_weight(relation, starts, degrees, fraction(draw(keys, slots)))
+    edge_ids = (starts + torch.where(degrees <= fanout, slots, offsets)).T[(slots < counts).T]
+    return F.pad(counts.cumsum(0), (1, 0)), relation.neighbors[edge_ids], edge_ids
+
+
+def importance_weights(
+    relation: DeviceRelation, nodes: Tensor, indptr: Tensor, edge_ids: Tensor
+) -> Tensor:
+    """As `weighted.importance_weights`."""
+    if (cumulative := relation.cumulative_weights) is None:
+        return torch.ones(len(edge_ids), device=edge_ids.device)
+    rows = torch.repeat_interleave(indptr.diff(), output_size=len(edge_ids))
+    starts, degrees = relation.lists(nodes[rows])
+    totals = relation.total_weights(starts, degrees).double()
+    lengths = cumulative[edge_ids] - torch.where(edge_ids > starts, cumulative[edge_ids - 1], 0)
+    before = lengths.cumsum(0) - lengths  # it may wrap around, and its differences still hold
+    remaining = totals - (before - before[indptr[rows]])
+    later_draws = indptr[rows + 1] - 1 - torch.arange(len(rows), device=rows.device)
+    probabilities, took_all = lengths / totals, indptr.diff()[rows] == degrees
+    sampled = remaining / totals + later_draws * probabilities
+    return torch.where(took_all, degrees * probabilities, sampled).float()
+
+
+def _floyd(keys: Tensor, lasts: Tensor) -> Tensor:
+    """[fanout, nodes] offsets in the lists, as `floyd.choose` draws them."""
+    offsets = below(draw(keys, lasts), lasts + 1)
+    for slot in range(1, len(offsets)):
+        taken = (offsets[:slot] == offsets[slot]).any(0)
+        offsets[slot] = torch.where(taken, lasts[slot], offsets[slot])
+    return offsets
+
+
+def _by_weight(
+    relation: DeviceRelation, starts: Tensor, degrees: Tensor, fractions: Tensor
+) -> Tensor:
+    """[fanout, nodes] offsets in the lists, as `weighted.choose` draws them."""
+    offsets, cuts, lengths = starts.new_zeros(3, *fractions.shape)
+    remaining = relation.total_weights(starts, degrees)
+    for slot in range(len(offsets)):
+        points = (fractions[slot] * remaining).long()
+        before = cuts[:slot] <= points
+        skipped = (lengths[:slot] * before).sum(0)
+        offsets[slot], lows, lengths[slot] = relation.search(starts, degrees, points + skipped)
+        cuts[:slot] -= lengths[slot] * ~before
+        cuts[slot] = lows - skipped
+        remaining = remaining - lengths[slot]
+    return offsets
 
 
 def relabel(first: Tensor, more: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
-    each = torch.arange(max(len(first), len(more)), dtype=torch.int32, device=more.device)
-    places = each.new_full([nodes], -1).scatter_reduce_(0, first.long(), each[: len(first)], "amax")
-    met = each.new_full([nodes], len(more))
-    met.scatter_reduce_(0, more.long(), each[: len(more)], "amin")
-    fresh = more[(places[more] < 0) & (met[more] == each[: len(more)])]
-    places[fresh] = len(first) + each[: len(fresh)]
-    return torch.cat([first, fresh]), places[more]
+    """As `ops.relabel.relabel`."""
+    positions = torch.arange(max(len(first), len(more)), dtype=torch.int32, device=more.device)
+    index = positions.new_full([nodes], -1).scatter_reduce_(
+        0, first.long(), positions[: len(first)], "amax"
+    )
+    first_seen = positions.new_full([nodes], len(more))
+    first_seen.scatter_reduce_(0, more.long(), positions[: len(more)], "amin")
+    new = more[(index[more] < 0) & (first_seen[more] == positions[: len(more)])]
+    index[new] = len(first) + positions[: len(new)]
+    return torch.cat([first, new]), index[more]
 
 
 def sample_positives(
-    topology: DeviceRelation, nodes: Tensor, allowed: Tensor, streams: Tensor
+    relation: DeviceRelation, nodes: Tensor, allowed: Tensor, keys: Tensor
 ) -> Tensor:
-    starts, degrees = topology.lists(nodes[:, None])
-    tried = topology.neighbors[starts + below(_attempts(streams), degrees)]
+    starts, degrees = relation.lists(nodes[:, None])
+    if relation.cumulative_weights is None:
+        offsets = below(_attempts(keys), degrees)
+    else:
+        points = fraction(_attempts(keys)) * relation.total_weights(starts, degrees)
+        offsets = relation.search(starts, degrees, points.long())[0]
+    tried = relation.neighbors[starts + offsets]
     return _first(tried, allowed[tried] & (degrees > 0))
 
 
 def sample_negatives(
-    topology: DeviceRelation, nodes: Tensor, candidates: Tensor, streams: Tensor
+    relation: DeviceRelation, nodes: Tensor, candidates: Tensor, keys: Tensor
 ) -> Tensor:
-    tried = candidates[below(_attempts(streams), len(candidates))]
-    starts, degrees = topology.lists(nodes[:, None])
-    places = torch.zeros_like(tried, dtype=torch.int64)
-    wanted = topology.stable_ids[tried]
-    for bit in reversed(range(topology.widest.bit_length())):  # the last entry that is not above
-        further = torch.minimum(places + (1 << bit), (degrees - 1).clamp(min=0))
-        places = torch.where(
-            topology.stable_ids[topology.neighbors[starts + further]] <= wanted, further, places
+    tried = candidates[below(_attempts(keys), len(candidates))]
+    starts, degrees = relation.lists(nodes[:, None])
+    offsets = torch.zeros_like(tried, dtype=torch.int64)
+    wanted = relation.stable_ids[tried]
+    # A binary search for the last entry whose stable id is not above the wanted one.
+    for bit in reversed(range(relation.max_degree.bit_length())):
+        further = torch.minimum(offsets + (1 << bit), (degrees - 1).clamp(min=0))
+        offsets = torch.where(
+            relation.stable_ids[relation.neighbors[starts + further]] <= wanted, further, offsets
         )
-    linked = (topology.neighbors[starts + places] == tried) & (degrees > 0)
+    linked = (relation.neighbors[starts + offsets] == tried) & (degrees > 0)
     return _first(tried, ~linked & (tried != nodes[:, None]))
 
 
-def _attempts(streams: Tensor) -> Tensor:
-    return draw(streams[:, None], torch.arange(TRIES, device=streams.device))
+def _attempts(keys: Tensor) -> Tensor:
+    return draw(keys[:, None], torch.arange(TRIES, device=keys.device))
 
 
 def _first(tried: Tensor, good: Tensor) -> Tensor:
-    places = torch.where(good, torch.arange(TRIES, device=good.device), TRIES).amin(1, keepdim=True)
-    return F.pad(tried, (0, 1), value=NONE).gather(1, places)[:, 0]
+    """Each row's first good try, or else `NONE`."""
+    index = torch.where(good, torch.arange(TRIES, device=good.device), TRIES).amin(1, keepdim=True)
+    return F.pad(tried, (0, 1), value=NONE).gather(1, index)[:, 0]
