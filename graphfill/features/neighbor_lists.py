@@ -13,7 +13,7 @@ import numpy as np
 from graphfill.features.peers import Peers
 from graphfill.features.routing import route
 from graphfill.runtime.sparse import offsets, spans
-from graphfill.store.relation import FarArray, Relation
+from graphfill.store.relation import Relation, RemoteArray
 from graphfill.store.stored import StoredGraph
 
 ENTRY_BYTES = 4
@@ -57,7 +57,7 @@ class RemoteLists:
 class CachedLists:
     """Other lists, followed by copies of the hottest. Entries past the end are in those copies."""
 
-    def __init__(self, lists: FarArray, length: int, copies: np.ndarray) -> None:
+    def __init__(self, lists: RemoteArray, length: int, copies: np.ndarray) -> None:
         self._lists, self._copies = lists, copies
         self._starts = np.array([0, length])
 
