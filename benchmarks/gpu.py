@@ -17,7 +17,7 @@ import torch
 from benchmarks import graphs, measure
 from benchmarks.reporting import markdown
 from graphfill import Graph
-from graphfill.api.workers import alone
+from graphfill.api.workers import single_worker
 from graphfill.config import Resources, TrainConfig
 from graphfill.tasks import TASKS
 from graphfill.training.job import time_steps
@@ -37,10 +37,10 @@ CASES = {
 def ours(graph: Graph, device: str, steps: int, settings: dict) -> dict:
     config = TrainConfig(max_steps=steps, batch_size=1024, **settings)
     config = TASKS[config.task].resolve(graph.stored, config)
-    with alone(graph.stored, config, Resources(device=device)) as worker:
+    with single_worker(graph.stored, config, Resources(device=device)) as worker:
         # On a CPU too it samples with torch, as a GPU would.
         process_group = replace(
-            worker.process_group, device_room=worker.process_group.device_room or 1 << 32
+            worker.process_group, device_budget=worker.process_group.device_budget or 1 << 32
         )
         found = time_steps(config, replace(worker, process_group=process_group))
     torch.cuda.empty_cache()

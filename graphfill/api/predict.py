@@ -12,7 +12,7 @@ import pyarrow as pa
 import torch
 
 from graphfill.api.graph import as_source
-from graphfill.api.workers import alone, is_alone, run_job
+from graphfill.api.workers import is_single_worker, run_job, single_worker
 from graphfill.config import PredictOptions, Resources, Supervision, TrainConfig
 from graphfill.errors import InputError
 from graphfill.io.export import TableOutput, write_table
@@ -24,9 +24,9 @@ from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
 from graphfill.tasks.requests import Query
 from graphfill.tasks.trained import TrainedModel
-from graphfill.training.job import Job, Outcome, Worker
-from graphfill.training.record import Record
-from graphfill.training.watch import Watch
+from graphfill.training.job import Worker, WorkerFunction, WorkerResult
+from graphfill.training.observer import RunObserver
+from graphfill.training.record import RunRecord
 
 FEW_NODES = 1 << 10  # for no more than this, only the blocks that they need are read
 
@@ -41,7 +41,7 @@ class Request:
 
     @classmethod
     def of(
-        cls, graph: StoredGraph, record: Record, options: PredictOptions, resources: Resources
+        cls, graph: StoredGraph, record: RunRecord, options: PredictOptions, resources: Resources
     ) -> Request:
         graph = graph.within(Budget.of(resources))
         nodes = None if options.ids is None else nodes_named(graph, options.ids, 1)[0]
@@ -52,22 +52,26 @@ class Request:
         return cls(graph, record.config, record.result.trained_model, query, resources)
 
     def table(self) -> pa.Table:
-        if is_alone(self.config, self.resources):
-            return pa.concat_tables(self._alone())
+        if is_single_worker(self.config, self.resources):
+            return pa.concat_tables(self._on_single_worker())
         return self._run(self._gather)
 
     def write(self, output: TableOutput) -> int:
         request = replace(self, query=replace(self.query, textual=output.file_format == "csv"))
-        if is_alone(self.config, self.resources):
-            return output.write(request._alone())
+        if is_single_worker(self.config, self.resources):
+            return output.write(request._on_single_worker())
         job = partial(request._write_part, output.parts_folder)
         rows = self._run(job, output.publication.staging)
         output.commit_parts()
         return rows
 
-    def _run(self, job: Job[Outcome], shared: Location | None = None) -> Outcome:
+    def _run(
+        self, job: WorkerFunction[WorkerResult], shared: Location | None = None
+    ) -> WorkerResult:
         supervision = Supervision()
-        return run_job(job, self.graph, self.config, self.resources, supervision, Watch(), shared)
+        return run_job(
+            job, self.graph, self.config, self.resources, supervision, RunObserver(), shared
+        )
 
     def _pieces(self, worker: Worker) -> Iterator[pa.Table]:
         task = TASKS[self.config.task]
@@ -80,9 +84,9 @@ class Request:
             worker.process_group,
         )
 
-    def _alone(self) -> Iterator[pa.Table]:
+    def _on_single_worker(self) -> Iterator[pa.Table]:
         ahead = self.query.nodes is None or len(self.query.nodes) > FEW_NODES
-        with alone(self.graph, self.config, self.resources, ahead=ahead) as worker:
+        with single_worker(self.graph, self.config, self.resources, ahead=ahead) as worker:
             yield from self._pieces(worker)
 
     def _gather(self, worker: Worker) -> pa.Table:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from graphfill.api.graph import Graph
 from graphfill.api.predict import Request, nodes_named
 from graphfill.api.training import Training, warn_of_weak_results
-from graphfill.api.workers import alone
+from graphfill.api.workers import single_worker
 from graphfill.checks import divide
 from graphfill.config import PredictOptions, Resources, Supervision, TrainConfig
 from graphfill.errors import InputError
@@ -31,19 +31,19 @@ from graphfill.tasks.base import load_predictor
 from graphfill.tasks.complete.task import restore
 from graphfill.tasks.explain import attention_table
 from graphfill.training.ownership import is_report
-from graphfill.training.record import FILES, Record
+from graphfill.training.record import FILES, RunRecord
 
 
 class Run:
     """A trained model, with its scores."""
 
-    def __init__(self, record: Record, folder: Location | None = None) -> None:
+    def __init__(self, record: RunRecord, folder: Location | None = None) -> None:
         self.record, self.folder = record, folder
 
     @classmethod
     def open(cls, url: Url) -> Run:
         folder = Location.of(url)
-        return cls(Record.read(folder), folder)
+        return cls(RunRecord.read(folder), folder)
 
     @property
     def config(self) -> TrainConfig:
@@ -135,7 +135,7 @@ class Run:
         if self.config.task != "complete" or not self.metrics.get(stage):
             raise InputError(f"This run completed no cells of {stage} nodes.")
         graph, trained_model = self.record.graph.open(), self.record.result.trained_model
-        with alone(graph, self.config, Resources(device=device)) as worker:
+        with single_worker(graph, self.config, Resources(device=device)) as worker:
             stable_ids, columns = restore(
                 graph, worker.rows, self.config, trained_model, stage, worker.process_group
             )
@@ -152,7 +152,7 @@ class Run:
             nodes_named(stored, [node], 1)[0],
             self.record.result.trained_model,
         )
-        with alone(stored, self.config, Resources(device=device), ahead=False) as worker:
+        with single_worker(stored, self.config, Resources(device=device), ahead=False) as worker:
             predictor = load_predictor(self.config, trained_model, worker.process_group)
             view = TASKS[self.config.task].full_view(
                 stored, worker.rows, trained_model.column_stats
@@ -173,7 +173,7 @@ class Run:
         return Request.of(stored, self.record, options, resources)
 
     def _check_current(self, folder: Location) -> None:
-        if fingerprint(Record.read(folder).result.metrics) != fingerprint(self.metrics):
+        if fingerprint(RunRecord.read(folder).result.metrics) != fingerprint(self.metrics):
             raise InputError(f"{folder} was trained anew meanwhile. Open it again.")
 
     def _inputs(self, graph: StoredGraph, output: Location) -> list[Location]:

@@ -20,7 +20,7 @@ from graphfill.runtime.files.publish import publishing_in
 from graphfill.tasks import TASKS
 from graphfill.training import job, scaling
 from graphfill.training.experiment import Experiment
-from graphfill.training.watch import Watch
+from graphfill.training.observer import RunObserver
 
 log = logging.getLogger("graphfill")
 STEPS = 50
@@ -79,7 +79,9 @@ def scale(
                         layout.most_workers if mode == "weak" else 1
                     )
                     work = partial(job.time_steps, replace(config, batch_size=batch))
-                    found = run_on_cluster(work, stored, config.seed, layout, supervision, Watch())
+                    found = run_on_cluster(
+                        work, stored, config.seed, layout, supervision, RunObserver()
+                    )
                     experiment.add(
                         {
                             "workers": layout.workers,

@@ -24,11 +24,11 @@ from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
 from graphfill.training import job
 from graphfill.training.checkpoints import Checkpoints
-from graphfill.training.ownership import REPORT, is_report, own_run_files
+from graphfill.training.metrics import STAGES
+from graphfill.training.observer import RunObserver
+from graphfill.training.ownership import REPORT, is_report, written_run_files
 from graphfill.training.progress import progress_bar
-from graphfill.training.record import FILE_NAME, FILES, GraphPin, Record
-from graphfill.training.vitals import STAGES
-from graphfill.training.watch import Watch
+from graphfill.training.record import FILE_NAME, FILES, GraphReference, RunRecord
 
 log = logging.getLogger("graphfill")
 
@@ -57,17 +57,19 @@ class Training:
 
     def run(
         self, publication: Publication | None = None, checkpoints: Checkpoints | None = None
-    ) -> Record:
+    ) -> RunRecord:
         started, config, supervision = time.perf_counter(), self.config, self.supervision
         with progress_bar(config.model, self.progress) as report:
-            watch = Watch(report, publication.folder / "series" if publication else None)
+            observer = RunObserver(report, publication.folder / "series" if publication else None)
             work = partial(job.train, config, checkpoints, supervision.checkpoint_every)
             shared = publication.staging if publication else None
-            result = run_job(work, self.graph, config, self.resources, supervision, watch, shared)
-        result.metrics.update(_counted(watch), seconds=time.perf_counter() - started)
-        return Record(config, GraphPin.of(self.graph), result)
+            result = run_job(
+                work, self.graph, config, self.resources, supervision, observer, shared
+            )
+        result.metrics.update(_counted(observer), seconds=time.perf_counter() - started)
+        return RunRecord(config, GraphReference.of(self.graph), result)
 
-    def run_in(self, folder: Location, overwrite: bool) -> Record:
+    def run_in(self, folder: Location, overwrite: bool) -> RunRecord:
         """Finding it done takes no lock, so that the folder may be read-only."""
         recover(folder)
         if _holds_run(folder) and not overwrite:
@@ -75,7 +77,7 @@ class Training:
         with run_output(folder) as publication:
             return self.publish(publication, overwrite)
 
-    def publish(self, publication: Publication, overwrite: bool, lasting: bool = True) -> Record:
+    def publish(self, publication: Publication, overwrite: bool, lasting: bool = True) -> RunRecord:
         """Train, resume or find it done. Only a `lasting` folder is there to resume from later."""
         folder = publication.folder
         if _holds_run(folder) and not overwrite:
@@ -93,7 +95,7 @@ class Training:
         warn_of_weak_results(record)
         record.write(publication.staging)
         stale = [folder / REPORT] if is_report(folder / REPORT) else []
-        replaced = [*own_run_files(folder), *stale, *checkpoints.saved()]
+        replaced = [*written_run_files(folder), *stale, *checkpoints.saved()]
         publication.commit(FILES, replaced, retracted=stale)
         return record
 
@@ -102,15 +104,15 @@ class Training:
 def run_output(folder: Location) -> Iterator[Publication]:
     """Lock a run's folder, and refuse it now if another's file is in the way."""
     with publishing_in(folder) as publication:
-        publication.check(FILES, own_run_files(folder))
+        publication.check(FILES, written_run_files(folder))
         yield publication
 
 
 def _holds_run(folder: Location) -> bool:
-    return folder / FILE_NAME in own_run_files(folder)
+    return folder / FILE_NAME in written_run_files(folder)
 
 
-def warn_of_weak_results(record: Record) -> None:
+def warn_of_weak_results(record: RunRecord) -> None:
     metrics = record.result.metrics
     if not metrics["validation"]:
         log.warning(
@@ -123,22 +125,22 @@ def warn_of_weak_results(record: Record) -> None:
         )
 
 
-def _counted(watch: Watch) -> dict[str, Any]:
+def _counted(observer: RunObserver) -> dict[str, Any]:
     """The final counts of the Prometheus metrics, over all workers."""
     return {
-        "seeds": int(watch.total("graphfill_seeds_total")),
-        "restarts": watch.news.restarts if watch.news else 0,
+        "seeds": int(observer.total("graphfill_seeds_total")),
+        "restarts": observer.status.restarts if observer.status else 0,
         "bytes": {
-            tier: int(watch.total("graphfill_feature_bytes_total", tier=tier)) for tier in TIERS
+            tier: int(observer.total("graphfill_feature_bytes_total", tier=tier)) for tier in TIERS
         },
         "stage_seconds": {
-            name: watch.total("graphfill_stage_seconds_total", stage=name) for name in STAGES
+            name: observer.total("graphfill_stage_seconds_total", stage=name) for name in STAGES
         },
     }
 
 
-def _same_run(folder: Location, graph: StoredGraph, config: TrainConfig) -> Record:
-    record = Record.read(folder)
+def _same_run(folder: Location, graph: StoredGraph, config: TrainConfig) -> RunRecord:
+    record = RunRecord.read(folder)
     if record.graph.digest != graph.manifest.digest:
         raise InputError(f"{folder} holds a run on another graph. Use a new --out, or --overwrite.")
     if flags := record.config.differences(config):

@@ -14,34 +14,34 @@ from graphfill.features.store import LocalFeatureStore
 from graphfill.models.registry import model_type
 from graphfill.runtime.files.location import Location
 from graphfill.store.stored import StoredGraph
-from graphfill.training.board import Board, Pulse
-from graphfill.training.job import Job, Outcome, Worker
-from graphfill.training.machine import choose_device, working
-from graphfill.training.vitals import Vitals
-from graphfill.training.watch import LOOK_SECONDS, Watch
+from graphfill.training.job import Worker, WorkerFunction, WorkerResult
+from graphfill.training.machine import choose_device, worker_context
+from graphfill.training.metrics import WorkerMetrics
+from graphfill.training.monitor import Heartbeat, Monitor
+from graphfill.training.observer import POLL_SECONDS, RunObserver
 
 log = logging.getLogger("graphfill")
 
 
-def is_alone(config: TrainConfig, resources: Resources) -> bool:
+def is_single_worker(config: TrainConfig, resources: Resources) -> bool:
     """A model that takes no steps has nothing to divide among workers."""
     return resources.most_workers == 1 or not model_type(config).trains
 
 
 def run_job(
-    job: Job[Outcome],
+    job: WorkerFunction[WorkerResult],
     graph: StoredGraph,
     config: TrainConfig,
     resources: Resources,
     supervision: Supervision,
-    watch: Watch,
+    observer: RunObserver,
     shared: Location | None = None,
-) -> Outcome:
+) -> WorkerResult:
     """What the job gives on the first worker. All of them must see the staging folder `shared`."""
-    if is_alone(config, resources):
+    if is_single_worker(config, resources):
         with (
-            _watched(supervision, watch) as vitals,
-            alone(graph, config, resources, vitals) as worker,
+            _observed(supervision, observer) as worker_metrics,
+            single_worker(graph, config, resources, worker_metrics) as worker,
         ):
             return job(worker)
 
@@ -53,56 +53,62 @@ def run_job(
             f"Only {manifest.parts} of the {workers} workers will hold rows. "
             f"`graphfill partition --parts {workers}` spreads them over all."
         )
-    return run_on_cluster(job, graph, config.seed, resources, supervision, watch, shared)
+    return run_on_cluster(job, graph, config.seed, resources, supervision, observer, shared)
 
 
 @contextmanager
-def alone(
+def single_worker(
     graph: StoredGraph,
     config: TrainConfig,
     resources: Resources,
-    vitals: Vitals | None = None,
+    worker_metrics: WorkerMetrics | None = None,
     ahead: bool = True,
 ) -> Iterator[Worker]:
     """This process as the only worker. See `LocalFeatureStore` for `ahead`."""
-    with working(choose_device(resources.device), config.seed, resources.cpus) as process_group:
-        yield Worker.of(graph, LocalFeatureStore(graph, ahead), process_group, vitals or Vitals())
+    with worker_context(
+        choose_device(resources.device), config.seed, resources.cpus
+    ) as process_group:
+        yield Worker.of(
+            graph, LocalFeatureStore(graph, ahead), process_group, worker_metrics or WorkerMetrics()
+        )
 
 
 @contextmanager
-def _watched(supervision: Supervision, watch: Watch) -> Iterator[Vitals]:
+def _observed(supervision: Supervision, observer: RunObserver) -> Iterator[WorkerMetrics]:
     """The worker is this thread, so another one watches, and wakes it with a signal if it hangs."""
-    board = Board(supervision.stall_timeout)
-    vitals = Vitals()
+    monitor = Monitor(supervision.stall_timeout)
+    worker_metrics = WorkerMetrics()
     thread = threading.current_thread()
     lock, done = threading.Lock(), threading.Event()
 
-    def beat(pulse: Pulse) -> tuple[list, bool]:
+    def on_heartbeat(heartbeat: Heartbeat) -> tuple[list, bool]:
         with lock:
-            return board.beat(pulse)
+            return monitor.on_heartbeat(heartbeat)
 
     def look() -> None:
-        while not done.wait(LOOK_SECONDS):
+        while not done.wait(POLL_SECONDS):
             with lock:
-                news = board.news()
-            watch.hear(news)
-            if isinstance(news.error, Stalled):
+                status = monitor.status()
+            observer.update(status)
+            if isinstance(status.error, Stalled):
                 if thread is threading.main_thread() and thread.ident:
                     signal.pthread_kill(thread.ident, signal.SIGTERM)
                 if not done.wait(10):  # it is stuck where no signal reaches it
-                    log.error(news.error)
+                    log.error(status.error)
                 return
 
     def stop() -> None:
-        vitals.stopping = True
+        worker_metrics.stopping = True
 
     watcher = threading.Thread(target=look, name="graphfill-watch", daemon=True)
-    with watch.terminable(stop, lambda: vitals.looping):
+    with observer.handling_sigterm(stop, lambda: worker_metrics.is_training):
         watcher.start()
         try:
-            with vitals.pulsing(beat, supervision.metrics_host, supervision.metrics_port):
-                yield vitals
+            with worker_metrics.sending_heartbeats(
+                on_heartbeat, supervision.metrics_host, supervision.metrics_port
+            ):
+                yield worker_metrics
         finally:
             done.set()
             watcher.join()
-            watch.hear(board.news(), last=True)
+            observer.update(monitor.status(), last=True)

@@ -43,10 +43,10 @@ class ActorPool:
             while pending:
                 yield ray.get(pending.popleft())
 
-    def broadcast(self, value: Any) -> Any:
+    def put(self, value: Any) -> Any:
         return ray.put(value)
 
-    def check_sees(self, location: Location) -> None:
+    def check_readable(self, location: Location) -> None:
         list(self.map(Location.check_shared, [[location]] * self.workers))
 
 

@@ -27,9 +27,9 @@ from graphfill.errors import GraphfillError, InputError
 from graphfill.runtime.environment import environment
 from graphfill.runtime.files.location import Location
 from graphfill.store.stored import StoredGraph
-from graphfill.training.board import Board
-from graphfill.training.job import Job, Outcome
-from graphfill.training.watch import LOOK_SECONDS, Watch
+from graphfill.training.job import WorkerFunction, WorkerResult
+from graphfill.training.monitor import Monitor
+from graphfill.training.observer import POLL_SECONDS, RunObserver
 
 log = logging.getLogger("graphfill")
 WAITING_SECONDS = 90  # after which the user is told what the run waits for
@@ -42,21 +42,21 @@ PRIVATE_ENVIRONMENT = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
 
 
 def run_on_cluster(
-    job: Job[Outcome],
+    job: WorkerFunction[WorkerResult],
     graph: StoredGraph,
     seed: int,
     resources: Resources,
     supervision: Supervision,
-    watch: Watch,
+    observer: RunObserver,
     shared: Location | None = None,
-) -> Outcome:
+) -> WorkerResult:
     """Run the job on every worker, and return rank 0's result. All must see the folder `shared`."""
     with ExitStack() as stack:
         private = stack.enter_context(ray_session(resources.address, resources.all_cpus))
         scaling, backend = plan(resources)
-        actor_class = ray.remote(Board).options(num_cpus=0, scheduling_strategy=on_this_node())
-        board: Any = actor_class.remote(supervision.stall_timeout)
-        stack.callback(ray.kill, board)
+        actor_class = ray.remote(Monitor).options(num_cpus=0, scheduling_strategy=on_this_node())
+        monitor: Any = actor_class.remote(supervision.stall_timeout)
+        stack.callback(ray.kill, monitor)
         scratch = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="graphfill-", ignore_cleanup_errors=True)
         )
@@ -74,7 +74,7 @@ def run_on_cluster(
         rendezvous = FileRendezvous(backend, folder=scratch) if private else TorchConfig(backend)
         trainer: Any = TorchTrainer(
             train_loop_per_worker,
-            train_loop_config={"main": ray.cloudpickle.dumps(main), "monitor": board},
+            train_loop_config={"main": ray.cloudpickle.dumps(main), "monitor": monitor},
             torch_config=rendezvous,
             scaling_config=scaling,
             run_config=ray.train.RunConfig(
@@ -83,7 +83,7 @@ def run_on_cluster(
                 failure_config=ray.train.FailureConfig(supervision.max_failures),
             ),
         )
-        return _supervise(lambda: trainer.fit().return_value, board, watch, resources)
+        return _supervise(lambda: trainer.fit().return_value, monitor, observer, resources)
 
 
 def plan(resources: Resources) -> tuple[ray.train.ScalingConfig, str]:
@@ -108,14 +108,14 @@ def plan(resources: Resources) -> tuple[ray.train.ScalingConfig, str]:
 
 
 def _supervise(
-    fit: Callable[[], Outcome], board: Any, watch: Watch, resources: Resources
-) -> Outcome:
+    fit: Callable[[], WorkerResult], monitor: Any, observer: RunObserver, resources: Resources
+) -> WorkerResult:
     """Run `fit` on another thread, and pass on the monitor's status until it ends.
 
     Ray Train would restart the workers after any error. A `GraphfillError` would only recur, so
     that ends the run at once.
     """
-    fitted: Future[Outcome] = Future()
+    fitted: Future[WorkerResult] = Future()
 
     def run() -> None:
         try:
@@ -127,18 +127,20 @@ def _supervise(
     asked_to_stop = threading.Event()
     warn_at = time.monotonic() + WAITING_SECONDS
     try:
-        with watch.terminable(asked_to_stop.set, lambda: bool(watch.news and watch.news.looping)):
+        with observer.handling_sigterm(
+            asked_to_stop.set, lambda: bool(observer.status and observer.status.is_training)
+        ):
             while True:
-                done = wait([fitted], LOOK_SECONDS).done
+                done = wait([fitted], POLL_SECONDS).done
                 if asked_to_stop.is_set():
-                    board.stop.remote()
-                news = ray.get(board.news.remote())
-                watch.hear(news, last=bool(done or news.error))
-                if news.error:
-                    raise news.error
+                    monitor.stop.remote()
+                status = ray.get(monitor.status.remote())
+                observer.update(status, last=bool(done or status.error))
+                if status.error:
+                    raise status.error
                 if done:
                     return fitted.result()
-                if not news.metrics and time.monotonic() > warn_at:
+                if not status.metrics and time.monotonic() > warn_at:
                     warn_at = float("inf")
                     free = ray.available_resources().get("CPU", 0)
                     log.warning(
@@ -150,12 +152,12 @@ def _supervise(
         ) from None
     finally:
         if not fitted.done():
-            _abort(board)
+            _abort(monitor)
 
 
-def _abort(board: Any) -> None:
+def _abort(monitor: Any) -> None:
     with suppress(ray.exceptions.RayError):
-        if (controller := ray.get(board.get_controller.remote(), timeout=5)) is not None:
+        if (controller := ray.get(monitor.get_controller.remote(), timeout=5)) is not None:
             ray.wait([controller.abort.remote()], timeout=10)
             ray.kill(controller)  # and with it any worker that no longer responds
 

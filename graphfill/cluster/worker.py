@@ -20,16 +20,16 @@ from graphfill.features.placement import distributed_feature_store
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location
 from graphfill.store.stored import StoredGraph
-from graphfill.training.job import Job, Outcome, Worker
-from graphfill.training.machine import working
-from graphfill.training.vitals import Vitals, WarningForwarder
+from graphfill.training.job import Worker, WorkerFunction, WorkerResult
+from graphfill.training.machine import worker_context
+from graphfill.training.metrics import WarningForwarder, WorkerMetrics
 
 
 @dataclass(frozen=True)
-class WorkerMain(Generic[Outcome]):
+class WorkerMain(Generic[WorkerResult]):
     """Sets a worker up, and runs the job on it."""
 
-    job: Job[Outcome]
+    job: WorkerFunction[WorkerResult]
     graph: StoredGraph
     seed: int
     resources: Resources
@@ -37,25 +37,31 @@ class WorkerMain(Generic[Outcome]):
     shared_folders: list[Location]  # that every worker must see
     cores: int | None
 
-    def __call__(self, board: Any) -> Outcome | None:
+    def __call__(self, monitor: Any) -> WorkerResult | None:
         context, supervision = ray.train.get_context(), self.supervision
         rank = context.get_world_rank()
         size = context.get_world_size()
         port = supervision.metrics_port
-        board.set_controller.remote(train_controller())
+        monitor.set_controller.remote(train_controller())
         # Beside NCCL, small messages go over gloo, and so never wait for the device.
         group = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
-        with working(get_device(), self.seed, self.cores, rank, size, group) as process_group:
-            vitals = Vitals(rank, attempt=process_group.broadcast(lambda: uuid.uuid4().hex))
-            logging.getLogger("graphfill").addHandler(WarningForwarder(vitals))
+        with worker_context(
+            get_device(), self.seed, self.cores, rank, size, group
+        ) as process_group:
+            worker_metrics = WorkerMetrics(
+                rank, attempt=process_group.broadcast(lambda: uuid.uuid4().hex)
+            )
+            logging.getLogger("graphfill").addHandler(WarningForwarder(worker_metrics))
             address = supervision.metrics_host, port and port + context.get_local_rank()
-            with vitals.pulsing(lambda pulse: ray.get(board.beat.remote(pulse)), *address):
+            with worker_metrics.sending_heartbeats(
+                lambda heartbeat: ray.get(monitor.on_heartbeat.remote(heartbeat)), *address
+            ):
                 for location in self.shared_folders:
                     location.check_shared()
                 graph = self.graph.within(Budget.of(self.resources, context.get_local_world_size()))
                 sharding = Sharding(graph, rank, size, process_group.all_gather)
                 rows = distributed_feature_store(sharding, ActorPeers)
-                result = self.job(Worker.of(graph, rows, process_group, vitals))
+                result = self.job(Worker.of(graph, rows, process_group, worker_metrics))
                 # A barrier: each worker's actor must live until no other worker needs it.
                 process_group.all_gather(None)
         return None if rank else result

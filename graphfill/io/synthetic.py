@@ -60,7 +60,7 @@ def generate(
     population = _populate(rng, nodes, communities=max(2, round(nodes**0.5 / 3)))
     chunks = min(-(-edges // CHUNK_EDGES), nodes // 8) if edges < DENSE * most else 1
     bounds = [nodes * i // max(chunks, 1) for i in range(max(chunks, 1) + 1)]
-    shared = pool.broadcast(population)
+    shared = pool.put(population)
     calls = (
         (rng.spawn(1)[0], shared, start, stop, edges * stop // nodes - edges * start // nodes)
         for start, stop in pairwise(bounds)
@@ -138,7 +138,7 @@ def _vectors(
     """Noise around a centre for each community. Centres of one class lie near each other."""
     centres = rng.standard_normal((community.max() + 1, width), np.float32)
     centres += rng.standard_normal((CLASSES, width), np.float32)[np.arange(len(centres)) % CLASSES]
-    shared = pool.broadcast(centres / 2)
+    shared = pool.put(centres / 2)
     calls = ([*chunk, shared] for chunk in _chunks(rng, width, community, known))
     matrix = pool.budget.join(pool.map(_draw_vectors, calls), np.float32).reshape(-1, width)
     return Attribute(Column("attributes", "vector", width, sparse=False), Cells(known, matrix))

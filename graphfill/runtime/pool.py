@@ -29,10 +29,10 @@ class Pool(Protocol):
     ) -> Iterator[Result]:
         """`function(*arguments)` for each call, in order, with a few under way at a time."""
 
-    def broadcast(self, value: Any) -> Any:
+    def put(self, value: Any) -> Any:
         """An argument that stands for `value`, and is sent to each machine only once."""
 
-    def check_sees(self, location: Location) -> None:
+    def check_readable(self, location: Location) -> None:
         """Refuse a file that the workers cannot read."""
 
 
@@ -48,10 +48,10 @@ class Threads:
     ) -> Iterator[Result]:
         return prefetch(lambda arguments: function(*arguments), calls, min(cores(), MAX_THREADS))
 
-    def broadcast(self, value: Any) -> Any:
+    def put(self, value: Any) -> Any:
         return value
 
-    def check_sees(self, location: Location) -> None:
+    def check_readable(self, location: Location) -> None:
         pass
 
 

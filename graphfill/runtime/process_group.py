@@ -29,7 +29,7 @@ class ProcessGroup:
     loader_threads: int = 1
     cores: int = 1
     group: Any = None  # torch's group for messages between CPUs, if not the default one
-    device_room: int = 0  # bytes for the graph on the device; with 0, sampling is on the CPU
+    device_budget: int = 0  # bytes for the graph on the device; with 0, sampling is on the CPU
 
     def shard(self, items: Items, unit: int = 1) -> Items:
         """This worker's slice, which may be empty. Slices begin at multiples of `unit`."""

@@ -50,7 +50,7 @@ class Loader(Generic[Sampled]):
 
     def _prepare_for_training(self, view: View) -> SamplingGraph:
         """Copy what fits to the device: the edges if they take at most half, and then features."""
-        topology, room = view.topology, self.process_group.device_room
+        topology, room = view.topology, self.process_group.device_budget
         native = self._backend == "native"
         edge_bytes = (topology.sampler_bytes + 32 * topology.nodes) * self._views
         on_device = native and edge_bytes <= room / 2 and topology.local_lists is not None

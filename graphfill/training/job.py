@@ -14,8 +14,8 @@ from graphfill.tasks import TASKS
 from graphfill.tasks.trained import TrainedModel
 from graphfill.training.checkpoints import Checkpoints
 from graphfill.training.loop import Loop
+from graphfill.training.metrics import WorkerMetrics
 from graphfill.training.state import TrainingLog
-from graphfill.training.vitals import Vitals
 
 STREAMING_THREADS = 3  # loader threads, so that some work while others wait for a read
 
@@ -34,19 +34,26 @@ class Worker:
     graph: StoredGraph
     rows: FeatureStore
     process_group: ProcessGroup
-    vitals: Vitals
+    worker_metrics: WorkerMetrics
 
     @classmethod
     def of(
-        cls, graph: StoredGraph, rows: FeatureStore, process_group: ProcessGroup, vitals: Vitals
+        cls,
+        graph: StoredGraph,
+        rows: FeatureStore,
+        process_group: ProcessGroup,
+        worker_metrics: WorkerMetrics,
     ) -> Worker:
-        vitals.traffic, vitals.actor_traffic = graph.caches.traffic.bytes.copy, rows.actor_traffic
+        worker_metrics.traffic, worker_metrics.actor_traffic = (
+            graph.caches.traffic.bytes.copy,
+            rows.actor_traffic,
+        )
         threads = max(process_group.loader_threads, STREAMING_THREADS * rows.streams)
-        return cls(graph, rows, replace(process_group, loader_threads=threads), vitals)
+        return cls(graph, rows, replace(process_group, loader_threads=threads), worker_metrics)
 
 
-Outcome = TypeVar("Outcome")
-Job = Callable[[Worker], Outcome]
+WorkerResult = TypeVar("WorkerResult")
+WorkerFunction = Callable[[Worker], WorkerResult]
 
 
 def train(
@@ -57,7 +64,9 @@ def train(
     task = TASKS[config.task](worker.graph, worker.rows, config, process_group)
     rates: dict[str, Any] = {}
     if task.objective:
-        loop = Loop(task.objective, config, process_group, worker.vitals, checkpoints, every)
+        loop = Loop(
+            task.objective, config, process_group, worker.worker_metrics, checkpoints, every
+        )
         loop.run()
         log = loop.log
         resumed = loop.first_step
@@ -68,8 +77,8 @@ def train(
         "steps": log.steps,
         "best_step": log.best_step,
         "resumed_from_step": resumed,
-        "worker_started_at": worker.vitals.started_at,
-        "first_step_at": worker.vitals.first_step_at,
+        "worker_started_at": worker.worker_metrics.started_at,
+        "first_step_at": worker.worker_metrics.first_step_at,
         "final_loss": log.final_loss,
         "throughput": {name: rates.get(name, 0.0) for name in ("seeds_per_s", "edges_per_s")},
         "remote_bytes_per_step": rates.get("remote_bytes_per_step", 0.0),
@@ -84,6 +93,6 @@ def time_steps(config: TrainConfig, worker: Worker) -> dict[str, Any]:
     """The throughput of training, without validation or scoring."""
     task = TASKS[config.task](worker.graph, worker.rows, config, worker.process_group)
     assert task.objective
-    loop = Loop(task.objective, config, worker.process_group, worker.vitals)
+    loop = Loop(task.objective, config, worker.process_group, worker.worker_metrics)
     loop.run(validating=False)
     return loop.throughput.rates() | {"device": worker.process_group.device.type}

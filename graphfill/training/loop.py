@@ -20,9 +20,9 @@ from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.process_group import ProcessGroup
 from graphfill.runtime.termination import Stopped
 from graphfill.training.checkpoints import Checkpoints
+from graphfill.training.metrics import WorkerMetrics
 from graphfill.training.state import TrainingLog, TrainState
 from graphfill.training.throughput import Throughput
-from graphfill.training.vitals import Vitals
 
 WARM_UP_STEPS = 2  # left out of the throughput: they compile kernels and fill caches
 VALIDATE_EVERY = (20, 100)  # once an epoch, within these numbers of steps
@@ -38,12 +38,12 @@ class Loop:
         objective: Objective,
         config: TrainConfig,
         process_group: ProcessGroup,
-        vitals: Vitals,
+        worker_metrics: WorkerMetrics,
         checkpoints: Checkpoints | None = None,
         checkpoint_every: float = math.inf,
     ) -> None:
         self.objective, self.config = objective, config
-        self.process_group, self.vitals = process_group, vitals
+        self.process_group, self.worker_metrics = process_group, worker_metrics
         self.checkpoints, self.checkpoint_every = checkpoints, checkpoint_every
         self.forward: Callable[[Any], LossTerms] = objective.model
         if process_group.size > 1 or process_group.group:
@@ -58,7 +58,7 @@ class Loop:
         assert config.epochs
         self.first_step = self.log.steps
         self.last_step = min(config.epochs * objective.steps_per_epoch, config.max_steps or 2**62)
-        self.throughput = Throughput(process_group, vitals)
+        self.throughput = Throughput(process_group, worker_metrics)
         self._saved_at = self._read_at = time.monotonic()
 
     @property
@@ -67,19 +67,19 @@ class Loop:
 
     def run(self, validating: bool = True) -> None:
         """To the last step, or until patience ends. The model is left at its best weights."""
-        log, process_group, vitals = self.log, self.process_group, self.vitals
+        log, process_group, worker_metrics = self.log, self.process_group, self.worker_metrics
         interval = min(max(self.objective.steps_per_epoch, VALIDATE_EVERY[0]), VALIDATE_EVERY[1])
         numbers = range(self.first_step, self.last_step)
         agreed_flags = process_group.any_async(False, False)
         with (
-            vitals.training(log.steps, self.last_step),
+            worker_metrics.training(log.steps, self.last_step),
             closing(prefetch(self._sample, numbers, process_group.loader_threads)) as steps,
         ):
             self.throughput.start()
             while log.steps < self.last_step and log.stale_validations < (
                 self.config.patience or math.inf
             ):
-                with vitals.stage("data"):
+                with worker_metrics.stage("data"):
                     step = next(steps)
                 terms = self._train_step(step)
                 if log.steps == self.first_step + WARM_UP_STEPS < self.last_step:
@@ -90,15 +90,15 @@ class Loop:
                 # Workers act on the previous step's flags, so that none waits for the all-reduce.
                 due = self._checkpoint_is_due()
                 saving, stopping = (
-                    agreed_flags() if process_group.size > 1 else (due, vitals.stopping)
+                    agreed_flags() if process_group.size > 1 else (due, worker_metrics.stopping)
                 )
                 if saving or stopping:
                     self._save(stopping)
-                agreed_flags = process_group.any_async(due and not saving, vitals.stopping)
+                agreed_flags = process_group.any_async(due and not saving, worker_metrics.stopping)
             agreed_flags()
             self.throughput.stop()
             saving, stopping = process_group.any_async(
-                self._checkpoint_is_due(0.25), vitals.stopping
+                self._checkpoint_is_due(0.25), worker_metrics.stopping
             )()
             if saving or stopping:  # since scoring may take long too
                 self._save(stopping)
@@ -106,26 +106,26 @@ class Loop:
             self.state.model.load_state_dict(self.state.best)
 
     def _sample(self, number: int) -> Step:
-        with self.vitals.timing("sample"), self.process_group.side_stream():
+        with self.worker_metrics.timing("sample"), self.process_group.side_stream():
             return self.objective.step(number)
 
     def _train_step(self, step: Step) -> LossTerms:
-        vitals, process_group = self.vitals, self.process_group
+        worker_metrics, process_group = self.worker_metrics, self.process_group
         with in_bfloat16() if self.config.precision == "bfloat16" else nullcontext():
-            with vitals.stage("forward"):
+            with worker_metrics.stage("forward"):
                 terms = self.forward(step.batch)
                 # The terms are already over global counts, and DDP averages the gradients.
                 loss = torch.stack(list(terms.values())).sum() * process_group.size
-            with vitals.stage("backward"):
+            with worker_metrics.stage("backward"):
                 loss.backward()
-        with vitals.stage("optimize"):
+        with worker_metrics.stage("optimize"):
             self.state.advance()
         if process_group.device.type == "cpu" or time.monotonic() - self._read_at > LOSS_SECONDS:
             self._read_at = time.monotonic()
             if not math.isfinite(value := loss.item()):
                 self._finite_values(terms)
-            vitals.loss.set(value)
-        vitals.count_step(step.seeds, step.edges)
+            worker_metrics.loss.set(value)
+        worker_metrics.count_step(step.seeds, step.edges)
         self.throughput.count(step.seeds, step.edges)
         return terms
 
@@ -139,7 +139,7 @@ class Loop:
         return GraphfillError(f"{what} not finite at step {self.log.steps}. Lower --learning-rate.")
 
     def _validate(self, terms: LossTerms) -> None:
-        with self.throughput.paused(), self.vitals.stage("validate"):
+        with self.throughput.paused(), self.worker_metrics.stage("validate"):
             by_rank, log = self.process_group.all_gather(self._finite_values(terms)), self.log
             losses = {name: sum(values[name] for values in by_rank) for name in terms}
             scores = self.objective.validate(self.state.averaged)
@@ -148,20 +148,20 @@ class Loop:
             self.state.record_validation(scores.get("cost"))
             log.final_loss = sum(losses.values())
             log.history.append({"step": log.steps, "loss": losses, "validation": scores})
-            self.vitals.note = f"loss {log.final_loss:.4f}, best step {log.best_step}"
+            self.worker_metrics.note = f"loss {log.final_loss:.4f}, best step {log.best_step}"
 
     def _checkpoint_is_due(self, fraction: float = 1.0) -> bool:
         return time.monotonic() - self._saved_at >= fraction * self.checkpoint_every
 
     def _save(self, stopping: bool) -> None:
         if self.checkpoints:
-            with self.vitals.stage("checkpoint"):
+            with self.worker_metrics.stage("checkpoint"):
                 if not self.state.is_finite():
                     raise self._diverged("The weights are")
                 self.process_group.broadcast(
                     self.checkpoints.save, self.log.steps, self.state.to_checkpoint()
                 )
-            self.vitals.last_checkpoint.set_to_current_time()
+            self.worker_metrics.last_checkpoint.set_to_current_time()
         self._saved_at = time.monotonic()
         if stopping:
             raise Stopped(f"Stopped by SIGTERM after step {self.log.steps}.")

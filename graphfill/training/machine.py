@@ -28,7 +28,7 @@ def choose_device(name: str) -> torch.device:
 
 
 @contextmanager
-def working(
+def worker_context(
     device: torch.device,
     seed: int,
     cores: int | None = None,
@@ -53,7 +53,7 @@ def working(
             # DDP starts all workers from rank 0's weights; the rank varies the dropout.
             torch.manual_seed(seed + rank)
             yield ProcessGroup(
-                device, rank, size, loader_threads, usable, group, device_room(device)
+                device, rank, size, loader_threads, usable, group, device_budget(device)
             )
     except torch.OutOfMemoryError:
         raise GraphfillError(
@@ -64,5 +64,5 @@ def working(
         buffers.release()
 
 
-def device_room(device: torch.device) -> int:
+def device_budget(device: torch.device) -> int:
     return int(GPU_FRACTION * torch.cuda.mem_get_info(device)[0]) if device.type == "cuda" else 0

@@ -15,7 +15,7 @@ HISTORY_FIELDS = {"step", "loss", "validation"}
 COLUMN_STATISTIC = re.compile(rb'"column\d+\.(scale|shift|frequencies)":\{"dtype"')
 
 
-def own_run_files(folder: Location) -> list[Location]:
+def written_run_files(folder: Location) -> list[Location]:
     """Damaged ones count too, as long as they can still be recognised."""
     record, metrics = folder / FILE_NAME, folder / METRICS
     written = [record] if is_sealed(record, "config") else []

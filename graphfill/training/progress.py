@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import rich.progress
 from rich.console import Console
 
-from graphfill.training.board import Progress
+from graphfill.training.monitor import Progress
 
 LOG_SECONDS = 10
 

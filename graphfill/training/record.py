@@ -27,7 +27,7 @@ FILES = (WEIGHTS, METRICS, HISTORY, FILE_NAME)  # a folder is a finished run onc
 
 
 @dataclass(frozen=True)
-class GraphPin:
+class GraphReference:
     """The graph that a run was trained on."""
 
     url: str
@@ -35,7 +35,7 @@ class GraphPin:
     digest: str
 
     @classmethod
-    def of(cls, graph: StoredGraph) -> GraphPin:
+    def of(cls, graph: StoredGraph) -> GraphReference:
         return cls(str(graph.root), graph.manifest.generation, graph.manifest.digest)
 
     def open(self) -> StoredGraph:
@@ -52,9 +52,9 @@ class GraphPin:
 
 
 @dataclass(frozen=True)
-class Record:
+class RunRecord:
     config: TrainConfig  # with the defaults filled in
-    graph: GraphPin
+    graph: GraphReference
     result: Result
 
     def write(self, folder: Location) -> None:
@@ -72,7 +72,7 @@ class Record:
         write_sealed(folder / FILE_NAME, FORMAT, fields)
 
     @classmethod
-    def read(cls, folder: Location) -> Record:
+    def read(cls, folder: Location) -> RunRecord:
         advice = "Make a run with `graphfill train`. If that was interrupted, repeat it to resume."
         found = read_committed(workspace_of(folder), FILES)
         fields = unseal(folder / FILE_NAME, found.get(FILE_NAME), FORMAT, advice)
@@ -87,4 +87,4 @@ class Record:
             (folder / HISTORY).parse_json(found[HISTORY]),
             TrainedModel.deserialize(fields["model"], arrays),
         )
-        return cls(TrainConfig(**fields["config"]), GraphPin(**fields["graph"]), result)
+        return cls(TrainConfig(**fields["config"]), GraphReference(**fields["graph"]), result)

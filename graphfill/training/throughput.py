@@ -11,12 +11,12 @@ from typing import Any
 import torch
 
 from graphfill.runtime.process_group import ProcessGroup
-from graphfill.training.vitals import Vitals
+from graphfill.training.metrics import WorkerMetrics
 
 
 class Throughput:
-    def __init__(self, process_group: ProcessGroup, vitals: Vitals) -> None:
-        self.process_group, self.vitals = process_group, vitals
+    def __init__(self, process_group: ProcessGroup, worker_metrics: WorkerMetrics) -> None:
+        self.process_group, self.worker_metrics = process_group, worker_metrics
         self.start()
 
     def start(self) -> None:
@@ -53,7 +53,7 @@ class Throughput:
             "remote_bytes_per_step": total["remote"] / steps,
             "stage_seconds_per_step": {
                 stage: total[stage] / (steps * len(by_rank))
-                for stage in self.vitals.seconds
+                for stage in self.worker_metrics.seconds
                 if stage != "validate"
             },
         }
@@ -61,5 +61,5 @@ class Throughput:
     def _readings(self) -> dict[str, Any]:
         if self.process_group.device.type == "cuda":
             torch.cuda.synchronize(self.process_group.device)
-        remote = self.vitals.traffic()["remote"]
-        return {"seconds": time.perf_counter(), "remote": remote, **self.vitals.seconds}
+        remote = self.worker_metrics.traffic()["remote"]
+        return {"seconds": time.perf_counter(), "remote": remote, **self.worker_metrics.seconds}

@@ -13,7 +13,7 @@ from graphfill.cluster import trainer
 from graphfill.cluster.session import loopback_only
 from graphfill.config import Resources, Supervision
 from graphfill.training import job
-from graphfill.training.watch import Watch
+from graphfill.training.observer import RunObserver
 from tests.cluster.reuse import reusing_workers
 
 pytestmark = [
@@ -33,9 +33,9 @@ def chosen():
         return scaling, "gloo"
 
     def on_the_cpu(*fields, kind=trainer.WorkerMain):
-        def work(board):
+        def work(monitor):
             with patch("graphfill.cluster.worker.get_device", lambda: torch.device("cpu")):
-                return kind(*fields)(board)
+                return kind(*fields)(monitor)
 
         return work
 
@@ -69,7 +69,7 @@ def test_each_worker_gets_its_own_gpu_and_the_actors_none(chosen, sets):
         0,
         Resources(workers=2, memory="1kB", device="cuda"),
         Supervision(),
-        Watch(),
+        RunObserver(),
     )
     assert sorted(str(gpu) for (gpu,), _ in found) == ["0", "1"]
     assert [none for _, none in found] == [[], []]

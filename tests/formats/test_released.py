@@ -19,7 +19,7 @@ from graphfill import Graph, InputError, Run
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.random import key
 from graphfill.sampler.neighbors import sample_edges
-from graphfill.training.record import GraphPin
+from graphfill.training.record import GraphReference
 from tests.tables import library, shop
 
 IMPORTS = {
@@ -123,7 +123,7 @@ def test_runs_on_a_weighted_graph_predict_nearly_what_they_did(released, name):
 def test_a_run_learns_its_weighting_from_its_graph_while_that_is_there(released):
     stored, weighted = released("format-2-plain"), released("format-2-weighted") / "graph"
     record = Run.open(stored / "neighbor-mean").record
-    pin = GraphPin.of(Graph.open(stored / "graph").stored)
+    pin = GraphReference.of(Graph.open(stored / "graph").stored)
     with pytest.raises(InputError, match="imported with --weight"):
         Run(replace(record, graph=pin)).predict(graph=weighted)
     assert len(Run(record).predict(graph=weighted))

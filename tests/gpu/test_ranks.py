@@ -11,7 +11,7 @@ from graphfill.config import TrainConfig
 from graphfill.features.store import LocalFeatureStore
 from graphfill.tasks import TASKS
 from graphfill.training import job, machine
-from graphfill.training.vitals import Vitals
+from graphfill.training.metrics import WorkerMetrics
 from tests.devices import needs_gpu
 
 SETTINGS = {"dropout": 0, "max_steps": 10, "walks": 64, "context": 16}
@@ -20,10 +20,10 @@ SETTINGS = {"dropout": 0, "max_steps": 10, "walks": 64, "context": 16}
 def loss_of(graph, device, backend, rendezvous, rank, size):
     dist.init_process_group(backend, f"file://{rendezvous}", rank=rank, world_size=size)
     config = TASKS["complete"].resolve(graph, TrainConfig(**SETTINGS))
-    with machine.working(
+    with machine.worker_context(
         machine.choose_device(device), 0, 2, rank, size, dist.new_group(backend="gloo")
     ) as process_group:
-        worker = job.Worker.of(graph, LocalFeatureStore(graph), process_group, Vitals(rank))
+        worker = job.Worker.of(graph, LocalFeatureStore(graph), process_group, WorkerMetrics(rank))
         loss = job.train(config, None, 60, worker).metrics["final_loss"]
     dist.destroy_process_group()
     return loss

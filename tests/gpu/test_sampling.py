@@ -23,7 +23,7 @@ from graphfill.sampler.seeds import Seeds
 from graphfill.tasks import TASKS
 from graphfill.training import machine
 from graphfill.training.loop import Loop
-from graphfill.training.vitals import Vitals
+from graphfill.training.metrics import WorkerMetrics
 from tests.devices import needs_gpu, on_each_device
 from tests.gpu.stand_in import DEVICE, StandIn
 from tests.tables import shop
@@ -117,7 +117,7 @@ def task_for(process_group, dense=False, **settings):
 @pytest.mark.parametrize("settings", RUNS, ids=str)
 def test_batches_are_the_same_wherever_they_are_read(device, settings, room):
     groups = (
-        ProcessGroup(torch.device(device), device_room=ROOMS[room]),
+        ProcessGroup(torch.device(device), device_budget=ROOMS[room]),
         ProcessGroup(torch.device("cpu")),
     )
     found, expected = (
@@ -131,7 +131,7 @@ def test_batches_are_the_same_wherever_they_are_read(device, settings, room):
 def test_on_a_stand_in_a_step_never_waits_and_the_loss_is_the_cpus(settings, room):
     def run(process_group, mode):
         task, config = task_for(process_group, **settings)
-        loop = Loop(task.objective, config, process_group, Vitals())
+        loop = Loop(task.objective, config, process_group, WorkerMetrics())
         step, before = task.objective.step(0), mode.waits
         loop._read_at = float("inf")
         loop._train_step(step)
@@ -140,7 +140,7 @@ def test_on_a_stand_in_a_step_never_waits_and_the_loss_is_the_cpus(settings, roo
         return loop.log.final_loss, task.evaluate()[0]["test"]
 
     with StandIn() as mode:
-        loss, scores = run(ProcessGroup(DEVICE, loader_threads=0, device_room=ROOMS[room]), mode)
+        loss, scores = run(ProcessGroup(DEVICE, loader_threads=0, device_budget=ROOMS[room]), mode)
     expected = run(ProcessGroup(torch.device("cpu")), mode)
     assert loss == pytest.approx(expected[0], rel=1e-3) and scores.keys() == expected[1].keys()
 
@@ -153,10 +153,14 @@ def test_on_a_stand_in_wide_columns_never_wait_either(wide):
 def test_prefetching_changes_no_loss(device):
     def loss(threads):
         process_group = ProcessGroup(
-            torch.device(device), loader_threads=threads, device_room=90_000
+            torch.device(device), loader_threads=threads, device_budget=90_000
         )
         task, config = task_for(process_group, task="classify")
-        (loop := Loop(task.objective, replace(config, max_steps=20), process_group, Vitals())).run()
+        (
+            loop := Loop(
+                task.objective, replace(config, max_steps=20), process_group, WorkerMetrics()
+            )
+        ).run()
         return loop.log.final_loss
 
     assert loss(3) == pytest.approx(loss(0), rel=1e-4)
@@ -187,6 +191,6 @@ def test_a_gpu_gives_the_cpus_loss(settings, precision):
 def test_running_out_of_device_memory_names_the_flag():
     with (
         pytest.raises(GraphfillError, match="--batch-size"),
-        machine.working(torch.device("cpu"), 0),
+        machine.worker_context(torch.device("cpu"), 0),
     ):
         raise torch.OutOfMemoryError

@@ -56,7 +56,7 @@ class Sheet:
         )
         file, largest = self.parts[0].file, max(part.size for part in self.parts)
         if file and len(self.parts) > 1 and largest < pool.budget.largest // 4:
-            pool.check_sees(file)
+            pool.check_readable(file)
             calls = ((read, convert, part) for part in self.parts)
             return chain.from_iterable(pool.map(_convert_part, calls))
         return Threads(pool.budget).map(convert, zip(chain.from_iterable(map(read, self.parts))))

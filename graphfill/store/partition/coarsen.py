@@ -25,7 +25,7 @@ def find_clusters(level: Level, limit: float, pool: Pool) -> np.ndarray:
     labels = np.arange(level.nodes, dtype=np.int32)
     for sweep in range(SWEEPS):
         before = labels
-        state = pool.broadcast(labels), pool.broadcast(limit - level.totals(labels, level.nodes))
+        state = pool.put(labels), pool.put(limit - level.totals(labels, level.nodes))
         calls = [
             (node_range, *state, pool.workers, sweep) for node_range in level.node_ranges(pool)
         ]
@@ -39,7 +39,7 @@ def contract(level: Level, clusters: np.ndarray, pool: Pool) -> Level:
     """Each chunk of nodes merges its lists by cluster, and then the chunks' are merged."""
     count = int(clusters.max()) + 1
     entries = pool.budget.chunk // 4
-    shared = pool.broadcast(clusters)
+    shared = pool.put(clusters)
     calls = ((level.node_range(*span), shared, count) for span in spans(level.indptr, entries))
     row_clusters, sizes, neighbors, edge_weights = _gathered(pool.map(_contract_range, calls), pool)
 

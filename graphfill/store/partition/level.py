@@ -70,7 +70,7 @@ class Level:
         if not self._shared:
             targets = np.arange(1, pool.workers) * len(self.neighbors) // pool.workers
             bounds = [0, *self.indptr.searchsorted(targets).tolist(), self.nodes]
-            self._shared.extend(pool.broadcast(self.node_range(*span)) for span in pairwise(bounds))
+            self._shared.extend(pool.put(self.node_range(*span)) for span in pairwise(bounds))
         return self._shared
 
     def totals(self, labels: np.ndarray, count: int) -> np.ndarray:

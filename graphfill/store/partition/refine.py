@@ -19,7 +19,7 @@ def refine(level: Level, assignment: np.ndarray, parts: int, pool: Pool) -> np.n
     penalty = level.original_entries / (40 * parts)
     loads = loads_of(level, assignment, parts)
     for _ in range(SWEEPS):
-        before, shared = assignment, pool.broadcast(assignment)
+        before, shared = assignment, pool.put(assignment)
         calls = [
             (node_range, shared, loads, penalty, pool.workers)
             for node_range in level.node_ranges(pool)
@@ -55,7 +55,7 @@ def loads_of(level: Level, assignment: np.ndarray, parts: int) -> np.ndarray:
 
 def cut_size(level: Level, assignment: np.ndarray, pool: Pool) -> int:
     """The original edges between partitions, counted in both directions."""
-    shared = pool.broadcast(assignment.astype(np.uint16))
+    shared = pool.put(assignment.astype(np.uint16))
     return round(
         sum(pool.map(_count, [(node_range, shared) for node_range in level.node_ranges(pool)]))
     )

@@ -25,7 +25,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Pulse:
+class Heartbeat:
     """What a worker reports to the monitor."""
 
     rank: int
@@ -47,16 +47,16 @@ class Status:
     metrics: list[Metric]  # of all workers
     notices: list[str]
     error: GraphfillError | None
-    looping: bool  # whether any worker is inside the training loop
+    is_training: bool  # whether any worker is inside the training loop
     restarts: int
 
 
 @dataclass
-class Board:
+class Monitor:
     stall_timeout: float
     stopping: bool = False
     _controller: Any = None
-    _pulses: dict[int, tuple[float, Pulse]] = field(default_factory=dict)
+    _heartbeats: dict[int, tuple[float, Heartbeat]] = field(default_factory=dict)
     _totals: dict[int, list[Metric]] = field(default_factory=dict)
     _totals_at_restart: dict[int, list[Metric]] = field(default_factory=dict)  # at the last restart
     _attempts: list[str] = field(default_factory=list)
@@ -64,23 +64,23 @@ class Board:
     _error: GraphfillError | None = None
     _progressed_at: float = 0.0
 
-    def beat(self, pulse: Pulse) -> tuple[list[Metric], bool]:
+    def on_heartbeat(self, heartbeat: Heartbeat) -> tuple[list[Metric], bool]:
         """Returns the worker's metrics, with those from before any restart; and whether to stop."""
-        if pulse.attempt not in self._attempts:
-            self._restart(pulse.attempt)
-        if pulse.attempt != self._attempts[-1]:
-            return self._totals.get(pulse.rank, []), True
-        _, before = self._pulses.get(pulse.rank, (0, None))
+        if heartbeat.attempt not in self._attempts:
+            self._restart(heartbeat.attempt)
+        if heartbeat.attempt != self._attempts[-1]:
+            return self._totals.get(heartbeat.rank, []), True
+        _, before = self._heartbeats.get(heartbeat.rank, (0, None))
         if before is None or (before.stages_begun, before.stage) != (
-            pulse.stages_begun,
-            pulse.stage,
+            heartbeat.stages_begun,
+            heartbeat.stage,
         ):
             self._progressed_at = time.monotonic()
-        self._pulses[pulse.rank] = time.monotonic(), pulse
-        self._notices += pulse.notices
-        self._error = self._error or pulse.error
-        self._totals[pulse.rank] = self._with_earlier_counts(pulse)
-        return self._totals[pulse.rank], self.stopping
+        self._heartbeats[heartbeat.rank] = time.monotonic(), heartbeat
+        self._notices += heartbeat.notices
+        self._error = self._error or heartbeat.error
+        self._totals[heartbeat.rank] = self._with_earlier_counts(heartbeat)
+        return self._totals[heartbeat.rank], self.stopping
 
     def stop(self) -> None:
         self.stopping = True
@@ -92,31 +92,33 @@ class Board:
     def get_controller(self) -> Any:
         return self._controller
 
-    def news(self) -> Status:
+    def status(self) -> Status:
         now, notices, self._notices = time.monotonic(), self._notices, []
-        recent = [pulse for at, pulse in self._pulses.values() if now - at < SILENT_SECONDS]
-        looping = any(pulse.stages_begun is not None for pulse in recent)
-        if looping and now - self._progressed_at > self.stall_timeout:
+        recent = [
+            heartbeat for at, heartbeat in self._heartbeats.values() if now - at < SILENT_SECONDS
+        ]
+        is_training = any(heartbeat.stages_begun is not None for heartbeat in recent)
+        if is_training and now - self._progressed_at > self.stall_timeout:
             self._error = self._error or self._stall()
-        progress = self._pulses[0][1].progress if 0 in self._pulses else Progress()
+        progress = self._heartbeats[0][1].progress if 0 in self._heartbeats else Progress()
         metrics = [metric for totals in self._totals.values() for metric in totals]
         return Status(
-            progress, metrics, notices, self._error, looping, max(0, len(self._attempts) - 1)
+            progress, metrics, notices, self._error, is_training, max(0, len(self._attempts) - 1)
         )
 
     def _restart(self, attempt: str) -> None:
         if self._attempts:
             self._notices.append("The workers have started again, after a failure or a resize.")
         self._attempts.append(attempt)
-        self._totals_at_restart, self._pulses = dict(self._totals), {}
+        self._totals_at_restart, self._heartbeats = dict(self._totals), {}
 
-    def _with_earlier_counts(self, pulse: Pulse) -> list[Metric]:
+    def _with_earlier_counts(self, heartbeat: Heartbeat) -> list[Metric]:
         earlier = {
             (sample.name, *sorted(sample.labels.items())): sample.value
-            for metric in self._totals_at_restart.get(pulse.rank, [])
+            for metric in self._totals_at_restart.get(heartbeat.rank, [])
             for sample in metric.samples
         }
-        for metric in pulse.metrics:
+        for metric in heartbeat.metrics:
             for index, sample in enumerate(metric.samples):
                 before = earlier.get((sample.name, *sorted(sample.labels.items())), 0)
                 value = (
@@ -125,18 +127,18 @@ class Board:
                 if metric.name == "graphfill_restarts":
                     value = len(self._attempts) - 1
                 metric.samples[index] = sample._replace(value=value)
-        return pulse.metrics
+        return heartbeat.metrics
 
     def _stall(self) -> Stalled:
         """Blame the worker that has gone silent, or else the one that is furthest behind."""
-        latest = max(at for at, _ in self._pulses.values())
-        _, pulse = min(
-            self._pulses.values(),
+        latest = max(at for at, _ in self._heartbeats.values())
+        _, heartbeat = min(
+            self._heartbeats.values(),
             key=lambda pair: (latest - pair[0] < 2, pair[1].stages_begun or 0),
         )
         return Stalled(
-            f"Worker {pulse.rank} on {pulse.host} is hung: "
-            f"no progress for {self.stall_timeout:g} s after step {pulse.progress.step}, "
-            f"last seen in the stage '{pulse.stage}'. "
+            f"Worker {heartbeat.rank} on {heartbeat.host} is hung: "
+            f"no progress for {self.stall_timeout:g} s after step {heartbeat.progress.step}, "
+            f"last seen in the stage '{heartbeat.stage}'. "
             "If a step really is so slow, raise --stall-timeout."
         )

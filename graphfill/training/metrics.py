@@ -15,16 +15,16 @@ import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily
 
 from graphfill.errors import GraphfillError
-from graphfill.training.board import Progress, Pulse
 from graphfill.training.exporter import Exporter
+from graphfill.training.monitor import Heartbeat, Progress
 
 HEARTBEAT_SECONDS = 0.5
 STAGES = ("data", "forward", "backward", "optimize", "validate", "checkpoint", "sample")
 STEP_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
-SendHeartbeat = Callable[[Pulse], tuple[list[prometheus.Metric], bool]]
+SendHeartbeat = Callable[[Heartbeat], tuple[list[prometheus.Metric], bool]]
 
 
-class Vitals:
+class WorkerMetrics:
     """What one worker measures. `stopping` is set when the driver asks it to stop."""
 
     def __init__(self, rank: int = 0, attempt: str = "") -> None:
@@ -55,10 +55,10 @@ class Vitals:
             "graphfill_last_checkpoint_timestamp_seconds",
             "The latest checkpoint, or else when training began.",
         )
-        self._looping = gauge("graphfill_training", "1 between the first step and the last.")
+        self._is_training = gauge("graphfill_training", "1 between the first step and the last.")
 
     @property
-    def looping(self) -> bool:
+    def is_training(self) -> bool:
         return self._stages_begun is not None
 
     @contextmanager
@@ -66,12 +66,12 @@ class Vitals:
         self._step, self._last_step, self._stages_begun, self.note = step, last_step, 0, ""
         self._last_step_at.set_to_current_time()
         self.last_checkpoint.set_to_current_time()
-        self._looping.set(1)
+        self._is_training.set(1)
         try:
             yield
         finally:
             self._stages_begun, self.note = None, "scoring"
-            self._looping.set(0)
+            self._is_training.set(0)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -100,7 +100,9 @@ class Vitals:
         self._last_step_at.set_to_current_time()
 
     @contextmanager
-    def pulsing(self, beat: SendHeartbeat, host: str, port: int | None) -> Iterator[None]:
+    def sending_heartbeats(
+        self, on_heartbeat: SendHeartbeat, host: str, port: int | None
+    ) -> Iterator[None]:
         """Send heartbeats while the block runs, and serve the metrics if there is a port.
 
         Only what the monitor has seen is served, so that a restart never makes a counter fall.
@@ -109,7 +111,7 @@ class Vitals:
 
         def send(error: GraphfillError | None = None) -> None:
             with sending:
-                exporter.metrics, stopping = beat(self._heartbeat(error))
+                exporter.metrics, stopping = on_heartbeat(self._heartbeat(error))
                 self.stopping |= stopping
 
         def keep_sending() -> None:
@@ -131,7 +133,7 @@ class Vitals:
         finally:
             done.set()
 
-    def _heartbeat(self, error: GraphfillError | None) -> Pulse:
+    def _heartbeat(self, error: GraphfillError | None) -> Heartbeat:
         stages = CounterMetricFamily(
             "graphfill_stage_seconds", "Time in each stage.", labels=["stage"]
         )
@@ -152,7 +154,7 @@ class Vitals:
             ]
         notices = [self.notices.popleft() for _ in range(len(self.notices))]
         progress = Progress(self._step, self._last_step, self.note)
-        return Pulse(
+        return Heartbeat(
             self.rank,
             self.attempt,
             socket.gethostname(),
@@ -168,9 +170,11 @@ class Vitals:
 class WarningForwarder(logging.Handler):
     """Passes a worker's warnings on to the driver."""
 
-    def __init__(self, vitals: Vitals) -> None:
+    def __init__(self, worker_metrics: WorkerMetrics) -> None:
         super().__init__(logging.WARNING)
-        self.vitals = vitals
+        self.worker_metrics = worker_metrics
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.vitals.notices.append(f"Worker {self.vitals.rank}: {record.getMessage()}")
+        self.worker_metrics.notices.append(
+            f"Worker {self.worker_metrics.rank}: {record.getMessage()}"
+        )
