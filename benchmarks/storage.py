@@ -180,7 +180,7 @@ def remote(data: Path, folder: Path) -> str:
 
     def at_random(topology, parts, pool):
         order = np.random.default_rng(0).permutation(topology.nodes).astype(np.int32)
-        return partition.Cut(order, [0, topology.nodes // 2, topology.nodes], 0.5, 1.0)
+        return partition.Partitioning(order, [0, topology.nodes // 2, topology.nodes], 0.5, 1.0)
 
     writer.partition = at_random
     shuffled = with_features(actors(data), 128, parts=2)

@@ -21,9 +21,9 @@ def by_graphfill(indptr, neighbors, batches, threads, sampler="native"):
     from graphfill.runtime.random import key
     from graphfill.sampler.backends import hop_sampler
     from graphfill.sampler.samplers import sample_neighbors
-    from graphfill.store.relation import Topology
+    from graphfill.store.relation import Relation
 
-    topology = Topology(indptr, neighbors, np.arange(len(indptr) - 1, dtype=np.int32))
+    topology = Relation(indptr, neighbors, np.arange(len(indptr) - 1, dtype=np.int32))
 
     def count(step):
         sample = sample_neighbors(topology, batches[step], FANOUTS, key(step), hop_sampler(sampler))

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import graphfill
 from graphfill import Graph, InputError
 from graphfill.config import Layout
 from graphfill.models.registry import models_for
+from graphfill.runtime.files.location import Location
 from graphfill.runtime.pool import Threads
 from graphfill.sampler import overlap
 from graphfill.sampler.pairs import are_linked
@@ -82,17 +84,16 @@ def test_held_out_edges_change_no_weight(graph, tmp_path):
             topology_of(np.concatenate([train, validation, test]), 500),
             contents.topology.stable_ids,
         )
+        data = replace(contents, topology=topology, held_out_edges=held_out)
+        root = Location.of(tmp_path / name)
         writer.store(
-            tmp_path / name,
-            replace(contents, topology=topology, held_out_edges=held_out),
-            Layout(),
-            Threads(),
-            False,
+            root, lambda pool, data=data: data, [], Layout(), nullcontext(Threads()), False
         )
-    runs = [link(tmp_path / name, max_steps=15).record.result.trained_model.arrays for name in "ab"]
-    assert all(
-        np.array_equal(runs[0][k], runs[1][k]) for k in runs[0] if k.startswith("model.encoder")
-    )
+    runs = [
+        link(tmp_path / name, max_steps=15).record.result.trained_model.weights for name in "ab"
+    ]
+    encoder = [name for name in runs[0] if name.startswith("encoder")]
+    assert encoder and all(np.array_equal(runs[0][name], runs[1][name]) for name in encoder)
 
 
 def test_evaluation_negatives_are_edges_of_no_stage():
