@@ -1,4 +1,4 @@
-"""Splitting one request among the places that hold its items."""
+"""Splitting a request for rows among the workers or caches that hold them."""
 
 from __future__ import annotations
 
@@ -24,17 +24,17 @@ def _counting_sort(
     positions = np.zeros(len(addresses), np.int64)
     indptr = np.zeros(len(starts) + 1, np.int64)
     for i, address in enumerate(addresses):
-        group, left = 0, len(starts)
-        while left > 1:  # a binary search without branches
-            group += (starts[group + left // 2] <= address) * (left // 2)
-            left -= left // 2
-        positions[i] = group
+        group, remaining = 0, len(starts)
+        while remaining > 1:  # a binary search without branches
+            group += (starts[group + remaining // 2] <= address) * (remaining // 2)
+            remaining -= remaining // 2
+        positions[i] = group  # until the second pass replaces it
         indptr[group + 1] += 1
     indptr = np.cumsum(indptr)
-    free = indptr.copy()
+    next_slot = indptr.copy()
     grouped = np.empty(len(addresses), np.int64)
     for i, address in enumerate(addresses):
         group = positions[i]
-        positions[i], grouped[free[group]] = free[group], address - starts[group]
-        free[group] += 1
+        positions[i], grouped[next_slot[group]] = next_slot[group], address - starts[group]
+        next_slot[group] += 1
     return grouped, indptr, positions

@@ -33,7 +33,11 @@ class LayeredEncoder(Encoder[Subgraph]):
         block: Block,
         degrees: Tensor | None,
     ) -> Tensor:
-        """The destinations' states, from the sources'. There are none before the first layer."""
+        """The destinations' states, from the sources'. In the first layer `state` is None.
+
+        `columns` are the sources' features, which later layers get if the encoder
+        `reads_features_again`. `degrees` are the sources' in the whole graph.
+        """
 
     def pooled_layer(self, depth: int, pooled: Tensor) -> Tensor:
         """`layer`, from [destinations, 2 × width]: the neighbours' mean input, then the node's."""

@@ -1,7 +1,7 @@
 """Choosing entries of lists without replacement, by Floyd's method: every subset is equally likely.
 
-For each `last` of a list's last `fanout` offsets, it draws an offset up to `last`, and takes `last`
-itself if the one drawn is already taken. Its two forms here choose alike.
+To take k of n: for j from n − k to n − 1, draw t from 0 to j, and take t, or j if t is taken.
+The two implementations here give the same sample.
 """
 
 from __future__ import annotations
@@ -54,6 +54,7 @@ def _by_table(
     key: Key,
     addresses: np.ndarray,
 ) -> None:
+    # It holds the last row, plus 1, that took each offset, and so needs no clearing.
     taken_by = np.zeros(lists[1].max() if len(rows) else 0, np.uint32)
     for row in rows:
         start, first = lists[0, row], lists[1, row] - fanout

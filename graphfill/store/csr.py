@@ -17,7 +17,8 @@ from graphfill.runtime.jit import kernel
 from graphfill.runtime.pool import Pool
 from graphfill.store.relation import Relation
 
-SAMPLE_STRIDE = 256  # one entry in this many decides where the ranges of nodes are cut
+SORTING_BYTES = 32  # that an edge takes while its chunk is sorted
+SAMPLE_STRIDE = 256  # one entry in this many decides where the ranges of nodes are at
 # The values of an entry, which stands for the edge from the neighbour to the list's node. ROWS
 # counts the input rows that state that edge.
 WEIGHT, ROWS, TIME = range(3)
@@ -38,7 +39,8 @@ class Csr:
     self_loops: int
     repeats: int
     edges: int
-    weights: np.ndarray  # [entries] float32, summed; 0 against the direction. Empty without values.
+    # These two are empty if the edges came without weights or times.
+    weights: np.ndarray  # [entries] float32, summed; 0 for the reverse of a directed edge
     times: np.ndarray  # [entries] float64, the earliest
 
 
@@ -47,11 +49,11 @@ def build_csr(
 ) -> Csr:
     """Each chunk becomes a sorted run of entries. Then each range of nodes merges its slice of
     every run. Both passes read and write in order, so the runs may lie on disk."""
-    step, run_ends, rows = pool.budget.chunk // 32, [0], 0
+    chunk_edges, run_ends, rows = pool.budget.chunk // SORTING_BYTES, [0], 0
     chunks = (
-        (chunk[at : at + step], directed)
+        (chunk[at : at + chunk_edges], directed)
         for chunk in edge_chunks
-        for at in range(0, chunk.ends.shape[1], step)
+        for at in range(0, chunk.ends.shape[1], chunk_edges)
     )
     spills = Spill(pool.budget), Spill(pool.budget)
     for count, *run in pool.map(_sorted_entries, chunks):
@@ -63,37 +65,38 @@ def build_csr(
     values = spills[1].array(np.float64).reshape(-1, 3)
 
     sampled_nodes = np.sort(entries[::SAMPLE_STRIDE] >> 32)
-    bounds = np.unique([0, *sampled_nodes[:: max(1, 2 * step // SAMPLE_STRIDE)], nodes])
-    cuts = [
-        start + entries[start:end].searchsorted(bounds << 32) for start, end in pairwise(run_ends)
+    node_bounds = np.unique([0, *sampled_nodes[:: max(1, 2 * chunk_edges // SAMPLE_STRIDE)], nodes])
+    run_offsets = [
+        start + entries[start:end].searchsorted(node_bounds << 32)
+        for start, end in pairwise(run_ends)
     ]
 
     def slices(array: np.ndarray, index: int) -> list[np.ndarray]:
         """What each run holds of one range of nodes."""
-        return [array[cut[index] : cut[index + 1]] for cut in cuts]
+        return [array[at[index] : at[index + 1]] for at in run_offsets]
 
     calls = (
         (slices(entries, index), slices(values, index), *span)
-        for index, span in enumerate(pairwise(bounds))
+        for index, span in enumerate(pairwise(node_bounds))
     )
-    indptr, forward = pool.budget.zeros(nodes + 1, np.int64), 0
+    indptr, directed_edges = pool.budget.zeros(nodes + 1, np.int64), 0
     lists, weights, times = (Spill(pool.budget) for _ in range(3))
     merges = pool.map(_merge, calls)
-    for (start, stop), (degrees, neighbors, merged) in zip(pairwise(bounds), merges):
+    for (start, stop), (degrees, neighbors, merged) in zip(pairwise(node_bounds), merges):
         indptr[start + 1 : stop + 1] = indptr[start] + degrees.cumsum()
         lists.append(neighbors)
         weights.append(merged[:, WEIGHT].clip(max=np.finfo(np.float32).max).astype(np.float32))
         times.append(merged[:, TIME])
-        forward += int(np.count_nonzero(merged[:, ROWS]))
+        directed_edges += int(np.count_nonzero(merged[:, ROWS]))
     topology = Relation(indptr, lists.array(np.int32), np.arange(nodes, dtype=np.int32))
-    edges, kept = forward if directed else topology.edges, len(entries) // 2
+    edges, kept = directed_edges if directed else topology.edges, len(entries) // 2
     return Csr(
         topology,
-        rows - kept,
-        kept - edges,
-        edges,
-        weights.array(np.float32),
-        times.array(np.float64),
+        self_loops=rows - kept,
+        repeats=kept - edges,
+        edges=edges,
+        weights=weights.array(np.float32),
+        times=times.array(np.float64),
     )
 
 
@@ -104,7 +107,8 @@ def _sorted_entries(chunk: EdgeChunk, directed: bool) -> tuple[int, np.ndarray, 
         entries.sort()
         return len(sources), entries, np.empty((0, 3))
     values = np.insert(chunk.values[sources != targets], ROWS, 1, axis=1).repeat(2, axis=0)
-    values[::2, :TIME] *= not directed
+    if directed:  # the reverse entry stands for no row, and has no weight
+        values[::2, [WEIGHT, ROWS]] = 0
     order = np.argsort(entries, kind="stable")
     return len(sources), entries[order], values[order]
 

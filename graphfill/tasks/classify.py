@@ -1,7 +1,8 @@
-"""Node classification, with one label or several a node. Attributes are inputs, so all are seen."""
+"""Node classification. No attribute is hidden: only labels are held out."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -74,14 +75,15 @@ class Classification(Task):
         self.predictor.finish(self.problem)
         held_out = [self.process_group.shard(scored_nodes(self.split, stage)) for stage in STAGES]
         in_order = self.view.topology.by_stable_id
-        groups = [*held_out, in_order[:: -(-len(in_order) // SMV_NODES)]]
+        stride = math.ceil(len(in_order) / SMV_NODES)
+        groups = [*held_out, in_order[::stride]]
         # In one call, so that neighbours that the groups have in common are computed once.
         probabilities, embeddings = self._predict(np.concatenate(groups), len(groups[-1]))
         *by_stage, _ = probabilities.split([len(group) for group in groups])
 
         scores, baseline = {}, {}
-        for stage, nodes, found in zip(STAGES, held_out, by_stage):
-            scores[stage] = self._score(nodes, found)
+        for stage, nodes, predicted in zip(STAGES, held_out, by_stage):
+            scores[stage] = self._score(nodes, predicted)
             baseline[stage] = self._score(nodes, self.frequencies.expand(len(nodes), -1))
         bins = reliability_bins(by_stage[-1].numpy(), self._one_hot(held_out[-1]).numpy())
         column = scores | {
@@ -98,7 +100,7 @@ class Classification(Task):
     def _predict(self, nodes: np.ndarray, embedded: int) -> tuple[Tensor, Tensor]:
         """The nodes' probabilities, and the embeddings of the last `embedded` of them."""
         pieces = [prediction for _, prediction in self.predictor.predict(self.view, nodes)]
-        # A chunk is longer than SMV_NODES, so those lie in the last two.
+        # A chunk is longer than SMV_NODES, so those nodes span at most the last two chunks.
         embeddings = torch.cat([piece.embeddings for piece in pieces[-2:]])[-embedded:]
         return torch.cat([piece.probabilities for piece in pieces]), embeddings
 
@@ -113,8 +115,10 @@ class Classification(Task):
         hits, predicted = (chosen * self._one_hot(nodes)).sum(1).numpy(), chosen.sum(1).numpy()
         exact = (hits == actual) & (hits == predicted)
         local = [len(nodes), exact.sum(), hits.sum(), predicted.sum() + actual.sum()]
-        count, right, all_hits, both = np.sum(self.process_group.all_gather(local), axis=0).tolist()
-        f1 = {"f1": 2 * all_hits / max(both, 1)} if multilabel else {}
+        count, right, all_hits, sizes = np.sum(
+            self.process_group.all_gather(local), axis=0
+        ).tolist()
+        f1 = {"f1": 2 * all_hits / max(sizes, 1)} if multilabel else {}
         return {"accuracy": right / count, **f1} if count else {}
 
     @staticmethod
@@ -126,11 +130,11 @@ class Classification(Task):
         local = predictor.process_group.shard(query.asked(view.graph), predictor.chunk_size)
         for nodes, prediction in predictor.predict(view, local):
             likeliest = prediction.probabilities.argmax(1, keepdim=True)
-            given = _chosen(prediction.probabilities, metadata.multilabel).scatter(
+            written = _chosen(prediction.probabilities, metadata.multilabel).scatter(
                 1, likeliest, True
             )
             scores, order = prediction.probabilities.sort(dim=1, descending=True, stable=True)
-            kept = given.gather(1, order) & (scores >= query.min_score)
+            kept = written.gather(1, order) & (scores >= query.min_score)
             ids = ids_of(view.graph, nodes[kept.nonzero()[:, 0].numpy()])
             labels = classes.take(order[kept].numpy())
             yield pa.table({"id": ids, "label": labels, "score": scores[kept].numpy()})

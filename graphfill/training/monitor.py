@@ -14,6 +14,7 @@ from prometheus_client import Metric
 
 from graphfill.errors import GraphfillError, Stalled
 
+LAGGING_SECONDS = 2  # a worker whose last heartbeat is so far behind the others has gone silent
 SILENT_SECONDS = 5  # a worker sends several heartbeats in this time
 
 
@@ -33,7 +34,7 @@ class Heartbeat:
     host: str
     metrics: list[Metric]
     progress: Progress
-    stages_begun: int | None  # None outside the training loop
+    stages_begun: int | None  # it rises while a worker makes progress; None outside training
     stage: str
     notices: list[str]
     error: GraphfillError | None
@@ -132,10 +133,12 @@ class Monitor:
     def _stall(self) -> Stalled:
         """Blame the worker that has gone silent, or else the one that is furthest behind."""
         latest = max(at for at, _ in self._heartbeats.values())
-        _, heartbeat = min(
-            self._heartbeats.values(),
-            key=lambda pair: (latest - pair[0] < 2, pair[1].stages_begun or 0),
-        )
+
+        def liveliness(received: tuple[float, Heartbeat]) -> tuple[bool, int]:
+            at, heartbeat = received
+            return latest - at < LAGGING_SECONDS, heartbeat.stages_begun or 0
+
+        _, heartbeat = min(self._heartbeats.values(), key=liveliness)
         return Stalled(
             f"Worker {heartbeat.rank} on {heartbeat.host} is hung: "
             f"no progress for {self.stall_timeout:g} s after step {heartbeat.progress.step}, "

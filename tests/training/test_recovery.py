@@ -63,6 +63,7 @@ def assert_same_run(resumed, unbroken):
     assert resumed.metrics["test"] == unbroken.metrics["test"]
 
 
+@pytest.mark.cluster
 def test_twenty_runs_killed_at_random_all_resume_to_the_same_loss(sets, unbroken, tmp_path):
     rng, torn = random.Random(0), 0
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}

@@ -30,6 +30,7 @@ class File:
 def list_files(location: Location) -> list[File]:
     """In the order of their paths. A file that several links lead to comes once."""
     details = location.details()
+    # In a bucket, an empty object may be a folder's marker.
     if details and details["type"] != "directory" and (details["size"] or location.is_local):
         return [File(location, details["size"])]
     if details:
@@ -59,7 +60,7 @@ def _glob(pattern: Location) -> list[Location]:
 
 
 def _walk(top: Location, root: str, seen: set[str]) -> Iterator[tuple[Location, int]]:
-    """The files at or under `top`, with their sizes, but for the markers that tools leave."""
+    """The files at or under `top`, with their sizes. Empty and hidden files are skipped."""
     real = os.path.realpath(top.path) if top.is_local else top.path
     if real in seen or _is_hidden(top.path.removeprefix(root)):
         return
@@ -84,9 +85,9 @@ def _is_hidden(path: str) -> bool:
 
 
 def _check_outside_delta(files: list[Location]) -> None:
-    """A Delta table keeps the files of its earlier versions beside those that count."""
-    first_cells = {re.sub(r"(/[^/]+=[^/]*)+$", "", file.parent.path) for file in files}
-    for top in (Location(files[0].fs, path) for path in sorted(first_cells)):
+    """Refuse files within a Delta table, whose folder also holds those of earlier versions."""
+    table_roots = {re.sub(r"(/[^/]+=[^/]*)+$", "", file.parent.path) for file in files}
+    for top in (Location(files[0].fs, path) for path in sorted(table_roots)):
         if (top / DELTA_LOG).is_folder():
             raise InputError(
                 f"{top} is a Delta table, and only its log tells which of its files count. "

@@ -19,6 +19,7 @@ from graphfill.sampler.seeds import Seeds
 
 
 def group_names(view: View) -> list[str]:
+    """Each column is a group, but a lone wide column is cut into several."""
     count = groups_per_column(input_widths(view.column_stats))
     names = [stats.column.name for stats in view.column_stats] or ["degree"]
     return names if count == 1 else [f"{names[0]} {group + 1}/{count}" for group in range(count)]

@@ -1,1 +1,1 @@
-"""Files and folders, local or in a bucket, and replacing a result among them safely."""
+"""Local and bucket paths, and the safe replacement of outputs."""

@@ -21,26 +21,30 @@ def prediction_table(
 ) -> Iterator[pa.Table]:
     """This worker's shard of the table's rows."""
     targets = predictor.setup.targets
-    graph, stats = view.graph, [view.column_stats[target] for target in targets]
-    schema = pa.schema(FIELDS | {k: v for each in stats for k, v in each.extra_fields.items()})
-    yield schema.empty_table()
+    graph, target_stats = view.graph, [view.column_stats[target] for target in targets]
+    schema = pa.schema(
+        FIELDS | {k: v for stats in target_stats for k, v in stats.extra_fields.items()}
+    )
+    yield schema.empty_table()  # so that the columns are known even if nothing is blank
 
     blanks = np.stack([~graph.known(view.stored_columns[target]) for target in targets])
-    asked = query.asked(graph)
-    wanted = predictor.process_group.shard(asked[blanks[:, asked].any(0)], predictor.chunk_size)
-    for nodes, estimates in predictor.predict(view, wanted):
+    requested = query.asked(graph)
+    to_fill = predictor.process_group.shard(
+        requested[blanks[:, requested].any(0)], predictor.chunk_size
+    )
+    for nodes, estimates in predictor.predict(view, to_fill):
         ids, positions, tables = ids_of(graph, nodes), [], []
-        for each, calibration, blank, estimate in zip(
-            stats, calibrations, blanks[:, nodes], estimates
+        for stats, calibration, blank, estimate in zip(
+            target_stats, calibrations, blanks[:, nodes], estimates
         ):
-            cells, fields = each.predictions(
+            cell_of_row, fields = stats.predictions(
                 select(estimate, blank), calibration, query.top, query.min_score
             )
-            positions.append(np.flatnonzero(blank)[cells])
-            names = {
+            positions.append(np.flatnonzero(blank)[cell_of_row])
+            keys = {
                 "id": ids.take(positions[-1]),
-                "column": pa.repeat(each.column.name, len(cells)),
+                "column": pa.repeat(stats.column.name, len(cell_of_row)),
             }
-            nulls = dict.fromkeys(schema.names, pa.nulls(len(cells)))
-            tables.append(pa.table(nulls | names | fields).cast(schema))
+            nulls = dict.fromkeys(schema.names, pa.nulls(len(cell_of_row)))
+            tables.append(pa.table(nulls | keys | fields).cast(schema))
         yield pa.concat_tables(tables).take(np.argsort(np.concatenate(positions), kind="stable"))

@@ -17,20 +17,20 @@ class Gin(LayeredEncoder):
 
     def __init__(self, width_in, config):
         super().__init__()
-        self.width, self.epsilon = config.hidden, config.epsilon
+        self.width, self.epsilon = config.hidden, nn.Parameter(torch.zeros(()))
         widths = [width_in, *[self.width] * (len(config.fanouts) - 1)]
         self.mlps = nn.ModuleList(mlp(w, self.width, self.width, config.dropout) for w in widths)
 
     def layer(self, depth, state, columns, block, degrees):
         h = torch.cat([column.dense() for column in columns], 1) if state is None else state
-        total = weighted_sum(block.indptr, block.sources, h.new_ones(len(block.sources)), h)
+        weights = h.new_ones(len(block.sources)) if block.weights is None else block.weights
+        total = weighted_sum(block.indptr, block.sources, weights, h)
         return self.mlps[depth]((1 + self.epsilon) * h[: block.destinations] + total)
 
 
 @dataclass(frozen=True, kw_only=True)
 class GinConfig(EncoderConfig):
     hidden: int = 32
-    epsilon: float = 0.1
 
     def build_encoder(self, setup):
         return Gin(sum(input_widths(setup.column_stats)), self)
