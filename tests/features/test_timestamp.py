@@ -48,7 +48,7 @@ def test_a_time_is_read_in_any_spelling_and_filled_in_the_same(cell, hours):
     assert filled["at"].to_pylist() == [cell, padded.get(cell, cell)]
 
 
-@pytest.mark.parametrize("cell", ["01/02/2024", "1.2.3", "2024-02-30"])
+@pytest.mark.parametrize("cell", ["01/02/2024", "1.2.3", "2024-02-30", "June 13, 2024"])
 def test_a_doubtful_date_is_not_guessed(cell, caplog):
     assert attribute([cell, cell]).column.kind == "category"
     assert (repr(cell) in caplog.text) == (cell != "1.2.3")

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphfill.features.types.base import Encoder, Estimate, Writer
-from graphfill.features.types.dates import DATE, DAY, DIGIT_DATE, DateFormat
+from graphfill.features.types.dates import DATE, DAY, DIGIT_DATE, MONTHS, DateFormat
 from graphfill.features.types.moments import Moments
 from graphfill.features.types.number import MOSTLY, Number
 from graphfill.features.types.quantity import to_cells
@@ -26,7 +26,9 @@ from graphfill.store.columns import Attribute, Cells
 
 log = logging.getLogger("graphfill")
 SAMPLE = 200  # cells that show whether a column is worth parsing as dates
-UNLIKE_A_VERSION = r"^\s*(\d+/|\d{4}-)|[-.]\d{4}\b"  # 1.2.3 has the shape of a date too
+UNLIKE_A_VERSION = r"^\s*(\d+/|\d{4}-)|[-. ]\d{4}\b"  # 1.2.3 has the shape of a date too
+# Such as June 13, 2024. It is not read, but gets a notice.
+WORDY_DATE = rf"^\s*(\d\d? )?(?i:{'|'.join(MONTHS)})[a-z.]* (\d\d?, )?\d{{4}}\s*$"
 UNAMBIGUOUS = datetime(2001, 12, 25)  # its spelling shows which comes first, the day or the month
 # The ends and epochs of databases' calendars, which stand for "never" or "unknown".
 SENTINEL = re.compile(r"\d+99-12-3[01]|(0001|1753|19[07]0|\d+99)-01-01")
@@ -58,7 +60,8 @@ class Timestamp(Scalar):
         if not (is_text(dtype) or is_number(dtype)):
             return pa.types.is_date(dtype) or pa.types.is_timestamp(dtype)
         first_cells = source.values.drop_null()[:SAMPLE].cast(pa.string())
-        if pc.mean(pc.match_substring_regex(first_cells, f"{DATE}|{DIGIT_DATE}")).as_py() < MOSTLY:
+        like_dates = pc.match_substring_regex(first_cells, f"{DATE}|{DIGIT_DATE}|{WORDY_DATE}")
+        if pc.mean(like_dates).as_py() < MOSTLY:
             return False
         try:
             layout = DateFormat.of(source.texts)

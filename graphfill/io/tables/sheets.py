@@ -44,6 +44,11 @@ class Sheet:
         names = head.column_names
         if len(set(names)) < len(names):
             repeated = next(name for name in names if names.count(name) > 1)
+            if not repeated:
+                raise InputError(
+                    f"{self.name} has several columns without a name. "
+                    "If its header takes two rows, make them one."
+                )
             raise InputError(f"{self.name} has two columns named {repeated!r}. Rename one.")
         return self.parts[0].completed(head)
 
