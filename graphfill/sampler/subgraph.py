@@ -31,7 +31,7 @@ class Block:
 
     indptr: Tensor  # [destinations + 1] int64
     sources: Tensor  # [edges] int32: indices into the subgraph's nodes
-    # On a graph with weights, each edge's factor in an aggregation. A destination's average 1.
+    # On a graph with weights, each edge's factor in an aggregation. They average 1 for each node.
     weights: Tensor | None = None  # [edges] float32
 
     @property

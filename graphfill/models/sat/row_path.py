@@ -67,7 +67,7 @@ class RowPath(nn.Module):
     """
 
     # [targets, columns]: how often a column is known where the target is blank, over how often
-    # where it is knrow. Held-out cells are scored with as little help as real blanks will have.
+    # where it is known. Held-out cells are scored with as little help as real blanks will have.
     availability: Tensor
     others: Tensor  # [targets, columns] bool: all but the target itself
 
