@@ -135,9 +135,7 @@ def loading(bench: Bench) -> Iterator[Row]:
         loader = graphfill.NeighborLoader(bench.graph(name), FANOUTS, BATCH, shuffle=True)
         timed((batch.batch_size for batch in endless(loader)), 8)
         ours = {"rate": timed((batch.batch_size for batch in endless(loader)), 5 * steps)}
-        pyg, dgl = (
-            bench.peer(peer, "loading", name, KEPT_MEMORY, steps=steps) for peer in ("pyg", "dgl")
-        )
+        pyg, dgl = (bench.peer(peer, "loading", name, steps=steps) for peer in ("pyg", "dgl"))
         yield {"graph": name, **compared(ours, PyG=pyg, DGL=dgl)}
 
 
@@ -215,7 +213,7 @@ def models(bench: Bench) -> Iterator[Row]:
     for model, flags in {"sat": ["--encoder=sage"], "api_gnn": ["--task=classify"]}.items():
         for name in ("twitter", "dense-200k"):
             ours = bench.train(name, 20, *flags)
-            pyg = bench.peer("pyg", model, name, KEPT_MEMORY, steps=20)
+            pyg = bench.peer("pyg", model, name, steps=20)
             row = {
                 "model": model.upper().replace("_", "-"),
                 "graph": name,

@@ -74,7 +74,7 @@ def peak(name: str, steps: int) -> list[str]:
         files = [f"--{table}={folder / table}.csv" for table in ("edges", "nodes", "out")]
         cost = measure.graphfill("fill", *files, "--memory=300MB", f"--max-steps={steps}")
         size = (folder / "nodes.csv").stat().st_size
-    figures = f"{size / 1e9:.2f}", f"{cost.peak / 1e9:.2f}", f"{cost.seconds:.0f}"
+    figures = f"{size / 1e9:.2f}", f"{cost.peak / 1e9:.2f}"
     print(row := [name, f"{TABLES[name][0]:,}", *figures], flush=True)
     return row
 
@@ -86,5 +86,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     found = [peak(name, arguments.steps) for name in arguments.only]
     if len(found) == len(TABLES):
-        titles = ["table", "rows", "file, GB", "peak, GB", "seconds"]
+        titles = ["table", "rows", "file, GB", "peak, GB"]
         replace_section(DOCS, "memory", markdown(titles, found, words=1))
