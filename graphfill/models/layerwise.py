@@ -7,7 +7,7 @@ divide a layer's nodes and exchange the hidden states, so none is computed twice
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -147,6 +147,5 @@ class LayerwiseInference:
 
 def one_hop_subgraph(view: View, destinations: np.ndarray, hop: Hop) -> Subgraph:
     graph = NeighborLists(view.topology)
-    block = graph.hop(seeds := graph.tensor(destinations), hop.fanout, hop.key)
-    nodes, sources = graph.relabel(seeds, block.sources)
-    return Subgraph(nodes, len(seeds), [replace(block, sources=sources)], graph.degrees(nodes))
+    nodes, block = graph.expand(graph.tensor(destinations), hop.fanout, hop.key)
+    return Subgraph(nodes, len(destinations), [block], graph.degrees(nodes))

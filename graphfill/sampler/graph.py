@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 
 import numpy as np
@@ -39,6 +40,12 @@ class NeighborLists:
         indptr, neighbors, edge_ids = sample(topology, destinations, fanout, key)
         weights = importance_weights(topology, destinations, indptr, edge_ids)
         return Block(*_tensors((indptr, neighbors)), torch.from_numpy(weights))
+
+    def expand(self, nodes: Tensor, fanout: int, key: Key) -> tuple[Tensor, Block]:
+        """A hop, relabelled: `nodes` followed by their new neighbours, and a block into those."""
+        block = self.hop(nodes, fanout, key)
+        nodes, sources = self.relabel(nodes, block.sources)
+        return nodes, replace(block, sources=sources)
 
     def relabel(self, first: Tensor, more: Tensor) -> tuple[Tensor, Tensor]:
         """`first`, then the other nodes of `more` once each; and the index of `more` into that."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -97,9 +97,8 @@ def sample_blocks(
     """
     nodes, blocks = seeds, []
     for hop, fanout in enumerate(fanouts):
-        block = graph.hop(nodes, fanout, key(step_key, hop))
-        nodes, sources = graph.relabel(nodes, block.sources)
-        blocks.append(replace(block, sources=sources))
+        nodes, block = graph.expand(nodes, fanout, key(step_key, hop))
+        blocks.append(block)
     return nodes, blocks[::-1]
 
 

@@ -13,13 +13,6 @@ from graphfill.sampler.device.relation import DeviceRelation as DeviceRelation
 from graphfill.sampler.pairs import NONE, TRIES
 
 
-def sample_hop(
-    relation: DeviceRelation, nodes: Tensor, fanout: int, key: Key
-) -> tuple[Tensor, Tensor]:
-    indptr, neighbors, _ = sample_edges(relation, nodes, fanout, key)
-    return indptr, neighbors
-
-
 def sample_edges(
     relation: DeviceRelation, nodes: Tensor, fanout: int, key: Key
 ) -> tuple[Tensor, Tensor, Tensor]:
