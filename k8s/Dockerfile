@@ -1,12 +1,12 @@
 # From the repository's root:  docker build -f k8s/Dockerfile -t graphfill .
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # KubeRay's probes call wget.
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
 
 # For CPUs alone, TORCH_INDEX may name an index that has torch's much smaller CPU build.
 ARG TORCH_INDEX=
-RUN pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch==2.13.0
+RUN pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch==2.16.0
 
 COPY pyproject.toml README.md LICENSE /src/
 COPY graphfill /src/graphfill
