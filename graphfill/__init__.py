@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from graphfill.errors import GraphfillError, InputError
+from graphfill.runtime.pyg_import import import_pyg
 from graphfill.terminal import escape_notice
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ __all__ = [
     "NeighborLoader",
     "Run",
     "fill",
+    "import_pyg",
     "scale",
     "train",
 ]

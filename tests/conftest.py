@@ -8,6 +8,7 @@ import graphfill
 from graphfill.features.types import COLUMN_TYPES
 from graphfill.runtime.files.location import Location
 from graphfill.runtime.pool import cores
+from graphfill.runtime.pyg_import import pyg_importable
 from tests.network import enter_namespace
 from tests.servers import MinIO, needs
 
@@ -41,6 +42,12 @@ def pytest_configure():
     os.environ.setdefault("RAY_worker_niceness", "0")
     # Where it is allowed, nothing that the tests start can reach beyond this machine.
     enter_namespace()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    with pyg_importable():
+        return (yield)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -19,6 +19,7 @@ from graphfill.ops.relabel import relabel
 from graphfill.runtime.buffers import reused
 from graphfill.runtime.pool import cores
 from graphfill.runtime.prefetch import prefetch
+from graphfill.runtime.pyg_import import import_pyg
 from graphfill.runtime.random import Key, draw_each, key
 from graphfill.runtime.sparse import Sparse, offsets
 from graphfill.sampler.neighbors import sample_edges
@@ -96,6 +97,7 @@ class NeighborLoader:
         return (math.floor if self.drop_last else math.ceil)(len(self._seeds) / self.batch_size)
 
     def __iter__(self) -> Iterator[Data]:
+        import_pyg()
         pass_key = key(self.seed, "loader", self._passes)
         order = np.arange(len(self._seeds))
         self._passes += 1
