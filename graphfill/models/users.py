@@ -18,6 +18,7 @@ from graphfill.models.objective import Losses
 from graphfill.models.predictor import Setup
 from graphfill.models.supervised.config import EncoderConfig
 from graphfill.ops.functional import entry_rows
+from graphfill.runtime.pyg_import import pyg_importable
 from graphfill.sampler.fetch import Batch, input_widths
 from graphfill.sampler.samplers import TreeSampler
 from graphfill.sampler.subgraph import Subgraph
@@ -46,7 +47,8 @@ def find_class(name: str) -> type[nn.Module]:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
-        found = getattr(import_module(module), attribute)
+        with pyg_importable():
+            found = getattr(import_module(module), attribute)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"--model {name} cannot be imported: {error}.") from None
     if not (isinstance(found, type) and issubclass(found, nn.Module)):
