@@ -18,6 +18,7 @@ from graphfill.errors import InputError
 from graphfill.io.npz import contents_of, name_left_out, usable_weights
 from graphfill.runtime.environment import unimportable
 from graphfill.runtime.pool import Pool
+from graphfill.runtime.pyg_import import pyg_importable
 from graphfill.runtime.sparse import pair_codes, sorted_pairs
 from graphfill.schema import Column
 from graphfill.store.columns import Attribute, Cells
@@ -124,7 +125,7 @@ def read_ogb(name: str, cache: Path, pool: Pool) -> GraphData:
     try:
         with redirect_stdout(sys.stderr):
             if not (folder / "raw").exists():
-                module = import_module("ogb.linkproppred" if is_link else "ogb.nodeproppred")
+                module = _library("ogb.linkproppred" if is_link else "ogb.nodeproppred", "ogb")
                 (module.LinkPropPredDataset if is_link else module.NodePropPredDataset)(name, cache)
             binary = (folder / "raw/data.npz").exists()
             read = raw.read_binary_graph_raw if binary else raw.read_csv_graph_raw
@@ -283,6 +284,7 @@ def _array(tensor: Any) -> Any:
 
 def _library(module: str, extra: str) -> Any:
     try:
-        return import_module(module)
+        with pyg_importable():  # OGB imports PyG too, if it is installed
+            return import_module(module)
     except ImportError as error:
         raise InputError(f"{error}. Install graphfill with its '{extra}' extra.") from None
