@@ -253,7 +253,7 @@ def _read_matrix_market(file: Location) -> Iterator[pa.Table]:
     with file.open("infer") as stream:
         content = stream.read()
     *_, entries, symmetry = scipy.io.mminfo(io.BytesIO(content))
-    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(content)))
+    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(content), spmatrix=False))
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(
             f"the matrix is {matrix.shape[0]} by {matrix.shape[1]}, and a graph's is square."
