@@ -1,5 +1,7 @@
 """Tables that tests and benchmarks fill."""
 
+from datetime import date, timedelta
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -111,7 +113,7 @@ def library(nodes=160):
         "id": table["id"],
         "brand": table["brand"],
         "title": [f"{shelves[row % 5]} {row}" for row in range(nodes)],
-        "added": [str(np.datetime64("2020-01-01") + 400 * (row % 5) + row) for row in range(nodes)],
+        "added": [str(date(2020, 1, 1) + timedelta(400 * (row % 5) + row)) for row in range(nodes)],
         "store_id": [None if row % 7 == 0 else 100 + row % 5 for row in range(nodes)],
     }
     return edges, pa.table(columns)
