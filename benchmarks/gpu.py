@@ -8,7 +8,6 @@ import json
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from graphfill.tasks import TASKS
 from graphfill.training.job import time_steps
 
 ROOT = Path(__file__).parents[1]
+TESTS = ["tests/gpu", "tests/ops"]
 SAGE = {"task": "classify", "model": "sage", "fanout": "15,10,5", "hidden": 256, "dropout": 0}
 # Each has its settings, its peer's job and settings, and whether it runs on the large graph.
 CASES = {
@@ -38,11 +38,7 @@ def ours(graph: Graph, device: str, steps: int, settings: dict) -> dict:
     config = TrainConfig(max_steps=steps, batch_size=1024, **settings)
     config = TASKS[config.task].resolve(graph.stored, config)
     with single_worker(graph.stored, config, Resources(device=device)) as worker:
-        # On a CPU too it samples with torch, as a GPU would.
-        process_group = replace(
-            worker.process_group, device_budget=worker.process_group.device_budget or 1 << 32
-        )
-        found = time_steps(config, replace(worker, process_group=process_group))
+        found = time_steps(config, worker)
     torch.cuda.empty_cache()
     return found
 
@@ -60,10 +56,7 @@ def peer(job: str, file: Path, **settings: object) -> float:
 
 def main(device: str, scale: float, steps: int, tests: bool) -> None:
     if tests:
-        chosen = "cuda or gives" if device != "cpu" else "cpu and not stand_in"
-        subprocess.run(
-            [sys.executable, "-m", "pytest", "-q", "tests/gpu", "-k", chosen], cwd=ROOT, check=True
-        )
+        subprocess.run([sys.executable, "-m", "pytest", "-q", *TESTS], cwd=ROOT, check=True)
     rows, has_loader = [], find_spec("pyg_lib") or find_spec("torch_sparse")
     with tempfile.TemporaryDirectory() as folder:
         sizes = {True: (2_400_000, 62_000_000), False: (500_000, 10_000_000)}

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 import graphfill
@@ -40,6 +41,8 @@ def pytest_configure():
     os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(paths))
     # Ray lowers its workers' priority, and on a busy machine they would then miss their deadlines.
     os.environ.setdefault("RAY_worker_niceness", "0")
+    if not torch.cuda.is_available():  # it must be set before Triton is imported
+        os.environ["TRITON_INTERPRET"] = "1"
     # Where it is allowed, nothing that the tests start can reach beyond this machine.
     enter_namespace()
 

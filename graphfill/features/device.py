@@ -12,6 +12,7 @@ from torch import Tensor
 from graphfill.features.tensors import stays_sparse, to_matrices
 from graphfill.features.view import View
 from graphfill.ops.functional import concatenated_ranges
+from graphfill.ops.fused import pool_rows
 from graphfill.ops.matrix import DenseMatrix, Matrix, SparseMatrix
 from graphfill.runtime.process_group import ProcessGroup
 
@@ -52,16 +53,15 @@ class DeviceFeatureCache:
     def pooled(self, nodes: Tensor, indptr: Tensor, sources: Tensor) -> Tensor:
         """As `View.pooled`. Sources are nodes if it `holds_all`, or else indices into `nodes`."""
         nodes, indptr, sources = self._to_device([nodes, indptr, sources])
-        tables = [
-            matrix.dense() for matrix in (self._hot if self.holds_all else self.gather(nodes))
-        ]
-        means = [
-            F.embedding_bag(sources.long(), table, indptr, mode="mean", include_last_offset=True)
-            for table in tables
-        ]
-        return torch.cat(
-            [*means, *(t[nodes] if self.holds_all else t[: len(indptr) - 1] for t in tables)], 1
-        )
+        if self.holds_all:
+            tables, rows = self._hot, nodes
+        else:
+            tables = self.gather(nodes)
+            rows = torch.arange(len(indptr) - 1, dtype=nodes.dtype, device=nodes.device)
+        pooled = [pool_rows(indptr, rows, sources, table.dense()) for table in tables]
+        if len(pooled) == 1:
+            return pooled[0]
+        return torch.cat([column.unflatten(1, (2, -1)) for column in pooled], 2).flatten(1)
 
     def _from_host(self, nodes: np.ndarray) -> list[Matrix]:
         return self._to_device(to_matrices(self._view.cells(nodes), self._view.column_stats))

@@ -26,6 +26,8 @@ class Encoder(nn.Module, ABC, Generic[Sampled]):
     width: int  # of an embedding
     gives_logits = False  # whether, to classify, its output is already a score for each class
     has_unused_parameters = False  # whether some weights may get no gradient
+    # Whether padding changes no seed's output, and `forward` reads no tensor's value in Python.
+    replayable = False
 
     @abstractmethod
     def forward(self, batch: Batch[Sampled]) -> tuple[Tensor, Losses]:

@@ -18,6 +18,7 @@ from graphfill.ops.functional import (
     dense_layer,
     dropout,
     elu,
+    entry_rows,
     extend_rows,
     long_product,
     mean_and_self,
@@ -118,7 +119,7 @@ class GCN(WeightedSumLayer):
         sampled, norm = block.indptr.diff(), (degrees + 1).rsqrt()
         count = len(sampled)
         rescaled = norm[:count] * degrees[:count] / sampled.clamp(min=1)
-        edge_weights = rescaled.repeat_interleave(sampled, output_size=len(block.sources))
+        edge_weights = _on_edges(rescaled, block)
         edge_weights = _weighted(edge_weights, block) * norm.index_select(0, block.sources)
         return edge_weights, norm[:count].square()
 
@@ -132,7 +133,7 @@ class SAGE(WeightedSumLayer):
 
     def weights(self, block: Block, degrees: Tensor | None) -> tuple[Tensor, Tensor]:
         sampled = block.indptr.diff()
-        edge_weights = (1 / sampled).repeat_interleave(sampled, output_size=len(block.sources))
+        edge_weights = _on_edges(1 / sampled.clamp(min=1), block)
         return _weighted(edge_weights, block), edge_weights.new_ones(len(sampled))
 
     def forward(self, h: Inputs, block: Block, degrees: Tensor | None) -> Tensor:
@@ -183,6 +184,10 @@ class GAT(GraphLayer):
                 )
             heads.append(weighted_sum(indptr, sources, weights, x))
         return torch.cat(heads, 1) + self.bias
+
+
+def _on_edges(by_destination: Tensor, block: Block) -> Tensor:
+    return by_destination.index_select(0, entry_rows(block.indptr, len(block.sources)))
 
 
 def _weighted(coefficients: Tensor, block: Block) -> Tensor:

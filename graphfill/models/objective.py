@@ -38,6 +38,7 @@ class Objective(ABC):
     average: float  # the decay of the weights' exponential moving average; 0 keeps the latest
     least_gain = 1e-4  # the fraction by which the validation cost must fall to reset the patience
     find_unused_parameters = False  # for DDP: whether some weights may get no gradient
+    pads_batches = False  # whether `step` pads its batch, so that a GPU can replay the pass
 
     @abstractmethod
     def groups(self) -> list[Group]: ...

@@ -109,7 +109,7 @@ class BatchSoftmax:
         wanted = torch.cat([self.listed.flatten(), self.drawn, values])
         offsets = self.log_prior[wanted]
         sizes = [count * size, draws, len(values)]
-        features = torch.cat([SLOPE * offsets[:, None], F.embedding(wanted, self.table)], 1)
+        features = torch.cat([SLOPE * offsets[:, None], self.table.index_select(0, wanted)], 1)
         listed, drawn, true = map(LogitParts, offsets.split(sizes), features.split(sizes))
 
         # A drawn value that is listed or true is counted there, and not again.
@@ -135,15 +135,19 @@ class BatchSoftmax:
         boosts, query = output.tensor_split([self.listed.shape[1]], dim=1)
         listed = truth.listed.offsets + boosts + (query[:, None] @ truth.listed.features.mT)[:, 0]
         drawn = truth.drawn.offsets + wide_product(query, truth.drawn.features.T)
-        unlisted = truth.true.offsets + torch.linalg.vecdot(query[truth.nodes], truth.true.features)
-        true = torch.where(truth.is_listed, listed.flatten()[truth.slots], unlisted)
+        # The gradient of `index_select` is a scattered sum, while that of `x[index]` sorts.
+        queries = query.index_select(0, truth.nodes)
+        unlisted = truth.true.offsets + torch.linalg.vecdot(queries, truth.true.features)
+        true = torch.where(truth.is_listed, listed.flatten().index_select(0, truth.slots), unlisted)
 
         others = torch.cat([listed, drawn], 1)
         log_sum = others[:, 0] - others.log_softmax(1)[:, 0]  # logsumexp, in fewer passes
-        beyond = (unlisted - log_sum[truth.nodes]).clamp(max=60).exp() * ~truth.is_listed
+        excess = unlisted - log_sum.index_select(0, truth.nodes)
+        beyond = excess.clamp(max=60).exp() * ~truth.is_listed
         zeros = torch.zeros_like(log_sum)
         log_sum = log_sum + zeros.index_add(0, truth.nodes, beyond).log1p()
-        return zeros.index_add(0, truth.nodes, (log_sum[truth.nodes] - true) * truth.weights)
+        losses = log_sum.index_select(0, truth.nodes) - true
+        return zeros.index_add(0, truth.nodes, losses * truth.weights)
 
     cost = loss
 

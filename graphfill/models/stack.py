@@ -28,6 +28,7 @@ class Stack(LayeredEncoder):
         self.layers = cast(Sequence[GraphLayer], nn.ModuleList(layers))
         self.dropout, self.width = Dropout(dropout), len(layers[-1].bias)
         self.aggregates_by_mean = isinstance(layers[0], SAGE)
+        self.replayable = all(type(layer) in (SelfOnly, GCN, SAGE, GAT) for layer in layers)
 
     def layer(
         self,

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from graphfill.ops import fused, kernels
-from graphfill.ops.fused import call
+from graphfill.ops.fused import call, new_entries
 from graphfill.ops.tiles import ONEDNN, Tiled, product
 
 LONG = 2048  # rows; for fewer, torch's own operations are as fast
@@ -17,16 +17,7 @@ ONEDNN_ABOVE = 1 << 23  # multiplications
 
 def weighted_sum(indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor) -> Tensor:
     """Row i is Σ weights[e] · table[indices[e]], over the entries e of CSR row i."""
-    if table.is_cpu:
-        return fused.WeightedSum.apply(indptr, indices, weights, table)
-    return F.embedding_bag(
-        indices.long(),
-        table,
-        indptr,
-        mode="sum",
-        per_sample_weights=weights,
-        include_last_offset=True,
-    )
+    return fused.WeightedSum.apply(indptr, indices, weights, table)
 
 
 def wide_product(left: Tensor, right: Tensor) -> Tensor:
@@ -62,18 +53,13 @@ def elu(rows: Tensor, dropout_p: float = 0.0, bias: Tensor | None = None) -> Ten
 
 def mean_and_self(indptr: Tensor, indices: Tensor, table: Tensor) -> Tensor:
     """[rows, 2 × width]: the mean of the table's rows that CSR row i names, beside its row i."""
-    if table.is_cpu:
-        return fused.MeanAndSelf.apply(indptr, indices, table)
-    means = F.embedding_bag(indices.long(), table, indptr, mode="mean", include_last_offset=True)
-    return torch.cat([means, table[: len(means)]], 1)
+    return fused.MeanAndSelf.apply(indptr, indices, table)
 
 
 def scale_groups(table: Tensor, rows: Tensor, bounds: Tensor, factors: Tensor) -> Tensor:
     """table[rows], with the columns from bounds[t] on times factors[:, t]. Only the factors have
     a gradient."""
-    if table.is_cpu:
-        return fused.ScaleGroups.apply(table, rows, bounds, factors)
-    return table[rows] * factors[:, entry_rows(bounds, table.shape[1])]
+    return fused.ScaleGroups.apply(table, rows, bounds, factors)
 
 
 def _is_long(rows: Tensor) -> bool:
@@ -93,30 +79,25 @@ def dropout(values: Tensor, dropout_p: float, training: bool) -> Tensor:
 
 
 def entry_rows(indptr: Tensor, entries: int) -> Tensor:
-    """The row of each entry of a CSR matrix."""
-    return torch.repeat_interleave(indptr.diff(), output_size=entries)
+    """The row of each entry of a CSR matrix. A GPU's padding is given the last row."""
+    if indptr.is_cpu:
+        return torch.repeat_interleave(indptr.diff(), output_size=entries)
+    each = torch.arange(entries, device=indptr.device)
+    return torch.searchsorted(indptr[1:-1], each, right=True)
 
 
 def concatenated_ranges(starts: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
     """As CSR: `sizes[i]` numbers from each `starts[i]` on."""
     indptr = F.pad(sizes.cumsum(0), (1, 0))
-    firsts = (starts - indptr[:-1]).repeat_interleave(sizes)
-    return indptr, firsts + torch.arange(len(firsts), device=firsts.device)
+    count = int(indptr[-1])
+    firsts = (starts - indptr[:-1]).repeat_interleave(sizes, output_size=count)
+    return indptr, firsts + torch.arange(count, device=firsts.device)
 
 
 def extend_rows(indptr: Tensor, entries: Tensor, last: Tensor) -> Tensor:
     """A CSR matrix's entries, with one of `last` at the end of each row. It has no gradient."""
-    if entries.is_cpu:
-        return call(
-            kernels.extend_rows,
-            indptr,
-            entries,
-            last,
-            out=entries.new_empty(len(entries) + len(last)),
-        )
-    out = last.repeat_interleave(indptr.diff() + 1, output_size=len(entries) + len(last))
-    positions = torch.arange(len(entries), device=entries.device) + entry_rows(indptr, len(entries))
-    return out.index_copy_(0, positions, entries)
+    out = new_entries(entries, len(entries) + len(last))
+    return call(kernels.extend_rows, indptr, entries, last, out=out)
 
 
 def softmax_loss(output: Tensor, truth: Tensor) -> Tensor:
@@ -128,9 +109,7 @@ def softmax_loss(output: Tensor, truth: Tensor) -> Tensor:
 
 def paired_dots(table: Tensor, first: Tensor, second: Tensor) -> Tensor:
     """table[first[e]] · table[second[e]] for each e. It has no gradient."""
-    if table.is_cpu:
-        return call(kernels.paired_dots, table, first, second, out=table.new_empty(len(first)))
-    return torch.linalg.vecdot(table[first], table[second])
+    return call(kernels.paired_dots, table, first, second, out=table.new_empty(len(first)))
 
 
 def attention(indptr: Tensor, indices: Tensor, row_scores: Tensor, source_scores: Tensor) -> Tensor:
@@ -138,15 +117,14 @@ def attention(indptr: Tensor, indices: Tensor, row_scores: Tensor, source_scores
 
     A source whose score is -inf gets no weight, even if it is alone in its row.
     """
-    apply = fused.Attention.apply if row_scores.is_cpu else plain_attention
-    return apply(indptr, indices, row_scores, source_scores)
+    return fused.Attention.apply(indptr, indices, row_scores, source_scores)
 
 
 def reweighted(indptr: Tensor, attention: Tensor, edge_weights: Tensor) -> Tensor:
     """[entries]: the attention times the edges' weights, scaled to add up to 1 in each CSR row."""
     rows, products = entry_rows(indptr, len(attention)), attention * edge_weights
     totals = products.new_full([len(indptr) - 1], 1e-30).index_add(0, rows, products)
-    return products / totals[rows]
+    return products / totals.index_select(0, rows)
 
 
 def attended(
@@ -154,19 +132,4 @@ def attended(
 ) -> tuple[Tensor, Tensor]:
     """The sum of the values under `attention` with the scores `values @ vector`, and the weights,
     which have no gradient."""
-    if values.is_cpu:
-        return fused.Attended.apply(indptr, indices, row_scores, values, vector)
-    weights = attention(indptr, indices, row_scores, values @ vector)
-    return weighted_sum(indptr, indices, weights, values), weights.detach()
-
-
-def plain_attention(
-    indptr: Tensor, indices: Tensor, row_scores: Tensor, source_scores: Tensor
-) -> Tensor:
-    """`attention` in torch's operations, for a GPU."""
-    rows = entry_rows(indptr, len(indices))
-    zeros = torch.zeros_like(row_scores)
-    scores = F.leaky_relu(row_scores[rows] + source_scores[indices], kernels.LEAK)
-    peaks = (zeros - 1e30).scatter_reduce(0, rows, scores.detach(), "amax")
-    weights = (scores - peaks[rows]).exp()
-    return weights / (zeros + 1e-30).index_add(0, rows, weights)[rows]
+    return fused.Attended.apply(indptr, indices, row_scores, values, vector)

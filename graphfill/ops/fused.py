@@ -1,6 +1,7 @@
-"""Autograd functions for the CPU: each joins a kernel to the kernel of its gradient.
+"""Autograd functions: each joins a kernel to the kernel of its gradient.
 
-`functional` documents what they compute, and chooses between them and torch's operations.
+`functional` documents what they compute. `Elu`, `SoftmaxLoss`, `Product` and `Dropout` are for the
+CPU alone, since torch's own are as fast on a GPU.
 """
 
 from __future__ import annotations
@@ -17,16 +18,35 @@ from graphfill.ops.tiles import empty, in_runs, onednn, rows_in_a_run, transpose
 
 
 def call(kernel: Callable[..., None], *inputs: Any, out: Tensor) -> Tensor:
-    """Run a CPU kernel on tensors."""
-    arrays = (x.detach().contiguous().numpy() if isinstance(x, Tensor) else x for x in inputs)
-    kernel(*arrays, out.numpy())
+    """Run a numba kernel on tensors. On a GPU, run the one in `ops.gpu` that has its name."""
+    tensors = [x.detach().contiguous() if isinstance(x, Tensor) else x for x in inputs]
+    if out.is_cpu:
+        kernel(*(x.numpy() if isinstance(x, Tensor) else x for x in tensors), out.numpy())
+    else:
+        from graphfill.ops import gpu
+
+        getattr(gpu, kernel.__name__)(*tensors, out)
+    return out
+
+
+def new_entries(like: Tensor, count: int) -> Tensor:
+    """For a kernel to fill in. A GPU's may include padding, which kernels skip, so they are 0."""
+    return like.new_empty(count) if like.is_cpu else like.new_zeros(count)
+
+
+def _new(like: Tensor, *shape: int) -> Tensor:
+    return empty(*shape) if like.is_cpu else like.new_empty(shape)
+
+
+def _fill_rows(out: Tensor, work: Callable[[slice], None]) -> Tensor:
+    in_runs(len(out), work, 0 if out.is_cpu else len(out))
     return out
 
 
 class Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:
-        weights = call(kernels.attend, *inputs, out=inputs[2].new_empty(len(inputs[1])))
+        weights = call(kernels.attend, *inputs, out=new_entries(inputs[2], len(inputs[1])))
         ctx.save_for_backward(*inputs, weights)
         return weights
 
@@ -46,8 +66,9 @@ class Attended(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         indptr, indices, row_scores, values, vector = inputs
-        scores = call(kernels.row_dots, values, vector, out=empty(len(values)))
-        weights = call(kernels.attend, indptr, indices, row_scores, scores, out=empty(len(indices)))
+        scores = call(kernels.row_dots, values, vector, out=_new(values, len(values)))
+        weights = new_entries(values, len(indices))
+        call(kernels.attend, indptr, indices, row_scores, scores, out=weights)
         ctx.save_for_backward(*inputs, scores, weights)
         ctx.mark_non_differentiable(weights)
         return WeightedSum.apply(indptr, indices, weights, values), weights
@@ -55,14 +76,13 @@ class Attended(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         indptr, indices, row_scores, values, vector, scores, weights = ctx.saved_tensors
-        weights_grad = call(
-            kernels.gather_dot, indptr, indices, grads[0], values, out=empty(len(weights))
-        )
+        weights_grad = new_entries(weights, len(weights))
+        call(kernels.gather_dot, indptr, indices, grads[0], values, out=weights_grad)
         inputs = (indptr, indices, row_scores, scores)
-        both = torch.zeros(len(row_scores) + len(scores))
+        both = scores.new_zeros(len(row_scores) + len(scores))
         call(kernels.attend_backward, *inputs, weights, weights_grad, out=both)
         rows_grad, scores_grad = both.split([len(row_scores), len(scores)])
-        vector_grad, out = torch.zeros_like(vector), empty(*values.shape)
+        vector_grad, out = torch.zeros_like(vector), _new(values, *values.shape)
         call(kernels.row_dots_backward, values, vector, scores_grad, vector_grad, out=out)
         call(kernels.scatter_sum, indptr, indices, weights, grads[0], out=out)
         return None, None, rows_grad, out, vector_grad
@@ -148,37 +168,36 @@ class MeanAndSelf(torch.autograd.Function):
     def forward(ctx: Any, indptr: Tensor, indices: Tensor, table: Tensor) -> Tensor:
         ctx.save_for_backward(indptr, indices)
         ctx.shape = table.shape
-        rows = torch.arange(len(indptr) - 1, dtype=torch.int32)
+        rows = torch.arange(len(indptr) - 1, dtype=torch.int32, device=table.device)
         return pool_rows(indptr, rows, indices, table.contiguous())
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[None, None, Tensor]:
-        out = empty(*ctx.shape).zero_()
+        out = _new(grads[0], *ctx.shape).zero_()
         return None, None, call(kernels.pool_backward, *ctx.saved_tensors, *grads, out=out)
 
 
 def pool_rows(indptr: Tensor, rows: Tensor, indices: Tensor, table: Tensor) -> Tensor:
     """`functional.mean_and_self` without a gradient, where node i's row is table[rows[i]]."""
-    out = empty(len(rows), 2 * table.shape[1])
+    out = _new(table, len(rows), 2 * table.shape[1])
 
     def work(run: slice) -> None:
         call(kernels.pool, indptr[run.start :], rows[run], indices, table, out=out[run])
 
-    in_runs(len(out), work)
-    return out
+    return _fill_rows(out, work)
 
 
 class ScaleGroups(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, rows: Tensor, bounds: Tensor, factors: Tensor) -> Tensor:
         ctx.save_for_backward(table, rows, bounds)
-        out = empty(len(rows), table.shape[1])
+        out = _new(table, len(rows), table.shape[1])
         return call(kernels.scale_groups, table, rows, bounds, factors, out=out)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[None, None, None, Tensor]:
         _, rows, bounds = saved = ctx.saved_tensors
-        out = empty(len(rows), len(bounds) - 1)
+        out = _new(grads[0], len(rows), len(bounds) - 1)
         return None, None, None, call(kernels.scale_groups_backward, *saved, *grads, out=out)
 
 
@@ -188,23 +207,22 @@ class WeightedSum(torch.autograd.Function):
         ctx: Any, indptr: Tensor, indices: Tensor, weights: Tensor, table: Tensor
     ) -> Tensor:
         ctx.save_for_backward(indptr, indices, weights, table)
-        out = empty(len(indptr) - 1, table.shape[1])
+        out = _new(table, len(indptr) - 1, table.shape[1])
         table = table.contiguous()
 
         def work(run: slice) -> None:
             call(kernels.gather_sum, indptr[run.start :], indices, weights, table, out=out[run])
 
-        in_runs(len(out), work)
-        return out
+        return _fill_rows(out, work)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (grad,), (indptr, indices, weights, table) = grads, ctx.saved_tensors
         weights_grad = table_grad = None
         if ctx.needs_input_grad[2]:
-            out = weights.new_empty(weights.shape)
+            out = new_entries(weights, len(weights))
             weights_grad = call(kernels.gather_dot, indptr, indices, grad, table, out=out)
         if ctx.needs_input_grad[3]:
-            out = empty(*table.shape).zero_()
+            out = _new(table, *table.shape).zero_()
             table_grad = call(kernels.scatter_sum, indptr, indices, weights, grad, out=out)
         return None, None, weights_grad, table_grad

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from graphfill.ops import kernels
-from graphfill.ops.functional import dropout, entry_rows, long_product, weighted_sum
+from graphfill.ops.functional import dropout, long_product, weighted_sum
 from graphfill.ops.fused import call
+from graphfill.ops.padding import pad, padded_length
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class DenseMatrix:
 
     def with_heads(self, rows: Sequence[int]) -> DenseMatrix:
         """Prepare for calls of `head` with these counts."""
+        return self
+
+    def padded(self) -> DenseMatrix:
+        """With padded numbers of entries, in the whole and in the heads: see `ops.padding`."""
         return self
 
     def head(self, rows: int) -> DenseMatrix:
@@ -54,15 +59,11 @@ class DenseMatrix:
 
     def pool(self, index: Tensor, weights: Tensor) -> Tensor:
         """[b, h, width]: Σ_k weights[b, h, k] · row index[b, k]."""
-        if not index.is_cpu:
-            return weights @ self.values[index]
         pooled = weighted_sum(*_bags(index, weights.shape[1]), weights.flatten(), self.values)
         return pooled.unflatten(0, weights.shape[:2])
 
     def match(self, index: Tensor, queries: Tensor) -> Tensor:
         """[b, h, k]: queries[b, h] · row index[b, k]. It has no gradient."""
-        if not index.is_cpu:
-            return queries @ self.values[index].mT
         indptr, indices = _bags(index, queries.shape[1])
         out = queries.new_empty(len(indices))
         call(kernels.gather_dot, indptr, indices, queries.flatten(0, 1), self.values, out=out)
@@ -82,6 +83,10 @@ class SparseMatrix:
         """Read `indptr` at these rows now, so that `head` need not synchronise with a GPU."""
         return replace(self, ends={count: int(self.indptr[count]) for count in rows})
 
+    def padded(self) -> SparseMatrix:
+        ends = {count: padded_length(end) for count, end in self.ends.items()}
+        return replace(self, values=pad(self.values), indices=pad(self.indices), ends=ends)
+
     def head(self, rows: int) -> SparseMatrix:
         end = self.ends[rows] if rows in self.ends else int(self.indptr[rows])
         return SparseMatrix(
@@ -94,9 +99,7 @@ class SparseMatrix:
         )
 
     def dense(self) -> Tensor:
-        out = self.values.new_zeros(len(self.known), self.width)
-        out[entry_rows(self.indptr, len(self.values)), self.indices] = self.values
-        return out
+        return self.pool(*each_row_alone(self))[:, 0]
 
     def at(self, vector: Tensor, count: int) -> Tensor:
         return vector
@@ -115,10 +118,8 @@ class SparseMatrix:
         return _SparsePool.apply(self, index, weights)
 
     def match(self, index: Tensor, queries: Tensor) -> Tensor:
-        if index.is_cpu:
-            out = queries.new_empty(*queries.shape[:2], index.shape[1])
-            return call(kernels.match_sparse, *self.csr, index, queries, out=out)
-        return match_by_product(self, index, queries)
+        out = queries.new_empty(*queries.shape[:2], index.shape[1])
+        return call(kernels.match_sparse, *self.csr, index, queries, out=out)
 
     @property
     def csr(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -138,29 +139,15 @@ def drop_out(matrix: Matrix, dropout_p: float, training: bool) -> Matrix:
     return replace(matrix, values=dropout(matrix.values, dropout_p, training))
 
 
-def match_by_product(matrix: SparseMatrix, index: Tensor, queries: Tensor) -> Tensor:
-    """`match` for a GPU: every row against every query, of which a few are picked."""
-    products = matrix.times(queries.flatten(0, 1).T.contiguous()).T.unflatten(0, queries.shape[:2])
-    return products.gather(2, index.long()[:, None].expand(-1, queries.shape[1], -1))
-
-
-def pool_by_product(matrix: SparseMatrix, index: Tensor, weights: Tensor) -> Tensor:
-    """`pool` for a GPU: the transposed matrix times a weight for every row."""
-    spread = weights.new_zeros(*weights.shape[:2], len(matrix.known))
-    spread.scatter_add_(2, index.long()[:, None].expand_as(weights), weights)
-    columns, order = matrix.indices.sort(stable=True)
-    every_column = torch.arange(matrix.width + 1, dtype=columns.dtype, device=columns.device)
-    rows = entry_rows(matrix.indptr, len(order))[order]
-    table = spread.flatten(0, 1).T.contiguous()
-    pooled = weighted_sum(
-        torch.searchsorted(columns, every_column), rows, matrix.values[order], table
-    )
-    return pooled.T.unflatten(0, weights.shape[:2])
+def each_row_alone(matrix: SparseMatrix) -> tuple[Tensor, Tensor]:
+    """The index and the weights with which `pool` returns the matrix's own rows."""
+    index = torch.arange(len(matrix.known), dtype=torch.int32, device=matrix.known.device)
+    return index[:, None], matrix.values.new_ones(len(index), 1, 1)
 
 
 def _bags(index: Tensor, heads: int) -> tuple[Tensor, Tensor]:
     """A padded index as CSR, once for each head."""
-    indptr = torch.arange(len(index) * heads + 1) * index.shape[1]
+    indptr = torch.arange(len(index) * heads + 1, device=index.device) * index.shape[1]
     return indptr, index[:, None].expand(-1, heads, -1).flatten()
 
 
@@ -168,8 +155,6 @@ class _SparsePool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, matrix: SparseMatrix, index: Tensor, weights: Tensor) -> Tensor:
         ctx.matrix, ctx.index = matrix, index
-        if not index.is_cpu:
-            return pool_by_product(matrix, index, weights)
         out = weights.new_empty(*weights.shape[:2], matrix.width)
         return call(kernels.pool_sparse, *matrix.csr, index, weights, out=out)
 

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphfill.ops.functional import concatenated_ranges, entry_rows
 from graphfill.ops.fused import call
-from graphfill.ops.matrix import Matrix, SparseMatrix
+from graphfill.ops.matrix import Matrix, SparseMatrix, each_row_alone
 from graphfill.runtime.jit import kernel
 
 Array = np.ndarray
@@ -31,7 +32,7 @@ class Shortlist:
         """For each node, the M values with the largest weighted sums over its rows `index` [n, K].
         If they hold fewer, the list is padded with the first of the values `spare` [M]."""
         if not index.is_cpu:
-            return cls(rows, plain_heaviest(rows, index, weights, spare))
+            return cls(rows, heaviest_by_sorting(rows, index, weights, spare))
         out = spare.new_empty(len(index), len(spare))
         return cls(rows, call(_heaviest, *rows.csr, rows.width, index, weights, spare, out=out))
 
@@ -40,10 +41,7 @@ class Shortlist:
 
     def lined_up(self, cells: Matrix) -> Tensor:
         assert isinstance(cells, SparseMatrix)
-        each = torch.arange(len(cells.known), dtype=torch.int32, device=self.listed.device)[:, None]
-        return Shortlist(cells, self.listed).pool(each, cells.values.new_ones(len(each), 1, 1))[
-            :, 0
-        ]
+        return Shortlist(cells, self.listed).pool(*each_row_alone(cells))[:, 0]
 
     def squares(self) -> Tensor:
         return self.rows.squares()
@@ -52,30 +50,36 @@ class Shortlist:
         return self.rows.times(weight)
 
     def pool(self, index: Tensor, weights: Tensor) -> Tensor:
-        return (_Pool.apply if index.is_cpu else Shortlist.plain_pool)(self, index, weights)
+        return _Pool.apply(self, index, weights)
 
     def match(self, index: Tensor, queries: Tensor) -> Tensor:
-        if not index.is_cpu:
-            return self.plain_match(index, queries)
-        out = queries.new_empty(*queries.shape[:2], index.shape[1])
-        return call(_match, *self.rows.csr, self.rows.width, self.listed, index, queries, out=out)
-
-    def plain_pool(self, index: Tensor, weights: Tensor) -> Tensor:
-        return self.rows.pool(index, weights).gather(2, self._by_head(weights))
-
-    def plain_match(self, index: Tensor, queries: Tensor) -> Tensor:
-        whole = queries.new_zeros(*queries.shape[:2], self.rows.width)
-        return self.rows.match(index, whole.scatter_(2, self._by_head(queries), queries))
-
-    def _by_head(self, like: Tensor) -> Tensor:
-        return self.listed[: len(like), None].expand(-1, like.shape[1], -1)
+        rows, out = self.rows, queries.new_empty(*queries.shape[:2], index.shape[1])
+        return call(match_listed, *rows.csr, rows.width, self.listed, index, queries, out=out)
 
 
-def plain_heaviest(rows: SparseMatrix, index: Tensor, weights: Tensor, spare: Tensor) -> Tensor:
-    tie_breaks = torch.zeros(rows.width, device=spare.device)
-    tie_breaks[spare] = 1e-30 * torch.arange(len(spare), 0, -1, device=spare.device)
-    pooled = rows.pool(index, weights[:, None])[:, 0] + tie_breaks
-    return pooled.topk(len(spare)).indices.sort().values
+def heaviest_by_sorting(
+    rows: SparseMatrix, index: Tensor, weights: Tensor, spare: Tensor
+) -> Tensor:
+    """`_heaviest` for a GPU. It lists each entry that the nodes read, so it waits for the GPU."""
+    width, index, flat_weights = rows.width, index.flatten(), weights.flatten()
+    starts = rows.indptr[index]
+    sizes = (rows.indptr[1:][index] - starts) * (flat_weights > 0)
+    bounds, entries = concatenated_ranges(starts, sizes)
+    readers = entry_rows(bounds, len(entries))
+
+    # A key stands for a node and a value. Every node also gets the spare values, at next to 0.
+    first_keys = torch.arange(len(weights), device=index.device) * width
+    keys = first_keys[readers // weights.shape[1]] + rows.indices[entries]
+    keys = torch.cat([keys, (first_keys[:, None] + spare).flatten()])
+    ranks = torch.arange(len(spare), device=index.device)
+    tie_breaks = (1e-30 * (len(spare) - ranks)).repeat(len(weights))
+    terms = torch.cat([flat_weights[readers] * rows.values[entries], tie_breaks])
+    keys, inverse = keys.unique(return_inverse=True)
+    totals = terms.new_zeros(len(keys)).index_add_(0, inverse, terms)
+
+    heaviest_first = keys[totals.argsort(descending=True, stable=True)]
+    by_node = heaviest_first[(heaviest_first // width).argsort(stable=True)]
+    return by_node[torch.searchsorted(keys, first_keys)[:, None] + ranks].sort().values % width
 
 
 class _Pool(torch.autograd.Function):
@@ -84,7 +88,7 @@ class _Pool(torch.autograd.Function):
         ctx.shortlist, ctx.index = shortlist, index
         rows, listed = shortlist.rows, shortlist.listed
         out = weights.new_empty(*weights.shape[:2], listed.shape[1])
-        return call(_pool, *rows.csr, rows.width, listed, index, weights, out=out)
+        return call(pool_listed, *rows.csr, rows.width, listed, index, weights, out=out)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[None, None, Tensor]:
@@ -124,7 +128,7 @@ def _heaviest(
 
 
 @kernel
-def _pool(
+def pool_listed(
     indptr: Array,
     indices: Array,
     values: Array,
@@ -149,7 +153,7 @@ def _pool(
 
 
 @kernel
-def _match(
+def match_listed(
     indptr: Array,
     indices: Array,
     values: Array,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, fields, is_dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ import torch.distributed as dist
 from graphfill.runtime.allocator import return_freed_memory
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.prefetch import prefetch
+from graphfill.runtime.records import map_arrays
 
 _streams = threading.local()
 Item = TypeVar("Item")
@@ -31,6 +32,10 @@ class ProcessGroup:
     group: Any = None  # torch's group for messages between CPUs, if not the default one
     device_budget: int = 0  # bytes for the graph on the device; with 0, sampling is on the CPU
 
+    @property
+    def has_gpu(self) -> bool:
+        return self.device.type != "cpu"
+
     def shard(self, items: Items, unit: int = 1) -> Items:
         """This worker's slice, which may be empty. Slices begin at multiples of `unit`."""
         units = -(-len(items) // unit)
@@ -45,9 +50,13 @@ class ProcessGroup:
         return np.flatnonzero(np.unpackbits(bits).view(bool)).astype(np.int32)
 
     def table(self, rows: int, width: int, budget: Budget) -> torch.Tensor:
-        """An empty float32 matrix: on the device, or in a scratch file if it is large."""
-        if 4 * rows * width <= budget.largest:
+        """An empty float32 matrix: on the GPU if a quarter of its free memory holds that, and
+        otherwise in memory or, past the budget, in a scratch file."""
+        size = 4 * rows * width
+        if self.has_gpu and size <= free_memory(self.device) / 4:
             return torch.empty(rows, width, device=self.device)
+        if size <= budget.largest:
+            return torch.empty(rows, width)
         return torch.from_numpy(budget.zeros((rows, width), np.float32))
 
     def map(self, evaluate: Callable[[Any], Item], chunks: Iterable[Any]) -> Iterator[Item]:
@@ -60,10 +69,7 @@ class ProcessGroup:
 
         def on_one_core(chunk: Any) -> Item:
             use_one_core()
-            with (
-                torch.no_grad(),
-                torch.cuda.device(self.device if self.device.type == "cuda" else -1),
-            ):
+            with torch.no_grad(), on_device(self.device):
                 return evaluate(chunk)
 
         threads = max(self.cores, self.loader_threads)
@@ -99,9 +105,14 @@ class ProcessGroup:
     @contextmanager
     def side_stream(self) -> Iterator[None]:
         """On a GPU, run the block on this thread's CUDA stream, and wait for that at the end."""
-        if self.device.type == "cuda" and getattr(_streams, "device", None) != self.device:
-            _streams.device, _streams.stream = self.device, torch.cuda.Stream(self.device)
-        with torch.cuda.stream(_streams.stream) if self.device.type == "cuda" else nullcontext():
+        if self.device.type != "cuda":
+            yield
+            return
+        if getattr(_streams, "device", None) != self.device:
+            # The loader waits for its small kernels, so they go ahead of the step's.
+            stream = torch.cuda.Stream(self.device, priority=-1)
+            _streams.device, _streams.stream = self.device, stream
+        with on_device(self.device), torch.cuda.stream(_streams.stream):
             yield
             self.wait()
 
@@ -112,23 +123,33 @@ class ProcessGroup:
 
     def to_device(self, record: Any) -> Any:
         """A copy of a record with its arrays as tensors on this worker's device."""
-        if isinstance(record, np.ndarray | torch.Tensor):
-            tensor = torch.as_tensor(record)
-            if self.device.type != "cuda":
-                return tensor.to(self.device)
+        if self.device.type != "cuda":
+            return map_arrays(lambda array: torch.as_tensor(array).to(self.device), record)
+        step_stream = torch.cuda.default_stream(self.device)
+
+        def move(array: np.ndarray | torch.Tensor) -> torch.Tensor:
+            tensor = torch.as_tensor(array)
             if tensor.is_cpu:  # from pinned memory, the copy runs beside the device's other work
                 tensor = tensor.contiguous().pin_memory().to(self.device, non_blocking=True)
             # It may be made on a loader's stream, whose memory must outlast the step's use of it.
-            tensor.record_stream(torch.cuda.default_stream(self.device))
+            tensor.record_stream(step_stream)
             return tensor
-        if isinstance(record, list):
-            return [self.to_device(item) for item in record]
-        if is_dataclass(record) and not isinstance(record, type):
-            moved = {
-                item.name: self.to_device(getattr(record, item.name)) for item in fields(record)
-            }
-            return replace(record, **moved)
-        return record
+
+        with on_device(self.device):
+            return map_arrays(move, record)
+
+
+def on_device(device: torch.device) -> torch.cuda.device:
+    """Make a GPU this thread's current one. A new thread's is GPU 0, which another worker owns."""
+    return torch.cuda.device(device if device.type == "cuda" else -1)
+
+
+def free_memory(device: torch.device) -> int:
+    """A GPU's free bytes, with those that torch has reserved and is not using."""
+    if device.type != "cuda":
+        return 0
+    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + unused
 
 
 def use_one_core() -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 import torch
@@ -14,8 +14,7 @@ from graphfill.features.tensors import to_matrices
 from graphfill.features.types import ColumnType
 from graphfill.features.view import View
 from graphfill.ops.matrix import DenseMatrix, Matrix
-from graphfill.ops.relabel import relabel
-from graphfill.sampler.device import neighbors as on_device
+from graphfill.sampler.graph import NeighborLists
 from graphfill.sampler.subgraph import Block, Sample, Subgraph
 
 Sampled = TypeVar("Sampled", bound=Sample)
@@ -29,7 +28,7 @@ class Batch(Generic[Sampled]):
     sample: Sampled
     columns: list[Matrix]  # [sample.nodes, width] each
     seed_weight: float = 1.0  # of one seed in the loss: 1 over the step's seeds on all workers
-    edges: int = 0  # that were sampled
+    edges: int = field(default=0, compare=False)  # that were sampled
     # In place of `columns`, if the subgraph had an `outer_hop`: for each node, the mean of its
     # neighbours' features, then its own.
     pooled: Tensor | None = None  # [sample.nodes, 2 × the columns' widths]
@@ -44,12 +43,19 @@ def input_widths(column_stats: Sequence[ColumnType]) -> list[int]:
 class Fetcher:
     view: View
     cache: DeviceFeatureCache | None = None
+    graph: NeighborLists | None = None  # that the sample came from, which a `cache` needs
 
-    def fetch(self, sample: Sampled, seed_weight: float = 1.0) -> Batch[Sampled]:
-        """All the features come in one read, which costs one call to each worker that has some."""
+    def fetch(
+        self, sample: Sampled, seed_weight: float = 1.0, padded: bool = False
+    ) -> Batch[Sampled]:
+        """All the features come in one read, which costs one call to each worker that has some.
+
+        A `padded` batch gives the same loss, and has one of few shapes: see `ops.padding`.
+        """
+        edges, sample = sample.edges, sample.padded() if padded else sample
         if isinstance(sample, Subgraph) and sample.outer_hop:
             pooled = self._pool(sample.nodes, sample.outer_hop)
-            return Batch(replace(sample, outer_hop=None), [], seed_weight, sample.edges, pooled)
+            return Batch(replace(sample, outer_hop=None), [], seed_weight, edges, pooled)
         if isinstance(sample, Subgraph) and not self.view.column_stats:
             columns = _degree_features(sample)
         elif self.cache:
@@ -57,19 +63,18 @@ class Fetcher:
         else:
             columns = to_matrices(self.view.cells(sample.nodes.numpy()), self.view.column_stats)
         columns = [column.with_heads(sample.prefixes) for column in columns]
-        return Batch(sample, columns, seed_weight, sample.edges)
+        return Batch(
+            sample, [c.padded() for c in columns] if padded else columns, seed_weight, edges
+        )
 
     def _pool(self, nodes: Tensor, hop: Block) -> Tensor:
-        indptr, sources, count = hop.indptr, hop.sources, self.view.topology.nodes
+        indptr, sources = hop.indptr, hop.sources
         if not self.cache:
             pooled = self.view.pooled(nodes.numpy(), indptr.numpy(), sources.numpy())
             return torch.from_numpy(pooled)
-        if self.cache.holds_all:
-            return self.cache.pooled(nodes, indptr, sources)
-        if nodes.is_cpu:
-            nodes, sources = map(torch.from_numpy, relabel(nodes.numpy(), sources.numpy(), count))
-        else:
-            nodes, sources = on_device.relabel(nodes, sources, count)
+        if not self.cache.holds_all:
+            assert self.graph
+            nodes, sources = self.graph.relabel(nodes, sources)
         return self.cache.pooled(nodes, indptr, sources)
 
 

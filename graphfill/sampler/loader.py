@@ -10,7 +10,6 @@ from graphfill.features.device import DeviceFeatureCache
 from graphfill.features.view import View
 from graphfill.runtime.process_group import ProcessGroup
 from graphfill.sampler.backends import hop_sampler
-from graphfill.sampler.device.graph import DeviceSamplingGraph
 from graphfill.sampler.fetch import Batch, Fetcher, Sampled
 from graphfill.sampler.graph import SamplingGraph
 from graphfill.sampler.samplers import Sampler
@@ -40,25 +39,27 @@ class Loader(Generic[Sampled]):
         self._host_graph = lru_cache(KEPT_VIEWS)(SamplingGraph)
         self._training_graph = lru_cache(KEPT_VIEWS)(self._prepare_for_training)
 
-    def load(self, view: View, seeds: Seeds) -> Batch[Sampled]:
+    def load(self, view: View, seeds: Seeds, padded: bool = False) -> Batch[Sampled]:
         training = seeds.step is not None
         with self._lock:
             graph = self._training_graph(view) if training else self._host_graph(view)
         sample = self.sampler.sample(graph, seeds)
-        batch = Fetcher(view, self._cache if training else None).fetch(sample, 1 / seeds.total)
-        return self.process_group.to_device(batch)
+        fetcher = Fetcher(view, self._cache if training else None, graph)
+        return self.process_group.to_device(fetcher.fetch(sample, 1 / seeds.total, padded))
 
     def _prepare_for_training(self, view: View) -> SamplingGraph:
         """Copy what fits to the device: the edges if they take at most half, and then features."""
         topology, room = view.topology, self.process_group.device_budget
         native = self._backend == "native"
-        edge_bytes = (topology.sampler_bytes + 32 * topology.nodes) * self._views
+        edge_bytes = (topology.sampler_bytes + 40 * topology.nodes) * self._views
         on_device = native and edge_bytes <= room / 2 and topology.local_lists is not None
         if room and self._cache is None:
             self._cache = DeviceFeatureCache(
                 view, self.process_group, room - edge_bytes * on_device
             )
         if on_device:
+            from graphfill.sampler.device.graph import DeviceSamplingGraph
+
             graph: SamplingGraph = DeviceSamplingGraph(view, self.process_group)
         elif native:
             graph = self._host_graph(view)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from graphfill.features.view import View
+from graphfill.ops.padding import pad
 from graphfill.ops.relabel import relabel
 from graphfill.runtime.random import key
 from graphfill.sampler.loader import KEPT_VIEWS
@@ -31,6 +32,11 @@ class PairContexts:
     weights: Tensor  # [endpoints, K]
     prefixes: Sequence[int] = ()
     edges: int = 0
+
+    def padded(self) -> PairContexts:
+        return replace(
+            self, nodes=pad(self.nodes), index=pad(self.index), weights=pad(self.weights)
+        )
 
 
 class PairSampler:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self
 
 from torch import Tensor
+
+from graphfill.ops.padding import pad, pad_indptr, padded_length
 
 
 class Sample(Protocol):
@@ -24,6 +26,9 @@ class Sample(Protocol):
     def edges(self) -> int:
         """How many edges the model aggregates over."""
 
+    def padded(self) -> Self:
+        """With nodes and edges added that no seed's output depends on: see `ops.padding`."""
+
 
 @dataclass(frozen=True)
 class Block:
@@ -37,6 +42,9 @@ class Block:
     @property
     def destinations(self) -> int:
         return len(self.indptr) - 1
+
+    def padded(self, destinations: int) -> Block:
+        return Block(pad_indptr(self.indptr, destinations), pad(self.sources), pad(self.weights))
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,21 @@ class Subgraph:
     def edges(self) -> int:
         return sum(len(block.sources) for block in (*self.blocks, self.outer_hop) if block)
 
+    def padded(self) -> Subgraph:
+        def rows(count: int) -> int:
+            return count if count == self.seeds else padded_length(count)
+
+        assert self.tree_nodes is None
+        count, outer_hop = rows(len(self.nodes)), self.outer_hop
+        return Subgraph(
+            pad(self.nodes, count),
+            self.seeds,
+            [block.padded(rows(block.destinations)) for block in self.blocks],
+            pad(self.degrees, count),
+            pad(self.stable_ids, count),
+            outer_hop and replace(outer_hop, indptr=pad_indptr(outer_hop.indptr, count)),
+        )
+
 
 @dataclass(frozen=True)
 class WalkContexts:
@@ -73,5 +96,8 @@ class WalkContexts:
     walks: int  # from each seed
     seed_degrees: Tensor  # [n] float
     degrees: Tensor  # [nodes] float
-    edges: int  # the entries in use
+    edges: int = field(compare=False)  # the entries in use
     prefixes: Sequence[int] = ()
+
+    def padded(self) -> WalkContexts:
+        return replace(self, nodes=pad(self.nodes), degrees=pad(self.degrees))

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
 from contextlib import closing, nullcontext
-from typing import Any
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from graphfill.config import TrainConfig
@@ -21,6 +18,7 @@ from graphfill.runtime.process_group import ProcessGroup
 from graphfill.runtime.termination import Stopped
 from graphfill.training.checkpoints import Checkpoints
 from graphfill.training.metrics import WorkerMetrics
+from graphfill.training.replay import Replayed, TotalLoss
 from graphfill.training.state import TrainingLog, TrainState
 from graphfill.training.throughput import Throughput
 
@@ -45,10 +43,12 @@ class Loop:
         self.objective, self.config = objective, config
         self.process_group, self.worker_metrics = process_group, worker_metrics
         self.checkpoints, self.checkpoint_every = checkpoints, checkpoint_every
-        self.forward: Callable[[Any], LossTerms] = objective.model
+        total_loss = TotalLoss(objective.model, process_group.size)
+        replays = objective.pads_batches and process_group.device.type == "cuda"
+        self.forward: nn.Module = Replayed(total_loss) if replays else total_loss
         if process_group.size > 1 or process_group.group:
             self.forward = DistributedDataParallel(
-                objective.model,
+                self.forward,
                 broadcast_buffers=False,
                 find_unused_parameters=objective.find_unused_parameters,
             )
@@ -113,9 +113,7 @@ class Loop:
         worker_metrics, process_group = self.worker_metrics, self.process_group
         with in_bfloat16() if self.config.precision == "bfloat16" else nullcontext():
             with worker_metrics.stage("forward"):
-                terms = self.forward(step.batch)
-                # The terms are already over global counts, and DDP averages the gradients.
-                loss = torch.stack(list(terms.values())).sum() * process_group.size
+                loss, terms = self.forward(step.batch)
             with worker_metrics.stage("backward"):
                 loss.backward()
         with worker_metrics.stage("optimize"):

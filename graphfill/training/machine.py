@@ -12,7 +12,7 @@ from graphfill.errors import GraphfillError, InputError
 from graphfill.ops.tiles import on_cores
 from graphfill.runtime import buffers
 from graphfill.runtime.allocator import keep_freed_memory
-from graphfill.runtime.process_group import ProcessGroup
+from graphfill.runtime.process_group import ProcessGroup, free_memory, on_device
 
 CPU_THREADS = 8  # a step's tensors are too small to keep more of them busy
 GPU_LOADER_THREADS = 3  # more would only contend for the interpreter
@@ -49,12 +49,15 @@ def worker_context(
     usable = min(cores, 2 * CPU_THREADS)
     torch.set_num_threads(torch_threads)
     try:
-        with torch.random.fork_rng([device] if device.type == "cuda" else []), on_cores(usable):
+        with (
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            on_device(device),
+            on_cores(usable),
+        ):
             # DDP starts all workers from rank 0's weights; the rank varies the dropout.
             torch.manual_seed(seed + rank)
-            yield ProcessGroup(
-                device, rank, size, loader_threads, usable, group, device_budget(device)
-            )
+            room = int(GPU_FRACTION * free_memory(device))
+            yield ProcessGroup(device, rank, size, loader_threads, usable, group, room)
     except torch.OutOfMemoryError:
         raise GraphfillError(
             f"{device} ran out of memory. Lower --batch-size, or else --fanout or --context."
@@ -62,7 +65,3 @@ def worker_context(
     finally:
         torch.set_num_threads(before)
         buffers.release()
-
-
-def device_budget(device: torch.device) -> int:
-    return int(GPU_FRACTION * torch.cuda.mem_get_info(device)[0]) if device.type == "cuda" else 0

@@ -1,5 +1,11 @@
-"""A stand-in for a GPU. Its tensors compute on the CPU, but take the code's paths for a GPU, refuse
-to mix with CPU tensors as a GPU's do, and count the times that Python would wait for them."""
+"""A stand-in for a GPU. Its tensors compute on the CPU, but take the code's paths for a GPU, and
+refuse to mix with CPU tensors as a GPU's do. Triton's kernels run in its interpreter.
+
+It counts the times that Python would wait for the device and the gradients that would sort, and
+records the largest tensor made. New floats start as NaN, so that reading one unset shows.
+"""
+
+from unittest.mock import patch
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -8,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 DEVICE, aten = torch.device("meta"), torch.ops.aten
 WAITING = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten._unique2}
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+UNSET = {aten.empty, aten.new_empty, aten.empty_like}
 
 
 class Far(torch.Tensor):
@@ -31,7 +38,25 @@ class Far(torch.Tensor):
 
 
 class StandIn(TorchDispatchMode):
-    waits = 0
+    waits = sorts = largest = 0  # the last in bytes
+
+    def __enter__(self):
+        from triton.runtime.interpreter import InterpretedFunction
+
+        interpret = InterpretedFunction.run
+
+        def run(kernel, *arguments, **options):
+            tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
+            assert all(isinstance(x, Far) and x.is_contiguous() for x in tensors)
+            return interpret(kernel, *map(_near, arguments), **options)
+
+        self._kernels = patch.object(InterpretedFunction, "run", run)
+        self._kernels.start()
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        self._kernels.stop()
+        return super().__exit__(*error)
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         kwargs, kind = dict(kwargs or {}), function.overloadpacket
@@ -54,15 +79,24 @@ class StandIn(TorchDispatchMode):
         unsized = kind is aten.repeat_interleave and kwargs.get("output_size") is None
         leaves = bool(fars) and target not in (None, DEVICE)
         self.waits += kind in WAITING or masked or unsized or leaves
+        accumulates = kind in INDEXING and args[3:4] == (True,)
+        self.sorts += accumulates or kind is aten.embedding_dense_backward
 
         if target is not None:
             kwargs["device"] = torch.device("cpu")
-        plain_args, plain_kwargs = tree_map(
-            lambda x: x.near if isinstance(x, Far) else x, (args, kwargs)
-        )
+        plain_args, plain_kwargs = tree_map(_near, (args, kwargs))
         result = function(*plain_args, **plain_kwargs)
         if leaves:
             return result
         if function._schema.is_mutable and result is not None:
-            return args[0]
+            return kwargs.get("out", args[0])
+        if kind in UNSET and result.is_floating_point():
+            result.fill_(torch.nan)
+        if not function.is_view:
+            made = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
+            self.largest = max([self.largest, *(x.nbytes for x in made)])
         return tree_map(lambda x: Far(x) if isinstance(x, torch.Tensor) else x, result)
+
+
+def _near(item):
+    return item.near if isinstance(item, Far) else item

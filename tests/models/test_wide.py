@@ -19,7 +19,7 @@ from graphfill.models.sat.evidence import Evidence, EvidenceTerms, evidence_for
 from graphfill.models.sat.walk import PooledColumn
 from graphfill.models.sat.wide import WideEvidence
 from graphfill.ops.matrix import SparseMatrix
-from graphfill.ops.shortlist import Shortlist, plain_heaviest
+from graphfill.ops.shortlist import Shortlist, heaviest_by_sorting
 from graphfill.schema import Column
 from tests.tables import with_blanks
 
@@ -70,15 +70,18 @@ def test_the_kernels_equal_full_rows(density):
     inputs = rows, index, weights[:, 0], torch.randperm(WIDTH)[:LISTED]
     shortlist = Shortlist.of(*inputs)
     assert (shortlist.listed.diff() > 0).all()
-    plain = replace(shortlist, listed=plain_heaviest(*inputs))
-    kept = [each.pool(index, weights[:, :1]).sort().values for each in (shortlist, plain)]
-    torch.testing.assert_close(*kept)  # they may break ties differently
+    by_sorting = replace(shortlist, listed=heaviest_by_sorting(*inputs))
+    assert (by_sorting.listed.diff() > 0).all()
+    heaviest = (weights[:, :1] @ rows.dense()[index]).topk(LISTED).values
+    for each in (shortlist, by_sorting):  # they may break ties differently
+        kept = each.pool(index, weights[:, :1]).sort(descending=True).values
+        torch.testing.assert_close(kept, heaviest)
 
     queries = torch.randn(20, 2, LISTED)
     found = shortlist.pool(index, weights.requires_grad_())
-    torch.testing.assert_close(found, shortlist.plain_pool(index, weights))
-    (gradient,) = torch.autograd.grad(found, weights, queries)
-    torch.testing.assert_close(gradient, shortlist.plain_match(index, queries))
+    full = (weights @ rows.dense()[index]).gather(2, shortlist.listed[:, None].expand_as(found))
+    torch.testing.assert_close(found, full)
+    torch.testing.assert_close(*(torch.autograd.grad(x, weights, queries) for x in (found, full)))
 
 
 def test_with_every_value_drawn_the_loss_and_its_gradients_are_the_softmaxs():

@@ -8,12 +8,10 @@ from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 from graphfill.models.layers import GRAPH_LAYERS
 from graphfill.models.objective import Group
 from graphfill.ops import functional as ops
-from graphfill.ops import matrix as matrices
 from graphfill.ops.functional import (
     attention,
     dropout,
     paired_dots,
-    plain_attention,
     weighted_sum,
     wide_product,
 )
@@ -49,10 +47,12 @@ def random_matrix(sparse, device):
 
 @on_each_device
 def test_weighted_sum_is_a_matrix_product(device):
-    matrix, _ = random_matrix(True, device)
+    matrix, dense = random_matrix(True, device)
     inputs = matrix.values.requires_grad_(), torch.randn(37, 19, device=device, requires_grad=True)
     found = weighted_sum(matrix.indptr, matrix.indices, *inputs)
-    assert_same_with_gradients(found, matrix.dense() @ inputs[1], inputs)
+    assert_same_with_gradients(
+        found, dense.masked_scatter(dense != 0, inputs[0]) @ inputs[1], inputs
+    )
 
 
 @on_each_device
@@ -119,7 +119,7 @@ def test_the_fused_operations_equal_their_plain_forms(device):
     pooled = torch.cat([linked @ table / linked.sum(1, keepdim=True).clamp(min=1), table[:20]], 1)
     assert_same_with_gradients(ops.mean_and_self(indptr, indices, table), pooled, [table])
 
-    weights = plain_attention(indptr, indices, of_rows, table @ probe)
+    weights = attention(indptr, indices, of_rows, table @ probe)
     found, _ = ops.attended(indptr, indices, of_rows, table, probe)
     assert_same_with_gradients(
         found, weighted_sum(indptr, indices, weights, table), [table, of_rows, probe]
@@ -170,15 +170,14 @@ def test_dropout_keeps_the_mean_and_its_gradient_drops_the_same_places():
 
 
 @on_each_device
-@pytest.mark.parametrize("attend", [attention, plain_attention])
-def test_attention_is_a_masked_softmax(device, attend):
+def test_attention_is_a_masked_softmax(device):
     matrix, dense = random_matrix(True, device)
     inputs = [torch.randn(size, device=device, requires_grad=True) for size in (20, 37)]
     banned = torch.arange(37, device=device) < 20
     scores = torch.nn.functional.leaky_relu(inputs[0][:, None] + inputs[1], 0.2)
     allowed = (dense != 0) & ~banned
     expected = scores.masked_fill(~allowed, -1e9).softmax(1) * allowed
-    found = attend(
+    found = attention(
         matrix.indptr, matrix.indices, inputs[0], inputs[1].masked_fill(banned, -torch.inf)
     )
     assert_same_with_gradients(found, expected[dense != 0], inputs)
@@ -189,15 +188,6 @@ def test_paired_dots(device):
     table = torch.randn(9, 21, device=device)
     first, second = torch.randint(9, (2, 30), device=device)
     assert_close(paired_dots(table, first, second), (table @ table.T)[first, second])
-
-
-def test_the_forms_for_a_gpu_equal_the_kernels():
-    matrix, _ = random_matrix(True, "cpu")
-    index = torch.randint(20, (6, 9))
-    weights = torch.randn(6, 2, 9)
-    queries = torch.randn(6, 2, 37)
-    assert_close(matrices.pool_by_product(matrix, index, weights), matrix.pool(index, weights))
-    assert_close(matrices.match_by_product(matrix, index, queries), matrix.match(index, queries))
 
 
 @on_each_device

@@ -44,7 +44,7 @@ class ApiGnn(LayeredEncoder):
     `of` is the part of it that comes from the node's attributes alone.
     """
 
-    reads_features_again = True
+    reads_features_again = replayable = True
 
     def __init__(self, widths: Sequence[int], config: ApiGnnConfig) -> None:
         super().__init__()

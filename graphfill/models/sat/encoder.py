@@ -28,7 +28,7 @@ class SatEncoder(Encoder[SatSample]):
 
     def __init__(self, sat: SAT) -> None:
         super().__init__()
-        self.sat = sat
+        self.sat, self.replayable = sat, sat.replayable
 
     def forward(self, batch: Batch[SatSample]) -> tuple[Tensor, Losses]:
         columns = [column.head(batch.sample.seeds) for column in batch.columns]

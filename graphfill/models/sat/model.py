@@ -72,6 +72,7 @@ class SAT(nn.Module):
         column_stats, targets, wide = setup.column_stats, setup.targets, setup.wide
         hidden, dropout, context = config.hidden, config.dropout, config.context
         self.config, self.targets = config, targets
+        self.replayable = not wide  # a shortlist's work depends on the values in the batch
         self.likelihoods = [
             wide_likelihood(column_stats[target], context)
             if target in wide

@@ -49,6 +49,7 @@ class SatObjective(Objective):
         train, stable_ids = problem.split.train, problem.view.topology.stable_ids
         self.schedule = Schedule(train, stable_ids, self.config.batch_size, self.config.seed)
         self.steps_per_epoch = self.schedule.steps_per_epoch
+        self.pads_batches = self.model.replayable and self.process_group.has_gpu
         self.average = 0.0 if self.config.paper else 0.95
         # A large table's cost keeps falling by amounts too small to matter, so it stops sooner.
         # Wide columns keep improving in small steps, so they keep the lower threshold.
@@ -75,7 +76,7 @@ class SatObjective(Objective):
 
     def step(self, number: int) -> Step:
         seeds = self.schedule.seeds(number, self.process_group.shard)
-        batch = self.predictor.loader.load(self.problem.view, seeds)
+        batch = self.predictor.loader.load(self.problem.view, seeds, self.pads_batches)
         return Step(batch, len(seeds.nodes), batch.edges)
 
     @torch.no_grad()

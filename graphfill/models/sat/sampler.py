@@ -6,7 +6,7 @@ A *triplet* is an anchor, one of its neighbours (the positive) and a non-neighbo
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -53,7 +53,8 @@ class SatSample:
     # Then the others in the walk contexts.
     nodes: Tensor  # [nodes] int32
     attribute_rows: int  # how many of `nodes` are for the attribute encoder
-    softmax_offset: float  # see `SampledSoftmax.for_batch`; the same on all workers
+    # See `SampledSoftmax.for_batch`. It is the same on all workers.
+    softmax_offset: float = field(compare=False)
     draws: TrainingDraws | None = None
 
     @property
@@ -63,6 +64,11 @@ class SatSample:
     @property
     def edges(self) -> int:
         return self.structure.edges
+
+    def padded(self) -> SatSample:
+        structure = self.structure.padded()
+        nodes = structure.nodes if isinstance(structure, WalkContexts) else self.nodes
+        return replace(self, structure=structure, nodes=nodes)
 
 
 @dataclass(frozen=True)

@@ -41,8 +41,9 @@ class EncoderPredictor(Predictor[Problem, Prediction]):
 
 
 class EncoderObjective(Objective):
-    def __init__(self, network: Network, config: NetworkConfig) -> None:
-        self.model, self.config = network, config
+    def __init__(self, predictor: EncoderPredictor[Any, Any]) -> None:
+        network, config = self.model, self.config = predictor.state, predictor.config
+        self.pads_batches = network.encoder.replayable and predictor.process_group.has_gpu
         self.average = 0.0 if config.paper else 0.9
         self.find_unused_parameters = network.encoder.has_unused_parameters
 

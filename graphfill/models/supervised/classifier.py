@@ -82,16 +82,16 @@ class NodeClassifier(EncoderPredictor[ClassificationProblem, ClassPrediction]):
 
 class ClassifierObjective(EncoderObjective):
     def __init__(self, predictor: NodeClassifier, problem: ClassificationProblem) -> None:
-        super().__init__(predictor.state, config := predictor.config)
+        super().__init__(predictor)
         self.predictor, self.problem = predictor, problem
-        stable_ids = problem.view.topology.stable_ids
+        stable_ids, config = problem.view.topology.stable_ids, self.config
         self.schedule = Schedule(problem.split.train, stable_ids, config.batch_size, config.seed)
         self.steps_per_epoch = self.schedule.steps_per_epoch
 
     def step(self, number: int) -> Step:
         process_group = self.predictor.process_group
         seeds = self.schedule.seeds(number, process_group.shard)
-        inputs = self.predictor.loader.load(self.problem.view, seeds)
+        inputs = self.predictor.loader.load(self.problem.view, seeds, self.pads_batches)
         labels = process_group.to_device(self.problem.labels(seeds.nodes))
         return Step(LabelBatch(inputs, labels), len(seeds.nodes), inputs.edges)
 

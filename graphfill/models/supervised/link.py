@@ -82,17 +82,19 @@ class LinkPredictor(EncoderPredictor[LinkProblem, np.ndarray]):
         pieces = self.process_group.map(evaluate, chunks(np.arange(pairs.shape[1]), size))
         return torch.cat([torch.empty(2, 0), *pieces], 1)
 
-    def load_pairs(self, view: View, pairs: np.ndarray) -> Batch[PairContexts] | None:
+    def load_pairs(
+        self, view: View, pairs: np.ndarray, padded: bool = False
+    ) -> Batch[PairContexts] | None:
         """What the head reads beside the embeddings, on the device."""
         if not self.state.head.has_base:
             return None
         sample = self._pair_sampler.sample(view, pairs)
-        return self.process_group.to_device(Fetcher(view).fetch(sample))
+        return self.process_group.to_device(Fetcher(view).fetch(sample, padded=padded))
 
 
 class LinkObjective(EncoderObjective):
     def __init__(self, predictor: LinkPredictor, problem: LinkProblem) -> None:
-        super().__init__(predictor.state, predictor.config)
+        super().__init__(predictor)
         self.predictor, self.problem = predictor, problem
         self.process_group = predictor.process_group
         self.folds = Folds(problem.view, self.config.batch_size, self.config.seed)
@@ -102,9 +104,9 @@ class LinkObjective(EncoderObjective):
         fold = self.folds.step(number)
         nodes, weights = self._with_negatives(fold.targets, number)
         seeds = Seeds(nodes.ravel(), self.config.seed, number, 4 * len(fold.targets))
-        inputs = self.predictor.loader.load(fold.view, seeds)
+        inputs = self.predictor.loader.load(fold.view, seeds, self.pads_batches)
         pairs = np.stack([nodes[FIRST].ravel(), nodes[SECOND].ravel()])
-        contexts = self.predictor.load_pairs(fold.view, pairs)
+        contexts = self.predictor.load_pairs(fold.view, pairs, self.pads_batches)
         batch = LinkBatch(inputs, contexts, self.process_group.to_device(weights))
         return Step(batch, nodes.shape[1], inputs.edges)
 

@@ -1,1 +1,1 @@
-"""The samplers again as torch operations, for a GPU. Each gives exactly what numba's does."""
+"""The samplers again, in Triton and torch, for a GPU. Each gives exactly what numba's does."""

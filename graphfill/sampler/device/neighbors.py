@@ -1,46 +1,46 @@
-"""Neighbours, pairs and relabelling on a device."""
+"""Sampling a hop on a device."""
 
 from __future__ import annotations
 
+import numpy as np
 import torch
-import torch.nn.functional as F
+import triton
+import triton.language as tl
 from torch import Tensor
 
-from graphfill.ops.functional import concatenated_ranges
+from graphfill.ops.functional import concatenated_ranges, entry_rows
+from graphfill.runtime.gpu_jit import Pointer, Tile, csr_rows, launch, tile_rows
 from graphfill.runtime.random import Key
-from graphfill.sampler.device.random import below, draw, fraction, signed
-from graphfill.sampler.device.relation import DeviceRelation as DeviceRelation
-from graphfill.sampler.pairs import NONE, TRIES
+from graphfill.sampler.device.random import below, draw, fraction, search, total_weight
+from graphfill.sampler.device.relation import DeviceRelation
+from graphfill.sampler.subgraph import Block
 
 
-def sample_edges(
-    relation: DeviceRelation, nodes: Tensor, fanout: int, key: Key
-) -> tuple[Tensor, Tensor, Tensor]:
-    starts, degrees = relation.lists(nodes)
-    if not 0 <= fanout < relation.max_degree:
-        indptr, edge_ids = concatenated_ranges(starts, degrees)
-        return indptr, relation.neighbors[edge_ids], edge_ids
-
-    slots = torch.arange(fanout, device=nodes.device)[:, None]
-    counts = degrees.clamp(max=fanout)
-    keys = draw(signed(key), relation.stable_ids[nodes])
-    if relation.cumulative_weights is None:
-        offsets = _floyd(keys, degrees - counts + slots)
+def sample_hop(relation: DeviceRelation, nodes: Tensor, fanout: int, key: Key) -> Block:
+    """As `NeighborLists.hop`."""
+    degrees = relation.degrees.index_select(0, nodes)
+    if 0 <= fanout < relation.max_degree:
+        indptr = relation.indptr.new_zeros(len(nodes) + 1)
+        torch.cumsum(degrees.clamp(max=fanout), 0, out=indptr[1:])
+        edge_ids = indptr.new_empty(int(indptr[-1]))
+        arguments = nodes, indptr, edge_ids, fanout, int(key.view(np.int64))
+        launch(_choose, len(nodes), fanout, *relation.arguments, *arguments)
     else:
-        offsets = _by_weight(relation, starts, degrees, fraction(draw(keys, slots)))
-    edge_ids = (starts + torch.where(degrees <= fanout, slots, offsets)).T[(slots < counts).T]
-    return F.pad(counts.cumsum(0), (1, 0)), relation.neighbors[edge_ids], edge_ids
+        indptr, edge_ids = concatenated_ranges(relation.indptr[nodes], degrees)
+    sources = relation.neighbors.index_select(0, edge_ids)
+    if relation.cumulative_weights is None:
+        return Block(indptr, sources)
+    return Block(indptr, sources, _importance_weights(relation, nodes, indptr, edge_ids))
 
 
-def importance_weights(
+def _importance_weights(
     relation: DeviceRelation, nodes: Tensor, indptr: Tensor, edge_ids: Tensor
 ) -> Tensor:
     """As `weighted.importance_weights`."""
-    if (cumulative := relation.cumulative_weights) is None:
-        return torch.ones(len(edge_ids), device=edge_ids.device)
-    rows = torch.repeat_interleave(indptr.diff(), output_size=len(edge_ids))
-    starts, degrees = relation.lists(nodes[rows])
-    totals = relation.total_weights(starts, degrees).double()
+    cumulative, rows = relation.cumulative_weights, entry_rows(indptr, len(edge_ids))
+    assert cumulative is not None
+    starts, degrees = relation.indptr[nodes][rows], relation.degrees[nodes][rows]
+    totals = cumulative[starts + degrees - 1].double()
     lengths = cumulative[edge_ids] - torch.where(edge_ids > starts, cumulative[edge_ids - 1], 0)
     before = lengths.cumsum(0) - lengths  # it may wrap around, and its differences still hold
     remaining = totals - (before - before[indptr[rows]])
@@ -50,80 +50,67 @@ def importance_weights(
     return torch.where(took_all, degrees * probabilities, sampled).float()
 
 
-def _floyd(keys: Tensor, lasts: Tensor) -> Tensor:
-    """[fanout, nodes] offsets in the lists, as `floyd.choose` draws them."""
-    offsets = below(draw(keys, lasts), lasts + 1)
-    for slot in range(1, len(offsets)):
-        taken = (offsets[:slot] == offsets[slot]).any(0)
-        offsets[slot] = torch.where(taken, lasts[slot], offsets[slot])
-    return offsets
-
-
-def _by_weight(
-    relation: DeviceRelation, starts: Tensor, degrees: Tensor, fractions: Tensor
-) -> Tensor:
-    """[fanout, nodes] offsets in the lists, as `weighted.choose` draws them."""
-    offsets, cuts, lengths = starts.new_zeros(3, *fractions.shape)
-    remaining = relation.total_weights(starts, degrees)
-    for slot in range(len(offsets)):
-        points = (fractions[slot] * remaining).long()
-        before = cuts[:slot] <= points
-        skipped = (lengths[:slot] * before).sum(0)
-        offsets[slot], lows, lengths[slot] = relation.search(starts, degrees, points + skipped)
-        cuts[:slot] -= lengths[slot] * ~before
-        cuts[slot] = lows - skipped
-        remaining = remaining - lengths[slot]
-    return offsets
-
-
-def relabel(first: Tensor, more: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
-    """As `ops.relabel.relabel`."""
-    positions = torch.arange(max(len(first), len(more)), dtype=torch.int32, device=more.device)
-    index = positions.new_full([nodes], -1).scatter_reduce_(
-        0, first.long(), positions[: len(first)], "amax"
-    )
-    first_seen = positions.new_full([nodes], len(more))
-    first_seen.scatter_reduce_(0, more.long(), positions[: len(more)], "amin")
-    new = more[(index[more] < 0) & (first_seen[more] == positions[: len(more)])]
-    index[new] = len(first) + positions[: len(new)]
-    return torch.cat([first, new]), index[more]
-
-
-def sample_positives(
-    relation: DeviceRelation, nodes: Tensor, allowed: Tensor, keys: Tensor
-) -> Tensor:
-    starts, degrees = relation.lists(nodes[:, None])
-    if relation.cumulative_weights is None:
-        offsets = below(_attempts(keys), degrees)
+@triton.jit(do_not_specialize=["depth", "fanout", "key", "rows"])
+def _choose(
+    indptr: Pointer,
+    neighbors: Pointer,
+    cumulative: Pointer,
+    stable_ids: Pointer,
+    depth: Tile,
+    nodes: Pointer,
+    bounds: Pointer,
+    edge_ids: Pointer,
+    fanout: Tile,
+    key: Tile,
+    rows: Tile,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """A tile has a row for each node, and a column for each of its draws."""
+    row, slots = tile_rows(ROWS), tl.arange(0, COLUMNS)[None, :]
+    node = tl.load(nodes + row, row < rows, 0)
+    start, degree = csr_rows(indptr, node, row < rows)
+    node_key = draw(key, tl.load(stable_ids + node))
+    offsets = tl.full([ROWS, COLUMNS], -1, tl.int64)
+    if cumulative is None:
+        offsets = _floyd(node_key, degree, fanout, slots, offsets)
     else:
-        points = fraction(_attempts(keys)) * relation.total_weights(starts, degrees)
-        offsets = relation.search(starts, degrees, points.long())[0]
-    tried = relation.neighbors[starts + offsets]
-    return _first(tried, allowed[tried] & (degrees > 0))
+        offsets = _by_weight(node_key, degree, fanout, slots, offsets, cumulative + start, depth)
+    chosen = start + tl.where(degree <= fanout, slots, offsets)
+    first = tl.load(bounds + row, row < rows, 0)
+    tl.store(edge_ids + first + slots, chosen, slots < tl.minimum(degree, fanout))
 
 
-def sample_negatives(
-    relation: DeviceRelation, nodes: Tensor, candidates: Tensor, keys: Tensor
-) -> Tensor:
-    tried = candidates[below(_attempts(keys), len(candidates))]
-    starts, degrees = relation.lists(nodes[:, None])
-    offsets = torch.zeros_like(tried, dtype=torch.int64)
-    wanted = relation.stable_ids[tried]
-    # A binary search for the last entry whose stable id is not above the wanted one.
-    for bit in reversed(range(relation.max_degree.bit_length())):
-        further = torch.minimum(offsets + (1 << bit), (degrees - 1).clamp(min=0))
-        offsets = torch.where(
-            relation.stable_ids[relation.neighbors[starts + further]] <= wanted, further, offsets
-        )
-    linked = (relation.neighbors[starts + offsets] == tried) & (degrees > 0)
-    return _first(tried, ~linked & (tried != nodes[:, None]))
+@triton.jit
+def _floyd(key: Tile, degree: Tile, fanout: Tile, slots: Tile, offsets: Tile) -> Tile:
+    """As `floyd.choose`."""
+    for slot in range(fanout):
+        last = degree - fanout + slot
+        drawn = below(draw(key, last), last + 1)
+        taken = tl.max((offsets == drawn).to(tl.int32), 1, keep_dims=True) > 0
+        offsets = tl.where(slots == slot, tl.where(taken, last, drawn), offsets)
+    return offsets
 
 
-def _attempts(keys: Tensor) -> Tensor:
-    return draw(keys[:, None], torch.arange(TRIES, device=keys.device))
-
-
-def _first(tried: Tensor, good: Tensor) -> Tensor:
-    """Each row's first good try, or else `NONE`."""
-    index = torch.where(good, torch.arange(TRIES, device=good.device), TRIES).amin(1, keepdim=True)
-    return F.pad(tried, (0, 1), value=NONE).gather(1, index)[:, 0]
+@triton.jit
+def _by_weight(
+    key: Tile,
+    degree: Tile,
+    fanout: Tile,
+    slots: Tile,
+    offsets: Tile,
+    cumulative: Pointer,
+    depth: Tile,
+) -> Tile:
+    """As `weighted.choose`."""
+    cuts, lengths = tl.zeros(offsets.shape, tl.int64), tl.zeros(offsets.shape, tl.int64)
+    remaining = total_weight(cumulative, degree)
+    for slot in range(fanout):
+        point = (fraction(draw(key, slot)) * remaining.to(tl.float64)).to(tl.int64)
+        skipped = tl.sum(tl.where(cuts <= point, lengths, 0), 1, keep_dims=True)
+        offset, low, length = search(cumulative, degree, point + skipped, depth)
+        cuts = tl.where(slots == slot, low - skipped, cuts - tl.where(cuts > point, length, 0))
+        lengths = tl.where(slots == slot, length, lengths)
+        offsets = tl.where(slots == slot, offset, offsets)
+        remaining -= length
+    return offsets

@@ -13,48 +13,30 @@ from graphfill.store.relation import Relation, whole
 
 @dataclass(frozen=True)
 class DeviceRelation:
-    """The arrays of entries have a spare one, so that the start of an empty list can be read."""
-
     indptr: Tensor
     neighbors: Tensor
-    stable_ids: Tensor
     cumulative_weights: Tensor | None
+    stable_ids: Tensor
+    degrees: Tensor  # [nodes] int32
     max_degree: int
 
     @classmethod
     def of(cls, relation: Relation, device: torch.device) -> DeviceRelation:
         def move(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(device)
+            return torch.from_numpy(np.array(array)).to(device)
 
-        cumulative = relation.cumulative_weights
+        cumulative, degrees = relation.cumulative_weights, np.diff(relation.indptr)
         return cls(
-            move(relation.indptr.copy()),
-            move(np.append(relation.neighbors, np.int32(0))),
-            move(relation.stable_ids.copy()),
-            None if cumulative is None else move(np.append(whole(cumulative), 1)),
-            int(np.diff(relation.indptr).max()),
+            move(relation.indptr),
+            move(relation.neighbors),
+            None if cumulative is None else move(whole(cumulative)),
+            move(relation.stable_ids),
+            move(degrees.astype(np.int32)),
+            int(degrees.max()),
         )
 
-    def lists(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """Where each one's list starts, and its length."""
-        starts = self.indptr[nodes]
-        return starts, self.indptr[1:][nodes] - starts
-
-    def total_weights(self, starts: Tensor, degrees: Tensor) -> Tensor:
-        """Of each list. That of an empty one means nothing."""
-        assert self.cumulative_weights is not None
-        return self.cumulative_weights[starts + (degrees - 1).clamp(min=0)]
-
-    def search(
-        self, starts: Tensor, degrees: Tensor, points: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """As `weighted.search` and `weighted.interval`: the offset in its list of the entry that
-        holds each point, where its interval begins, and its length."""
-        cumulative, last = self.cumulative_weights, (degrees - 1).clamp(min=0)
-        assert cumulative is not None
-        offsets = torch.zeros_like(points)
-        for bit in reversed(range(self.max_degree.bit_length())):
-            further = torch.minimum(offsets + (1 << bit), last)
-            offsets = torch.where(cumulative[starts + further - 1] <= points, further, offsets)
-        lows = torch.where(offsets > 0, cumulative[starts + offsets - 1], 0)
-        return offsets, lows, cumulative[starts + offsets] - lows
+    @property
+    def arguments(self) -> tuple[Tensor, Tensor, Tensor | None, Tensor, int]:
+        """What every sampling kernel takes first. The last is the depth of a binary search."""
+        depth = self.max_degree.bit_length()
+        return self.indptr, self.neighbors, self.cumulative_weights, self.stable_ids, depth
