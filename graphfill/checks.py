@@ -19,6 +19,7 @@ FROM_ENVIRONMENT = {
     "cache_dir": str,
     "cache_size": str,
     "cpus": int,
+    "device": str,
     "metrics_port": int,
     "metrics_host": str,
 }

@@ -266,13 +266,14 @@ class Machines:
 class Resources(Machines):
     """Where to run a model."""
 
-    device: str = "auto"
-    """cpu, cuda, cuda:N, or auto for a GPU if each worker can have one."""
+    device: str = ""
+    """cpu, cuda, cuda:N, or by default auto, for a GPU if each worker can have one."""
     cpus: int | None = None
     """Cores for each worker. Default: an even part of this machine's, or on a cluster one."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "device", self.device or "auto")
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
             raise InputError(f"--device takes auto, cpu, cuda or cuda:N, not {self.device!r}.")
         if ":" in self.device and self.most_workers > 1:
@@ -302,6 +303,12 @@ class Supervision:
         from_environment(self)
         check_fields(self)
         object.__setattr__(self, "metrics_host", self.metrics_host or "127.0.0.1")
+
+    @property
+    def collective_timeout(self) -> int:
+        """Seconds that a worker waits for the others. The stall is reported well before that."""
+        half_an_hour, a_week = 1800, 7 * 86400
+        return int(min(max(half_an_hour, 2 * self.stall_timeout), a_week))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import ray
@@ -35,8 +36,9 @@ class _FileBackend(Backend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         size, backend = len(worker_group), backend_config.backend
         url = f"file://{backend_config.folder}/{uuid.uuid4().hex}"  # a new one after each restart
+        timeout = timedelta(seconds=backend_config.timeout_s)
 
         def join(rank: int) -> None:
-            dist.init_process_group(backend, url, rank=rank, world_size=size)
+            dist.init_process_group(backend, url, timeout, rank=rank, world_size=size)
 
         ray.get([worker_group.execute_single_async(rank, join, rank) for rank in range(size)])

@@ -20,10 +20,11 @@ import torch
 from ray.train.torch import TorchConfig, TorchTrainer
 
 from graphfill.cluster.backend import FileRendezvous, train_loop_per_worker
+from graphfill.cluster.gpus import uses_gpus
 from graphfill.cluster.session import on_this_node, ray_session
 from graphfill.cluster.worker import WorkerMain
 from graphfill.config import Resources, Supervision
-from graphfill.errors import GraphfillError, InputError
+from graphfill.errors import GraphfillError
 from graphfill.runtime.environment import environment
 from graphfill.runtime.files.location import Location
 from graphfill.store.stored import StoredGraph
@@ -71,7 +72,12 @@ def run_on_cluster(
         cores_each = max(1, torch.get_num_threads() // resources.most_workers)
         cores = resources.cpus or (cores_each if private else None)
         main = WorkerMain(job, graph, seed, resources, supervision, shared_folders, cores)
-        rendezvous = FileRendezvous(backend, folder=scratch) if private else TorchConfig(backend)
+        timeout = supervision.collective_timeout
+        rendezvous = (
+            FileRendezvous(backend, timeout_s=timeout, folder=scratch)
+            if private
+            else TorchConfig(backend, timeout_s=timeout)
+        )
         trainer: Any = TorchTrainer(
             train_loop_per_worker,
             train_loop_config={"main": ray.cloudpickle.dumps(main), "monitor": monitor},
@@ -89,15 +95,7 @@ def run_on_cluster(
 def plan(resources: Resources) -> tuple[ray.train.ScalingConfig, str]:
     """What each worker asks of Ray, and how the workers exchange gradients."""
     least, most = resources.least_workers, resources.most_workers
-    gpus = int(ray.cluster_resources().get("GPU", 0))
-    if resources.device == "cuda" and gpus < least:  # or Ray would wait without end
-        raise InputError(
-            f"--device cuda takes a GPU for each of {least} workers, and Ray has {gpus}. "
-            "Lower --workers, or use --device cpu."
-        )
-    # A CPU-only build of torch has no NCCL.
-    can_use_gpus = resources.device == "auto" and torch.distributed.is_nccl_available()
-    use_gpu = gpus >= least and (can_use_gpus or resources.device.startswith("cuda"))
+    use_gpu = uses_gpus(resources)
     count: Any = most if least == most else (least, most)
     scaling = ray.train.ScalingConfig(
         num_workers=count,

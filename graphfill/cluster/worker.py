@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import uuid
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, Generic
 
 import ray
@@ -44,7 +45,8 @@ class WorkerMain(Generic[WorkerResult]):
         port = supervision.metrics_port
         monitor.set_controller.remote(train_controller())
         # Beside NCCL, small messages go over gloo, and so never wait for the device.
-        group = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
+        timeout = timedelta(seconds=supervision.collective_timeout)
+        group = None if dist.get_backend() == "gloo" else dist.new_group(None, timeout, "gloo")
         with worker_context(
             get_device(), self.seed, self.cores, rank, size, group
         ) as process_group:

@@ -118,6 +118,8 @@ def _ray_pod(pods: Pods, role: str, placement: Manifest) -> Manifest:
         "GRAPHFILL_CACHE_SIZE": f"{pods.cache_bytes // 2}B",  # the rest is for working data
         "GRAPHFILL_METRICS_PORT": METRICS_PORT,
         "GRAPHFILL_METRICS_HOST": "0.0.0.0",
+        # A pod whose driver is broken must fail, and not train on its CPUs.
+        **({"GRAPHFILL_DEVICE": "cuda"} if pods.gpus else {}),
     }
     container = {
         "name": f"ray-{role}",

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from graphfill.errors import InputError
+from graphfill.features.view import View
 from graphfill.models.encoder import Encoder
 from graphfill.models.objective import Losses
 from graphfill.models.predictor import Setup
@@ -20,7 +21,9 @@ from graphfill.models.supervised.config import EncoderConfig
 from graphfill.ops.functional import entry_rows
 from graphfill.runtime.pyg_import import pyg_importable
 from graphfill.sampler.fetch import Batch, input_widths
+from graphfill.sampler.loader import Loader
 from graphfill.sampler.samplers import TreeSampler
+from graphfill.sampler.seeds import Seeds
 from graphfill.sampler.subgraph import Subgraph
 from graphfill.store.stored import StoredGraph
 
@@ -122,6 +125,15 @@ class UserEncoder(Encoder[Subgraph]):
         weighted = self.takes_edge_weight and block.weights is not None
         options = {"edge_weight": block.weights} if weighted else {}
         return self.module(x, edge_index, **options)[: trees.seeds], {}
+
+    def inference(self, loader: Loader[Subgraph], view: View, seeds: Seeds, quick: bool) -> Tensor:
+        """On a GPU, PyG's sums round differently each time unless torch is told otherwise."""
+        before = torch.get_deterministic_debug_mode()
+        torch.set_deterministic_debug_mode(max(before, int(loader.process_group.has_gpu)))
+        try:
+            return super().inference(loader, view, seeds, quick)
+        finally:
+            torch.set_deterministic_debug_mode(before)
 
 
 def user_layers(model: nn.Module) -> list[nn.Module]:

@@ -94,6 +94,13 @@ def concatenated_ranges(starts: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
     return indptr, firsts + torch.arange(count, device=firsts.device)
 
 
+def sum_by(groups: Tensor, terms: Tensor, count: int) -> Tensor:
+    """[count]: the sum of each group's terms. A GPU adds them in any order, so this is in float64,
+    where the order does not show in the result."""
+    totals = terms.new_zeros(count, dtype=torch.float64)
+    return totals.index_add(0, groups, terms.double()).float()
+
+
 def extend_rows(indptr: Tensor, entries: Tensor, last: Tensor) -> Tensor:
     """A CSR matrix's entries, with one of `last` at the end of each row. It has no gradient."""
     out = new_entries(entries, len(entries) + len(last))
@@ -123,7 +130,7 @@ def attention(indptr: Tensor, indices: Tensor, row_scores: Tensor, source_scores
 def reweighted(indptr: Tensor, attention: Tensor, edge_weights: Tensor) -> Tensor:
     """[entries]: the attention times the edges' weights, scaled to add up to 1 in each CSR row."""
     rows, products = entry_rows(indptr, len(attention)), attention * edge_weights
-    totals = products.new_full([len(indptr) - 1], 1e-30).index_add(0, rows, products)
+    totals = sum_by(rows, products, len(indptr) - 1) + 1e-30
     return products / totals.index_select(0, rows)
 
 

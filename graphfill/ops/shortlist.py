@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphfill.ops.functional import concatenated_ranges, entry_rows
+from graphfill.ops.functional import concatenated_ranges, entry_rows, sum_by
 from graphfill.ops.fused import call
 from graphfill.ops.matrix import Matrix, SparseMatrix, each_row_alone
 from graphfill.runtime.jit import kernel
@@ -75,7 +75,7 @@ def heaviest_by_sorting(
     tie_breaks = (1e-30 * (len(spare) - ranks)).repeat(len(weights))
     terms = torch.cat([flat_weights[readers] * rows.values[entries], tie_breaks])
     keys, inverse = keys.unique(return_inverse=True)
-    totals = terms.new_zeros(len(keys)).index_add_(0, inverse, terms)
+    totals = sum_by(inverse, terms, len(keys))
 
     heaviest_first = keys[totals.argsort(descending=True, stable=True)]
     by_node = heaviest_first[(heaviest_first // width).argsort(stable=True)]

@@ -9,12 +9,15 @@ import pytest
 import ray
 import torch
 
-from graphfill.cluster import trainer
+from graphfill.cluster import gpus, trainer
 from graphfill.cluster.session import loopback_only
 from graphfill.config import Resources, Supervision
+from graphfill.errors import InputError
 from graphfill.training import job
 from graphfill.training.observer import RunObserver
 from tests.cluster.reuse import reusing_workers
+
+GPU_PROBLEM = gpus.gpu_problem
 
 pytestmark = [
     pytest.mark.cluster,
@@ -42,6 +45,7 @@ def chosen():
     with (
         loopback_only() as starting,
         patch.multiple(trainer, plan=over_gloo, WorkerMain=on_the_cpu),
+        patch.object(gpus, "gpu_problem", lambda: ""),
     ):
         with patch.dict(os.environ, starting):
             ray.init(
@@ -76,10 +80,26 @@ def test_each_worker_gets_its_own_gpu_and_the_actors_none(chosen, sets):
     assert chosen[-1] == "nccl"
 
 
-@pytest.mark.parametrize("has_nccl", [False, True])
-def test_the_default_takes_the_gpus_if_torch_can_use_them(chosen, has_nccl):
-    with patch("torch.distributed.is_nccl_available", lambda: has_nccl):
-        assert trainer.plan(Resources(workers=2))[0].use_gpu == has_nccl
+def test_the_default_takes_gpus_that_work(chosen):
+    assert trainer.plan(Resources(workers=2))[0].use_gpu
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the driver works")
+def test_gpus_without_a_driver_are_left_by_default_and_refused_if_asked_for(chosen, caplog):
+    with patch.object(gpus, "gpu_problem", GPU_PROBLEM):
+        assert not trainer.plan(Resources(workers=2))[0].use_gpu
+        with pytest.raises(InputError, match="Ray has GPUs, but torch"):
+            trainer.plan(Resources(workers=2, device="cuda"))
+    assert "Training on CPUs" in caplog.text
+
+
+def test_workers_wait_for_one_another_longer_than_the_stall_timeout(chosen, sets):
+    def timeout(worker):
+        backend = torch.distributed.group.WORLD._get_backend(torch.device("cpu"))
+        return backend.options._timeout.total_seconds()
+
+    settings = Resources(workers=2), Supervision(stall_timeout=5000), RunObserver()
+    assert trainer.run_on_cluster(timeout, sets.stored, 0, *settings) > 5000
 
 
 def test_scale_gives_each_worker_one(chosen, sets, cli, tmp_path):

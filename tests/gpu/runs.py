@@ -39,8 +39,8 @@ def graph_and_settings(dense=False, weighted=False, **settings):
 
 
 def task_for(process_group, graph=None, **run):
-    usual, settings = graph_and_settings(**run)
-    stored = (graph or usual).stored
+    graph, settings = (graph, run) if graph else graph_and_settings(**run)
+    stored = graph.stored
     torch.manual_seed(0)
     config = TrainConfig(**{"dropout": 0, "batch_size": 40, "max_steps": 3} | settings)
     config = TASKS[config.task].resolve(stored, config)

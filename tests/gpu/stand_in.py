@@ -39,6 +39,7 @@ class Far(torch.Tensor):
 
 class StandIn(TorchDispatchMode):
     waits = sorts = largest = 0  # the last in bytes
+    weight_shapes = ()  # a tensor of such a shape, as a gradient is, does not count as the largest
 
     def __enter__(self):
         from triton.runtime.interpreter import InterpretedFunction
@@ -94,7 +95,9 @@ class StandIn(TorchDispatchMode):
             result.fill_(torch.nan)
         if not function.is_view:
             made = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
-            self.largest = max([self.largest, *(x.nbytes for x in made)])
+            self.largest = max(
+                [self.largest, *(x.nbytes for x in made if x.shape not in self.weight_shapes)]
+            )
         return tree_map(lambda x: Far(x) if isinstance(x, torch.Tensor) else x, result)
 
 

@@ -27,8 +27,20 @@ def test_a_gpu_gives_the_cpus_loss(run, precision):
 
 
 @needs_gpu
+@pytest.mark.parametrize("run", RUNS, ids=str)
+def test_a_gpu_predicts_the_same_each_time_and_what_a_cpu_does(run):
+    graph, settings = graph_and_settings(**run, max_steps=10)
+    trained = graphfill.train(graph, device="cuda", **settings)
+    first, *others, cpu = (trained.predict(device=d) for d in ("cuda", "cuda", "cuda", "cpu"))
+    assert all(first.equals(other) for other in others)
+    scores = [table["score"].drop_null().sort().to_numpy() for table in (first, cpu)]
+    assert scores[0] == pytest.approx(scores[1], abs=1e-3)
+
+
+@needs_gpu
 def test_a_gpu_gives_the_cpus_loss_with_wide_columns(wide):
     test_a_gpu_gives_the_cpus_loss(RUNS[0], "float32")
+    test_a_gpu_predicts_the_same_each_time_and_what_a_cpu_does(RUNS[0])
 
 
 @needs_gpu

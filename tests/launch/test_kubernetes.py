@@ -153,6 +153,7 @@ def test_the_overlays_are_accepted(kubectl, overlay):
     accepted(kubectl, text)
     assert text.count(f"image: graphfill:{overlay}") == 4
     assert ("nvidia.com/gpu" in text) == (overlay == "gpu")
+    assert text.count("GRAPHFILL_DEVICE") == 4 * (overlay == "gpu")
 
 
 def test_the_base_is_what_the_source_gives():

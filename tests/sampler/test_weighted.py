@@ -14,14 +14,13 @@ from graphfill import Graph
 from graphfill.features.store import LocalFeatureStore
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.random import draw_each, key
-from graphfill.sampler.device import neighbors as on_device
-from graphfill.sampler.device import walks as walks_on_device
+from graphfill.sampler.device.relation import DeviceRelation
 from graphfill.sampler.labor import sample_labor, sample_labor_edges
 from graphfill.sampler.neighbors import sample_edges, sample_hop
 from graphfill.sampler.pairs import sample_positives
 from graphfill.sampler.walks import Walker
 from graphfill.sampler.weighted import importance_weights
-from tests.devices import on_each_device
+from tests.devices import TRITON_DEVICE
 from tests.graphs import weighted_relation
 from tests.sampler.test_walks import dense_visits, expected_visits
 
@@ -138,33 +137,33 @@ def test_samples_depend_on_neither_the_partitioning_nor_where_the_arrays_are(dir
     assert weights[0] == weights[1] == weights[2]
 
 
-@on_each_device
 @pytest.mark.parametrize("directed", [False, True])
-def test_the_device_samples_what_numba_does(device, directed):
+def test_the_device_samples_what_numba_does(directed):
+    neighbors, pairs, walks = (
+        pytest.importorskip(f"graphfill.sampler.device.{name}")
+        for name in ("neighbors", "pairs", "walks")
+    )
     relation = LocalFeatureStore(graph_with_hubs(directed=directed, parts=2)).topology
-    copy = on_device.DeviceRelation.of(relation, torch.device(device))
+    copy = DeviceRelation.of(relation, TRITON_DEVICE)
     nodes, allowed = np.arange(100, dtype=np.int32), np.arange(100) % 3 > 0
     keys = draw_each(key(), nodes)
     d_nodes, d_allowed, d_keys = (
-        torch.from_numpy(array).to(device) for array in (nodes, allowed, keys.view(np.int64))
+        torch.from_numpy(array).to(TRITON_DEVICE) for array in (nodes, allowed, keys.view(np.int64))
     )
 
     def assert_same(found, expected):
         assert [each.tolist() for each in found] == [each.tolist() for each in expected]
 
     for fanout in (-1, 0, 1, 4, 30):
-        found = on_device.sample_edges(copy, d_nodes, fanout, key())
-        expected = sample_edges(relation, nodes, fanout, key())
-        assert_same(found, expected)
-        assert_same(
-            on_device.importance_weights(copy, d_nodes, found[0], found[2]),
-            importance_weights(relation, nodes, expected[0], expected[2]),
-        )
+        block = neighbors.sample_hop(copy, d_nodes, fanout, key())
+        indptr, sources, edge_ids = sample_edges(relation, nodes, fanout, key())
+        weights = importance_weights(relation, nodes, indptr, edge_ids)
+        assert_same([block.indptr, block.sources, block.weights], [indptr, sources, weights])
     assert_same(
-        on_device.sample_positives(copy, d_nodes, d_allowed, d_keys),
+        pairs.sample_pairs(copy, d_nodes, d_allowed, d_nodes, d_keys.repeat(2))[0],
         sample_positives(relation, nodes, allowed, keys),
     )
     assert_same(
-        walks_on_device.contexts(copy, d_allowed, d_nodes, 33, 8, key()),
+        walks.contexts(copy, d_allowed, d_nodes, 33, 8, key()),
         Walker(relation, allowed, 33, 8, key(), Budget.of()).contexts(nodes),
     )

@@ -1,7 +1,7 @@
 """Triton kernels for a GPU. Each has the name and the arguments of the numba kernel that it equals.
 
-A program takes a tile of rows, and goes through their entries side by side. Scattered sums use
-atomic additions, so their rounding varies from call to call.
+A program takes a tile of rows, and goes through their entries side by side. Gradients are scattered
+by atomic additions, so their rounding varies from call to call. That of a forward pass does not.
 """
 
 from graphfill.ops.gpu.attention import attend, attend_backward

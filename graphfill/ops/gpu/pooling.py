@@ -1,11 +1,12 @@
 """Pooling the rows of a sparse matrix, at full width or into shortlists, and the transpose of that.
 
 A tile's row is one (node b, head h, context entry k), and it goes through the entries of the
-matrix's row `index[b, k]`. So no memory is needed beside the result.
+matrix's row `index[b, k]`. So memory follows the result, however many rows the matrix has.
 """
 
 from __future__ import annotations
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -33,8 +34,11 @@ def pool_listed(
     weights: Tensor,
     out: Tensor,
 ) -> None:
-    tensors = indptr, indices, values, listed, index, weights, out.zero_()
+    # In float64, the order of the atomic additions does not show in the float32 result.
+    sums = torch.zeros_like(out, dtype=torch.float64)
+    tensors = indptr, indices, values, listed, index, weights, sums
     launch(_pool, weights.numel(), SLOTS, *tensors, *weights.shape[1:], out.shape[2], False)
+    out.copy_(sums)
 
 
 def match_listed(
@@ -89,7 +93,7 @@ def _pool(
         if TRANSPOSED:
             total += tl.sum(value * tl.load(target, used, 0), 1, keep_dims=True)
         else:
-            tl.atomic_add(target, weight * value, used, sem="relaxed")
+            tl.atomic_add(target, (weight * value).to(tl.float64), used, sem="relaxed")
     if TRANSPOSED:
         tl.store(weights + row, total, wanted)
 
