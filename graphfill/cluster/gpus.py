@@ -6,6 +6,7 @@ import logging
 
 import ray
 import torch
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from graphfill.config import Resources
 from graphfill.errors import InputError
@@ -23,8 +24,7 @@ def uses_gpus(resources: Resources) -> bool:
         )
     if resources.device == "cpu" or gpus < workers:
         return False
-    # Ray counts GPUs without using them, and this process may be on a machine that has none.
-    problem = ray.get(ray.remote(num_cpus=0, num_gpus=1)(gpu_problem).remote())
+    problem = _ask_a_gpu_node()
     if problem and required:
         raise InputError(f"--device cuda: Ray has GPUs, but {problem} Use --device cpu.")
     if problem:
@@ -32,12 +32,17 @@ def uses_gpus(resources: Resources) -> bool:
     return not problem
 
 
+def _ask_a_gpu_node() -> str:
+    """Ray counts GPUs without using them. The task reserves none, so it never waits for one."""
+    node = next(node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU"))
+    there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    # Its process is not used again, since CUDA keeps the devices that it first saw.
+    task = ray.remote(num_cpus=0, max_calls=1)(gpu_problem)
+    return ray.get(task.options(scheduling_strategy=there).remote())
+
+
 def gpu_problem() -> str:
-    """Why torch cannot train on this process's GPU, as a sentence. It is empty if torch can."""
+    """Why torch cannot train on this machine's GPUs, as a sentence. It is empty if torch can."""
     if not torch.distributed.is_nccl_available():
         return "torch is not built for them."
-    try:
-        torch.ones(1, device="cuda").item()
-    except RuntimeError as error:
-        return f"torch cannot use them: {str(error).splitlines()[0].rstrip('.')}."
-    return ""
+    return "" if torch.cuda.is_available() else "torch finds no working driver for them."

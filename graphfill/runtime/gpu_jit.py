@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import triton
@@ -11,8 +11,9 @@ import triton.language as tl
 TILE = 1024  # the values that one program works on at a time
 
 # For annotations. In a kernel, a tensor argument is a pointer to its first element, or None.
-Pointer = tl.tensor
-Tile = tl.tensor
+# Triton evaluates annotations, and cannot see through a `type` statement.
+Pointer: TypeAlias = tl.tensor  # noqa: UP040
+Tile: TypeAlias = tl.tensor  # noqa: UP040
 
 
 def power_of_two(count: int) -> int:

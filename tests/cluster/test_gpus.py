@@ -18,6 +18,7 @@ from graphfill.training.observer import RunObserver
 from tests.cluster.reuse import reusing_workers
 
 GPU_PROBLEM = gpus.gpu_problem
+STALL_TIMEOUT = 5000  # of every run here, since they share one process group
 
 pytestmark = [
     pytest.mark.cluster,
@@ -72,7 +73,7 @@ def test_each_worker_gets_its_own_gpu_and_the_actors_none(chosen, sets):
         sets.stored,
         0,
         Resources(workers=2, memory="1kB", device="cuda"),
-        Supervision(),
+        Supervision(stall_timeout=STALL_TIMEOUT),
         RunObserver(),
     )
     assert sorted(str(gpu) for (gpu,), _ in found) == ["0", "1"]
@@ -98,8 +99,8 @@ def test_workers_wait_for_one_another_longer_than_the_stall_timeout(chosen, sets
         backend = torch.distributed.group.WORLD._get_backend(torch.device("cpu"))
         return backend.options._timeout.total_seconds()
 
-    settings = Resources(workers=2), Supervision(stall_timeout=5000), RunObserver()
-    assert trainer.run_on_cluster(timeout, sets.stored, 0, *settings) > 5000
+    settings = Resources(workers=2), Supervision(stall_timeout=STALL_TIMEOUT), RunObserver()
+    assert trainer.run_on_cluster(timeout, sets.stored, 0, *settings) > STALL_TIMEOUT
 
 
 def test_scale_gives_each_worker_one(chosen, sets, cli, tmp_path):
@@ -118,6 +119,7 @@ def test_scale_gives_each_worker_one(chosen, sets, cli, tmp_path):
             tmp_path,
             "--workers=2",
             "--device=cuda",
+            f"--stall-timeout={STALL_TIMEOUT}",
             "--repeats=1",
             "--max-steps=3",
         )
