@@ -58,7 +58,7 @@ def generate(
 
     rng = np.random.default_rng(seed)
     population = _populate(rng, nodes, communities=max(2, round(nodes**0.5 / 3)))
-    chunks = min(-(-edges // CHUNK_EDGES), nodes // 8) if edges < DENSE * most else 1
+    chunks: int = min(-(-edges // CHUNK_EDGES), nodes // 8) if edges < DENSE * most else 1
     bounds = [nodes * i // max(chunks, 1) for i in range(max(chunks, 1) + 1)]
     shared = pool.put(population)
     calls = (
