@@ -11,10 +11,10 @@ from tests.servers import free_port
 
 @pytest.fixture(scope="module")
 def cluster():
-    """One private Ray for a whole module."""
+    """One private Ray for a whole module. It has CPUs for groups of 1, 2 and 3 workers at once."""
     from graphfill.cluster.session import private_ray
 
-    with private_ray(cpus=5):
+    with private_ray(cpus=6):
         yield
 
 

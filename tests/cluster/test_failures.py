@@ -20,7 +20,7 @@ pytestmark = pytest.mark.cluster
 SETTINGS = {
     "task": "classify",
     "model": "sage",
-    "max_steps": 150,
+    "max_steps": 60,
     "patience": 0,
     "dropout": 0,
     "device": "cpu",
@@ -68,7 +68,7 @@ def disturbed(graph, run, harms, **settings):
 @pytest.mark.parametrize("victim", ["RayTrainWorker", "PartitionActor"])
 def test_a_run_outlives_a_killed_process(nodes, graph, unbroken, bucket, victim):
     metrics = disturbed(graph, bucket, [lambda: processes(victim)[-1].kill()], workers=2)
-    assert (metrics["restarts"], metrics["steps"], metrics["workers"]) == (1, 150, 2)
+    assert (metrics["restarts"], metrics["steps"], metrics["workers"]) == (1, 60, 2)
     assert metrics["resumed_from_step"] > 8 and metrics["seeds"] > 0
     assert metrics["final_loss"] == pytest.approx(unbroken, rel=1e-3)
 

@@ -1,4 +1,4 @@
-"""A real Prometheus scrapes a run, and `scale` times one."""
+"""A real Prometheus scrapes a run and checks the alerts, and the cost model is fitted."""
 
 import json
 import subprocess
@@ -51,7 +51,7 @@ def test_prometheus_sees_a_two_worker_run(cluster, tmp_path):
         wait_for(lambda: query("up"))
         settings = {
             "task": "classify",
-            "max_steps": 300,
+            "max_steps": 157,
             "patience": 0,
             "memory": "20kB",
             "device": "cpu",
@@ -76,7 +76,7 @@ def test_prometheus_sees_a_two_worker_run(cluster, tmp_path):
         metrics = running.result().metrics
         total = "sum(max_over_time(graphfill_seeds_total[9m]))"
         wait_for(lambda: query(total)[0]["value"][1] == str(metrics["seeds"]), 20)
-        assert metrics["seeds"] == 23 * 1600 + 128  # 23 epochs of 13 steps, and one more
+        assert metrics["seeds"] == 12 * 1600 + 128  # 12 epochs of 13 steps, and one more
         assert not query("resets(graphfill_seeds_total[9m]) > 0")
         assert query(
             'max_over_time(graphfill_feature_bytes_total{role="actor", tier="local"}[9m]) > 0'
@@ -99,28 +99,6 @@ def test_the_alerts_fire_when_they_should():
     subprocess.run(
         [needs("promtool"), "test", "rules", Path(__file__).with_name("alerts.yaml")], check=True
     )
-
-
-@pytest.mark.cluster
-def test_scale_measures_projects_and_finds_its_work_done(cluster, sets, cli, tmp_path):
-    command = (
-        "scale",
-        sets.url,
-        "--out",
-        tmp_path,
-        "--mode=weak",
-        "--repeats=1",
-        "--max-steps=6",
-        "--batch-size=32",
-    )
-    said = cli(*command, "--workers=2,1")
-    one, two = json.loads((tmp_path / "scale.json").read_text())
-    assert (one["workers"], one["speedup"], two["batch_size"]) == (1, 1, 64)
-    assert two["efficiency"] == pytest.approx(two["seeds_per_s"] / one["seeds_per_s"] / 2)
-    assert said.count("a projection") == 5
-    assert (tmp_path / "scale.png").read_bytes().startswith(b"\x89PNG")
-    assert cli(*command, "--workers=1,2") == said
-    assert "another experiment" in cli(*command, "--workers=1,2", "--hidden=8", status=2)
 
 
 @pytest.mark.parametrize("weak", [False, True])

@@ -1,8 +1,15 @@
-"""Several workers give what one does."""
+"""Several workers give what one does, reach the recall on real graphs, and are timed by `scale`.
 
+These are in one file so that they share a cluster and its workers.
+"""
+
+import json
+
+import numpy as np
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+import scipy.sparse as sp
 
 import graphfill
 from graphfill import Graph
@@ -62,3 +69,50 @@ def test_workers_replace_parts_whose_name_is_like_a_glob(sets, tmp_path):
     rows = run.write_predictions(str(out), workers=2, device="cpu", overwrite=True)
     assert [file.name for file in folder.children()] == [out.name, mine.name]
     assert sum(pq.read_metadata(part.open()).num_rows for part in out.children()[1:]) == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "floor", "flags"),
+    [
+        ("cora", 0.170, ["--workers", 2]),
+        ("citeseer", 0.095, []),
+        ("amazon_photo", 0.044, []),
+        ("twitter", 0.2, ["--workers", 2, "--max-steps", 60]),
+    ],
+)
+def test_the_recall_is_reached_and_the_blanks_are_filled(shared, tmp_path, cli, name, floor, flags):
+    source = shared / "data" / f"{name}.npz"
+    graph = tmp_path / "graph"
+    run = tmp_path / "run"
+    cli("import", graph, "--from", source, "--parts", 4)
+    cli("train", graph, "--out", run, "--split", "0.4,0.1,0.5", *flags)
+    assert json.loads((run / "metrics.json").read_text())["test"]["recall@10"] >= floor
+
+    cli("predict", run, "--out", tmp_path / "out.parquet")
+    arrays = np.load(source)
+    x = sp.csr_array((arrays["attr_data"], arrays["attr_indices"], arrays["attr_indptr"]))
+    groups = arrays.get("attr_groups", np.zeros(x.shape[1]))
+    blanks = [np.flatnonzero(x @ (groups == group) == 0) for group in np.unique(groups)]
+    ids = pq.read_table(tmp_path / "out.parquet")["id"].cast("int64").to_numpy()
+    assert np.array_equal(ids, np.sort(np.concatenate(blanks)).repeat(10))
+
+
+def test_scale_measures_projects_and_finds_its_work_done(sets, cli, tmp_path):
+    command = (
+        "scale",
+        sets.url,
+        "--out",
+        tmp_path,
+        "--mode=weak",
+        "--repeats=1",
+        "--max-steps=6",
+        "--batch-size=32",
+    )
+    said = cli(*command, "--workers=2,1")
+    one, two = json.loads((tmp_path / "scale.json").read_text())
+    assert (one["workers"], one["speedup"], two["batch_size"]) == (1, 1, 64)
+    assert two["efficiency"] == pytest.approx(two["seeds_per_s"] / one["seeds_per_s"] / 2)
+    assert said.count("a projection") == 5
+    assert (tmp_path / "scale.png").read_bytes().startswith(b"\x89PNG")
+    assert cli(*command, "--workers=1,2") == said
+    assert "another experiment" in cli(*command, "--workers=1,2", "--hidden=8", status=2)
