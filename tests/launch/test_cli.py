@@ -14,10 +14,10 @@ def test_help_imports_nothing_heavy(arguments):
     assert not imported & {"torch", "ray", "numba", "pyarrow"}
 
 
-def test_one_worker_needs_no_ray(sets):
-    code = f"import graphfill, sys; graphfill.train({sets.url!r}, max_steps=1)"
-    code += "; print('ray' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+def test_one_worker_imports_neither_ray_nor_torchs_compiler(sets):
+    code = f"import graphfill, sys; graphfill.train({sets.url!r}, max_steps=2, device='cpu')"
+    code += "; print([name for name in ('ray', 'torch._dynamo') if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
 def test_the_commands_in_order(cli, tmp_path):

@@ -126,13 +126,16 @@ def kubectl(shared, tmp_path_factory):
 def accepted(kubectl, text):
     """KubeRay's schemas check little of a pod, so each is also put to the server as one."""
     kubectl("apply", "--dry-run=server", "-f-", text=text)
+    pods = []
     for manifest in yaml.safe_load_all(text):
         if manifest["kind"].startswith("Ray"):
             cluster = manifest["spec"].get("rayClusterSpec", manifest["spec"])
             for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
                 pod = {"apiVersion": "v1", "kind": "Pod"} | group["template"]
-                pod["metadata"]["name"] = "pod"
-                kubectl("create", "--dry-run=server", "-f-", text=json.dumps(pod))
+                pod["metadata"]["name"] = f"pod-{len(pods)}"
+                pods.append(json.dumps(pod))
+    if pods:
+        kubectl("create", "--dry-run=server", "-f-", text="\n".join(pods))
 
 
 @pytest.mark.parametrize(

@@ -3,27 +3,31 @@
 import subprocess
 import sys
 
-import pytest
 import torch
 
 from graphfill.runtime.pyg_import import pyg_importable
 
 GRAPH = "graphfill.Graph.open(sys.argv[1])"
+WAYS = [
+    "graphfill.import_pyg(); from torch_geometric.nn import SAGEConv",
+    f"next(iter(graphfill.NeighborLoader({GRAPH}, [2])))",
+    "graphfill.Graph.from_dataset('pyg:KarateClub', cache_dir=sys.argv[2])",
+    "from graphfill.models.users import find_class; find_class('tests.own_models:Named')",
+]
+# The process imports the slow parts of torch once, and then forks a child for each way.
+FORKING = """
+import os, sys, graphfill, torch._dynamo
+assert "torch_geometric" not in sys.modules
+for code in sys.argv[3:]:
+    if not (child := os.fork()):
+        exec(code)
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0, code
+"""
 
 
-@pytest.mark.parametrize(
-    "code",
-    [
-        "graphfill.import_pyg(); from torch_geometric.nn import SAGEConv",
-        f"next(iter(graphfill.NeighborLoader({GRAPH}, [2])))",
-        "graphfill.Graph.from_dataset('pyg:KarateClub', cache_dir=sys.argv[2])",
-        "from graphfill.models.users import find_class; find_class('tests.own_models:Named')",
-    ],
-    ids=["a script", "the loader", "a data set", "a model"],
-)
-def test_pyg_is_imported_for(code, sets, tmp_path):
-    script = f"import sys, graphfill; {code}"
-    subprocess.run([sys.executable, "-c", script, sets.url, tmp_path], check=True)
+def test_pyg_is_imported_for_each_way(sets, tmp_path):
+    subprocess.run([sys.executable, "-c", FORKING, sets.url, tmp_path, *WAYS], check=True)
 
 
 def test_torch_is_left_as_it_was(monkeypatch):

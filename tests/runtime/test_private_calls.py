@@ -1,6 +1,5 @@
 """Each call beyond a library's public interface: that it works, and what happens without it."""
 
-import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -74,12 +73,3 @@ def test_ray_trains_controller_is_found_or_the_version_is_blamed(monkeypatch):
     monkeypatch.setattr(ray_internals, "TRAIN_CONTEXT", "ray.moved")
     with pytest.raises(GraphfillError, match=r"has no ray\.moved"):
         ray_internals.train_controller()
-
-
-def test_training_imports_no_compiler(sets):
-    script = (
-        "import sys, graphfill\n"
-        "graphfill.train(sys.argv[1], max_steps=2, device='cpu')\n"
-        "assert 'torch._dynamo' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", script, sets.url], check=True)
