@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,24 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 MOST_PROCESSES = 4
+# These files start first, so that no process is left with a long one at the end. The first two
+# also compile most of the kernels, and few of the same.
+LONGEST_FIRST = [
+    "gpu/test_sampling.py",
+    "tasks/test_classify.py",
+    "cluster/test_results.py",
+    "cluster/test_failures.py",
+    "cluster/test_workers.py",
+    "cluster/test_nodes.py",
+    "tasks/test_training.py",
+    "tasks/test_fill.py",
+    "cluster/test_network.py",
+    "cluster/test_metrics.py",
+    "training/test_recovery.py",
+    "store/test_buckets.py",
+    "tasks/test_link.py",
+    "publishing/test_faults.py",
+]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -28,6 +47,7 @@ def pytest_cmdline_main(config):
     if unset and not option.file_or_dir and not hasattr(config, "workerinput") and cores() > 1:
         option.numprocesses = min(cores(), MOST_PROCESSES)
         option.dist = "loadfile"  # a file's tests share graphs, runs and clusters
+        option.loadscopereorder = False  # it would take the files with the most tests first
     if getattr(option, "numprocesses", None):
         # Idle OpenMP and BLAS threads would spin on the cores that the other processes need.
         os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
@@ -36,8 +56,12 @@ def pytest_cmdline_main(config):
 
 def pytest_configure():
     # Subprocesses run the checkout too, and so share its compiled kernels.
-    paths = [str(ROOT), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    paths = [str(ROOT), str(ROOT / "tests/startup")]
+    paths += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(paths))
+    # After `pip install --no-compile`, each subprocess would otherwise compile torch's source anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
     # Ray lowers its workers' priority, and on a busy machine they would then miss their deadlines.
     os.environ.setdefault("RAY_worker_niceness", "0")
     # Where it is allowed, nothing that the tests start can reach beyond this machine.
@@ -48,6 +72,11 @@ def pytest_configure():
 def pytest_make_collect_report():
     with pyg_importable():
         return (yield)
+
+
+def pytest_collection_modifyitems(items):
+    places = {ROOT / "tests" / name: place for place, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: places.get(item.path, len(places)))
 
 
 @pytest.fixture(scope="session", autouse=True)
