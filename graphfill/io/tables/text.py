@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial, reduce
+from itertools import batched
 from typing import IO
 
 import numpy as np
@@ -21,6 +22,9 @@ from graphfill.io.tables.quoted import read_quoted
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location
 
+BLOCK_BYTES = 2 << 20  # Arrow reads 32 blocks ahead, whatever the budget
+COLUMN_BYTES = 1 << 10  # in a block, or Arrow's work for each column would outweigh the parsing
+
 
 def read_text(
     file: Location, separator: str | None, block: int, budget: Budget
@@ -33,16 +37,16 @@ def read_text(
 
 def _rows(text: TextFile, budget: Budget) -> Iterator[pa.Table]:
     doubtful = (b"\\", b"\r", b"\n") if text.quoted else (b'"',)
-    done = 0
+    done, block = 0, min(max(BLOCK_BYTES, text.width * COLUMN_BYTES), text.limit)
     try:
-        for piece in _split(text, text.separator, text.width):
+        for piece in _split(text, text.separator, text.width, block):
             if any(mark in cells for cells in map(bytes_of, piece.columns) for mark in doubtful):
                 break
             yield (piece := without_empty_rows(piece))
             done += len(piece)
         else:
             return
-    except ValueError:  # a bad row, or a separator of several bytes
+    except ValueError:  # a bad or very long row, or a separator of several bytes
         pass
     for piece in map(without_empty_rows, read_quoted(text, budget)):
         yield piece[done:]
@@ -51,7 +55,7 @@ def _rows(text: TextFile, budget: Budget) -> Iterator[pa.Table]:
 
 def _spaced_rows(text: TextFile) -> Iterator[pa.Table]:
     try:
-        for piece in _split(text, "\x1f", 1):  # whole lines
+        for piece in _split(text, "\x1f", 1, text.limit):  # whole lines
             lines = pc.utf8_trim_whitespace(piece.column(0))
             cells = pc.utf8_split_whitespace(lines.filter(pc.not_equal(lines, "")))
             if pc.any(pc.not_equal(pc.list_value_length(cells), text.width)).as_py():
@@ -67,11 +71,12 @@ def _spaced_rows(text: TextFile) -> Iterator[pa.Table]:
         raise
 
 
-def _split(text: TextFile, separator: str, width: int) -> Iterator[pa.Table]:
+def _split(text: TextFile, separator: str, width: int, block: int) -> Iterator[pa.Table]:
+    """Pieces of about `text.limit` bytes. A row that is longer than `block` may raise an error."""
     names = [str(position) for position in range(width)]
     with pyarrow.csv.open_csv(
         arrow_stream(text.file),
-        pyarrow.csv.ReadOptions(block_size=text.limit, skip_rows=text.skipped, column_names=names),
+        pyarrow.csv.ReadOptions(block_size=block, skip_rows=text.skipped, column_names=names),
         pyarrow.csv.ParseOptions(
             delimiter=separator,
             quote_char=text.quoted and '"',
@@ -80,7 +85,8 @@ def _split(text: TextFile, separator: str, width: int) -> Iterator[pa.Table]:
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
     ) as batches:
-        yield from map(pa.table, batches)
+        for group in batched(batches, text.limit // block):
+            yield pa.Table.from_batches(group).combine_chunks()
 
 
 def arrow_stream(file: Location) -> IO[bytes] | str:
