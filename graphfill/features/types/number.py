@@ -13,16 +13,32 @@ import pyarrow.compute as pc
 
 from graphfill.errors import InputError
 from graphfill.features.types.base import Estimate, Writer
+from graphfill.features.types.numerals import (
+    APOSTROPHES,
+    are_numbered_labels,
+    negates_in_parentheses,
+    plain_numbers,
+)
 from graphfill.features.types.quantity import to_cells
 from graphfill.features.types.scalar import IntervalCalibration, Scalar
 from graphfill.features.types.source import SourceColumn
-from graphfill.runtime.arrow import NUMBER, all_match, any_match, as_text, is_number, is_text
+from graphfill.runtime.arrow import (
+    NUMBER,
+    all_match,
+    any_match,
+    as_text,
+    is_number,
+    is_text,
+    with_nulls,
+)
 from graphfill.schema import Column
 from graphfill.store.columns import Attribute
 
 MOSTLY = 0.9
 MOST_CODES = 4096
-AMOUNT = r"^\s*-?([$€£] ?[\d.,]+|[\d.,]+ ?[$€£%]|\d[\d.\pZ]*,[\d.,]+)\s*$"
+DIGITS = rf"[\d.,{APOSTROPHES}]+"
+UNSIGNED = rf"([$€£] ?{DIGITS}|{DIGITS} ?[$€£%]|\d[\d.\pZ{APOSTROPHES}]*,[\d.,]+)"
+AMOUNT = rf"^\s*(-?{UNSIGNED}|\({UNSIGNED}\)|[$€£] ?\({DIGITS}\))\s*$"
 DIGIT_CODE = r"^\s*(0\d+|\d{16,}|\+\d{8,})\s*$"  # which a float would change: 007, a card, a phone
 INTEGER = r"^\s*-?\d{1,15}\s*$"
 CODE_NAME = re.compile(
@@ -47,7 +63,7 @@ class Number(Scalar):
 
     @classmethod
     def parse(cls, source: SourceColumn, like: Column | None = None) -> Attribute:
-        entries = partial(_with_points, source.has_decimal_commas)
+        entries = partial(plain_numbers, source.has_decimal_commas)
         cells = to_cells(source.values, entries, 1, np.float64, source.budget)
         return Attribute(Column(source.name, cls.kind, 1, sparse=False), cells)
 
@@ -76,8 +92,8 @@ class Number(Scalar):
         dtype, known = source.values.type, _floats(source)
         whole = len(known) > 0 and bool((known == np.rint(known)).all())
         digits = 0 if whole else dtype.scale if pa.types.is_decimal(dtype) else None
-        fraction = "" if is_text(dtype) and all_match(source.values, INTEGER) else ".0"
-        commas = source.has_decimal_commas
+        fraction = "" if is_text(dtype) and _are_integers(source) else ".0"
+        commas, parentheses = source.has_decimal_commas, negates_in_parentheses(source.values)
         least, greatest = known.min(initial=np.inf), known.max(initial=-np.inf)
 
         def write(values: pa.Array) -> pa.Array:
@@ -93,32 +109,32 @@ class Number(Scalar):
                 rounded = short.cast(pa.float64()).to_numpy()
                 enough = (np.abs(rounded) < 1e5) & (least <= rounded) & (rounded <= greatest)
                 texts = pc.if_else(enough, short, as_text(values))
+            if parentheses:
+                texts = pc.replace_substring_regex(texts, "^-(.*)", r"(\1)")
             return (pc.replace_substring(texts, ".", ",") if commas else texts).cast(dtype)
 
         return write
 
     @classmethod
     def typed(cls, source: SourceColumn) -> Writer:
-        dtype = pa.int64() if all_match(source.values, INTEGER) else pa.float64()
+        dtype = pa.int64() if _are_integers(source) else pa.float64()
         commas = source.has_decimal_commas
 
         def convert(texts: pa.Array) -> pa.Array:
-            texts = pc.utf8_trim_whitespace(_with_points(commas, texts))
+            texts = pc.utf8_trim_whitespace(plain_numbers(commas, texts))
             numeric = pc.match_substring_regex(texts, INTEGER if dtype == pa.int64() else NUMBER)
             return pc.if_else(numeric, texts, None).cast(dtype)
 
         return convert
 
 
-def _with_points(decimal_commas: bool, texts: pa.Array) -> pa.Array:
-    if not decimal_commas:
-        return texts
-    return pc.replace_substring(pc.replace_substring_regex(texts, r"[.\pZ]", ""), ",", ".")
+def _are_integers(source: SourceColumn) -> bool:
+    return all_match(plain_numbers(False, source.values), INTEGER)
 
 
 def _floats(source: SourceColumn) -> np.ndarray:
     """The known cells, which must be numbers."""
-    known = _with_points(source.has_decimal_commas, source.values.drop_null())
+    known = plain_numbers(source.has_decimal_commas, source.values.drop_null())
     known = pc.utf8_trim_whitespace(known) if is_text(known.type) else known
     return known.cast(pa.float64(), safe=False).to_numpy()
 
@@ -126,7 +142,10 @@ def _floats(source: SourceColumn) -> np.ndarray:
 def _spells_numbers(source: SourceColumn) -> bool:
     """Raises `InputError` for text that was surely meant to be numbers, but is not."""
     name, texts = source.name, source.values
-    numeric = pc.match_substring_regex(texts, NUMBER).fill_null(False).to_numpy()
+    plain = plain_numbers(False, texts)
+    numeric = pc.match_substring_regex(plain, NUMBER).fill_null(False).to_numpy()
+    if numeric.any() and are_numbered_labels(with_nulls(texts, ~numeric)):
+        return False
     others, has_codes = source.known & ~numeric, any_match(texts, DIGIT_CODE)
     if not others.any():
         return not has_codes
@@ -138,7 +157,7 @@ def _spells_numbers(source: SourceColumn) -> bool:
                 f"Column {name!r} holds numbers and also {example!r}. If that marks "
                 f"a blank, add --na {example!r}; otherwise --kind '{name}=category'."
             )
-    if all_match(texts, f"{NUMBER}|{AMOUNT}"):
+    if all_match(plain, f"{NUMBER}|{AMOUNT}"):
         raise InputError(
             f"Column {name!r} has numbers spelled like {example!r}. "
             f"Write them as 1234.5, or add --kind '{name}=category'."

@@ -10,11 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphfill.features.types.lists import parse_lists
+from graphfill.features.types.numerals import COMMA_NUMBER, IN_PARENTHESES
 from graphfill.runtime.arrow import all_match, any_match, as_text, is_list, is_text, pieces
 from graphfill.runtime.budget import Budget
 from graphfill.store.numbering import HashedIds
-
-COMMA_NUMBER = r"^\s*[-+]?(\d+|[1-9]\d{0,2}([.\pZ]\d{3})+)(,\d+)?([eE][-+]?\d+)?\s*$"
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,9 @@ class SourceColumn:
     def has_decimal_commas(self) -> bool:
         """Whether the cells are numbers such as 1.234,5, as spreadsheets write among semicolons."""
         texts = self.values
-        return self.semicolons and all_match(texts, COMMA_NUMBER) and any_match(texts, ",")
+        if not (self.semicolons and all_match(texts, COMMA_NUMBER) and any_match(texts, ",")):
+            return False
+        return not all_match(texts, IN_PARENTHESES)  # those are pairs: (1,2)
 
     @cached_property
     def lists(self) -> pa.ChunkedArray | None:

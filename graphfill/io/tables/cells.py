@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from graphfill.errors import InputError
 from graphfill.features.types.dates import DATE
 from graphfill.features.types.lists import BRACES, BRACKETS
-from graphfill.features.types.source import COMMA_NUMBER, SourceColumn
+from graphfill.features.types.numerals import COMMA_NUMBER, FORMATTED_NUMBER
+from graphfill.features.types.source import SourceColumn
 from graphfill.runtime.arrow import (
     NUMBER,
     all_match,
@@ -101,9 +102,8 @@ class Dialect:
         doubtful = _are_in(pc.ascii_lower(starts), DOUBTFUL_NULLS)
         if doubtful.any():
             rest = with_nulls(texts, blank | doubtful)
-            if any(
-                all_match(rest, form) for form in (NUMBER, COMMA_NUMBER, DATE, BRACKETS, BRACES)
-            ):
+            forms = f"{NUMBER}|{FORMATTED_NUMBER}", COMMA_NUMBER, DATE, BRACKETS, BRACES
+            if any(all_match(rest, form) for form in forms):
                 blank |= doubtful
         return blank
 

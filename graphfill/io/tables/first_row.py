@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphfill.errors import InputError
+from graphfill.features.types.numerals import APOSTROPHES
 from graphfill.io.tables.dialect import TOTAL, UNDER_A_TITLE
 from graphfill.io.tables.sheets import Sheet, first_row, rows_equal_to
 from graphfill.runtime.arrow import NUMBER
@@ -18,7 +19,8 @@ ID_WORDS = re.compile(
     r"|.*[ _]id|",
     re.IGNORECASE,
 )
-AMOUNT = re.compile(r"\s*[-+]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+DIGITS = rf"\d[\d.,{APOSTROPHES}]*"
+AMOUNT = re.compile(rf"\s*([-+]?{DIGITS}([eE][-+]?\d+)?|\(\s*{DIGITS}\s*\))\s*")
 BLANK = re.compile(r"\s*(|n/?a|#n/a|<na>|nan|null|none|\\N|-?inf|[-?.]+)\s*", re.IGNORECASE)
 SAMPLE_ROWS = 1000
 

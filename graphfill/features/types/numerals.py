@@ -1,0 +1,48 @@
+"""Numbers in text, as spreadsheets format them: 1.234,5, 1'234.5, and (0.50) for a negative."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphfill.runtime.arrow import all_match, any_match, is_text
+
+APOSTROPHES = "'\u2019"
+_WHOLE = r"(0|[1-9]\d{0,14})"  # with a leading zero, (030) is a code
+_GROUPED = rf"[1-9]\d{{0,2}}([{APOSTROPHES}]\d{{3}})+"
+_COMMA_GROUPED = rf"[1-9]\d{{0,2}}([.\pZ{APOSTROPHES}]\d{{3}})+"
+# A number that has apostrophes or parentheses, and so is no `NUMBER`.
+FORMATTED_NUMBER = (
+    rf"^\s*([-+]?{_GROUPED}(\.\d*)?|\(\s*(({_WHOLE}|{_GROUPED})(\.\d*)?|\.\d+)\s*\))\s*$"
+)
+COMMA_NUMBER = (
+    rf"^\s*([-+]?(\d+|{_COMMA_GROUPED})(,\d+)?([eE][-+]?\d+)?"
+    rf"|\(\s*({_WHOLE}|{_COMMA_GROUPED})(,\d+)?\s*\))\s*$"
+)
+IN_PARENTHESES = r"^\s*\(\s*(.*?)\s*\)\s*$"
+
+
+def plain_numbers(decimal_commas: bool, texts: pa.Array) -> pa.Array:
+    """Each number as Arrow reads it: -1234.5. Other cells stay no numbers."""
+    if not is_text(texts.type):
+        return texts
+    if decimal_commas:
+        texts = pc.replace_substring(pc.replace_substring_regex(texts, r"[.\pZ]", ""), ",", ".")
+    formatted = pc.match_substring_regex(texts, FORMATTED_NUMBER)
+    if not pc.any(formatted).as_py():
+        return texts
+    ungrouped = pc.replace_substring_regex(texts, f"[{APOSTROPHES}]", "")
+    return pc.if_else(
+        formatted, pc.replace_substring_regex(ungrouped, IN_PARENTHESES, r"-\1"), texts
+    )
+
+
+def negates_in_parentheses(texts: pa.ChunkedArray) -> bool:
+    return (
+        is_text(texts.type) and any_match(texts, IN_PARENTHESES) and not any_match(texts, r"^\s*-")
+    )
+
+
+def are_numbered_labels(texts: pa.ChunkedArray) -> bool:
+    """Whether all cells are as (1) or (1999), which are seldom meant to be negative."""
+    return all_match(texts, r"^\s*\(\s*\d+\s*\)\s*$")
