@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from graphfill.errors import InputError
 from graphfill.features.types.base import Estimate, Writer
 from graphfill.features.types.numerals import (
-    APOSTROPHES,
+    GROUP_MARKS,
     are_numbered_labels,
     negates_in_parentheses,
     plain_numbers,
@@ -36,8 +36,8 @@ from graphfill.store.columns import Attribute
 
 MOSTLY = 0.9
 MOST_CODES = 4096
-DIGITS = rf"[\d.,{APOSTROPHES}]+"
-UNSIGNED = rf"([$€£] ?{DIGITS}|{DIGITS} ?[$€£%]|\d[\d.\pZ{APOSTROPHES}]*,[\d.,]+)"
+DIGITS = rf"[\d.,{GROUP_MARKS}]+"
+UNSIGNED = rf"([$€£] ?{DIGITS}|{DIGITS} ?[$€£%]|\d[\d.\pZ{GROUP_MARKS}]*,[\d.,]+)"
 AMOUNT = rf"^\s*(-?{UNSIGNED}|\({UNSIGNED}\)|[$€£] ?\({DIGITS}\))\s*$"
 DIGIT_CODE = r"^\s*(0\d+|\d{16,}|\+\d{8,})\s*$"  # which a float would change: 007, a card, a phone
 INTEGER = r"^\s*-?\d{1,15}\s*$"

@@ -7,11 +7,12 @@ import pyarrow.compute as pc
 
 from graphfill.runtime.arrow import all_match, any_match, is_text
 
-APOSTROPHES = "'\u2019"
+# Apostrophes, and spaces that do not break. Plain spaces also group a telephone number's digits.
+GROUP_MARKS = "'\u2019\u00a0\u202f"
 _WHOLE = r"(0|[1-9]\d{0,14})"  # with a leading zero, (030) is a code
-_GROUPED = rf"[1-9]\d{{0,2}}([{APOSTROPHES}]\d{{3}})+"
-_COMMA_GROUPED = rf"[1-9]\d{{0,2}}([.\pZ{APOSTROPHES}]\d{{3}})+"
-# A number that has apostrophes or parentheses, and so is no `NUMBER`.
+_GROUPED = rf"[1-9]\d{{0,2}}([{GROUP_MARKS}]\d{{3}})+"
+_COMMA_GROUPED = rf"[1-9]\d{{0,2}}([.\pZ{GROUP_MARKS}]\d{{3}})+"
+# A number that has such marks or parentheses, and so is no `NUMBER`.
 FORMATTED_NUMBER = (
     rf"^\s*([-+]?{_GROUPED}(\.\d*)?|\(\s*(({_WHOLE}|{_GROUPED})(\.\d*)?|\.\d+)\s*\))\s*$"
 )
@@ -31,7 +32,7 @@ def plain_numbers(decimal_commas: bool, texts: pa.Array) -> pa.Array:
     formatted = pc.match_substring_regex(texts, FORMATTED_NUMBER)
     if not pc.any(formatted).as_py():
         return texts
-    ungrouped = pc.replace_substring_regex(texts, f"[{APOSTROPHES}]", "")
+    ungrouped = pc.replace_substring_regex(texts, f"[{GROUP_MARKS}]", "")
     return pc.if_else(
         formatted, pc.replace_substring_regex(ungrouped, IN_PARENTHESES, r"-\1"), texts
     )

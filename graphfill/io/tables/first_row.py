@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphfill.errors import InputError
-from graphfill.features.types.numerals import APOSTROPHES
+from graphfill.features.types.numerals import GROUP_MARKS
 from graphfill.io.tables.dialect import TOTAL, UNDER_A_TITLE
 from graphfill.io.tables.sheets import Sheet, first_row, rows_equal_to
 from graphfill.runtime.arrow import NUMBER
@@ -19,7 +19,7 @@ ID_WORDS = re.compile(
     r"|.*[ _]id|",
     re.IGNORECASE,
 )
-DIGITS = rf"\d[\d.,{APOSTROPHES}]*"
+DIGITS = rf"\d[\d.,{GROUP_MARKS}]*"
 AMOUNT = re.compile(rf"\s*([-+]?{DIGITS}([eE][-+]?\d+)?|\(\s*{DIGITS}\s*\))\s*")
 BLANK = re.compile(r"\s*(|n/?a|#n/a|<na>|nan|null|none|\\N|-?inf|[-?.]+)\s*", re.IGNORECASE)
 SAMPLE_ROWS = 1000
