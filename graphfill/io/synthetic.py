@@ -72,7 +72,7 @@ def generate(
     known = np.ones(nodes, bool)
     known[rng.choice(nodes, round(missing * nodes), replace=False)] = False
     make = _sets if sparse else _vectors
-    classes = [str(name) for name in range(min(CLASSES, community.max() + 1))]
+    classes = [str(name) for name in range(min(CLASSES, int(community.max()) + 1))]
     return GraphData(
         topology,
         [make(rng, community, known, attributes, pool)] if attributes else [],

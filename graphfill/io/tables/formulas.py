@@ -18,8 +18,8 @@ def unsaved_formula(workbook: bytes, sheets: Sequence[str]) -> str | None:
         return None
     with ZipFile(io.BytesIO(workbook)) as archive:
         members = _sheet_members(archive)
-        for name in filter(members.get, sheets):
-            if place := _first_unsaved(archive.read(members[name])):
+        for name in sheets:
+            if (member := members.get(name)) and (place := _first_unsaved(archive.read(member))):
                 return f"sheet {name!r}, {place}"
     return None
 
