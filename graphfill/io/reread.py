@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from graphfill.errors import InputError
 from graphfill.features.types import column_type
@@ -48,11 +49,14 @@ def read_as(graph: StoredGraph, wanted: Sequence[Column]) -> StoredGraph:
     return replace(read, manifest=replace(graph.manifest, schema=schema, missing=missing))
 
 
-def stored_source(graph: StoredGraph, name: str) -> SourceColumn:
-    """A column of the graph's node table, in its order, with the blanks that import found."""
-    file = graph.parquet("table")
-    assert file
-    source = Dialect.of(file.schema_arrow).source(name, file.read([name])[name], graph.budget)
+def stored_source(
+    graph: StoredGraph, file: pq.ParquetFile, dialect: Dialect, name: str
+) -> SourceColumn:
+    """A column of the graph's node table, in its order, with the blanks that import found.
+
+    The caller opens the table, since that takes time for each of its columns.
+    """
+    source = dialect.source(name, file.read([name])[name], graph.budget)
     values, names = source.values, [column.name for column in graph.manifest.columns]
     if name in names:
         known = graph.known(names.index(name))[graph.topology.by_stable_id[: len(values)]]
@@ -101,9 +105,9 @@ class _RereadGraph(StoredGraph):
         original, file = self.original.within(self.budget), self.parquet("table")
         assert file
         names, nodes = source_names(column.name, file.schema_arrow.names), self.manifest.nodes
+        source_of = partial(stored_source, original, file, Dialect.of(file.schema_arrow))
         sources = (
-            replace(stored_source(original, name), spelling=column.spelling).padded(nodes)
-            for name in names
+            replace(source_of(name), spelling=column.spelling).padded(nodes) for name in names
         )
         try:
             with unreadable(column.name, column.kind):

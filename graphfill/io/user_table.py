@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from graphfill.features.types import column_type
 from graphfill.features.types.base import Writer
 from graphfill.features.types.flags import flag_of
+from graphfill.features.types.source import SourceColumn
 from graphfill.io.reread import stored_source
 from graphfill.io.tables.cells import Dialect
 from graphfill.runtime.arrow import as_text, is_text
@@ -95,11 +96,15 @@ class UserTable:
                 columns[position] = convert(cells) if convert else cells
         return pa.table(columns, table.column_names)
 
+    def _source(self, name: str) -> SourceColumn:
+        assert self._file
+        return stored_source(self._graph, self._file, self._dialect, name)
+
     def _find_writer(self, index: int) -> Writer:
         column = self._columns[index]
         if self._file is None:
             return lambda values: values.cast(self._empty[column.name].type)
-        source = stored_source(self._graph, column.name)
+        source = self._source(column.name)
         if source.is_blank and not is_text(source.values.type):  # its type then says nothing
             return lambda values: values
         return column_type(column.kind).writer(source)
@@ -107,7 +112,7 @@ class UserTable:
     def _find_converter(self, name: str) -> Writer | None:
         for column in self._columns:
             if column.name == name and column_type(column.kind).scalar:
-                return column_type(column.kind).typed(stored_source(self._graph, name))
+                return column_type(column.kind).typed(self._source(name))
         return None
 
     def _find_unlisted_ids(self) -> pa.Array:
