@@ -43,6 +43,25 @@ class Nodes:
         with patch.dict(os.environ, self.starting, XDG_CACHE_HOME=str(self.caches[-1]), PATH=path):
             return self.cluster.add_node(num_cpus=1, object_store_memory=200 << 20, **options)
 
+    def start_two(self):
+        quick = {"health_check_period_ms": 1000, "health_check_timeout_ms": 5000}
+        self.add(include_dashboard=True, dashboard_port=(port := free_port()), _system_config=quick)
+        self.dashboard = f"http://127.0.0.1:{port}"
+        self.add()
+
+
+def two_nodes(starting, folder, tries=3):
+    """A raylet gives its agent 15 s to start, which a busy machine can miss."""
+    nodes = Nodes(starting, folder)
+    try:
+        nodes.start_two()
+    except Exception as error:  # Ray raises nothing narrower
+        nodes.cluster.shutdown()
+        if tries == 1 or "timed out" not in str(error).lower():
+            raise
+        return two_nodes(starting, folder, tries - 1)
+    return nodes
+
 
 @pytest.fixture(scope="module")
 def nodes(minio, tmp_path_factory):
@@ -52,14 +71,8 @@ def nodes(minio, tmp_path_factory):
     from graphfill.cluster.session import loopback_only
 
     with loopback_only() as starting:
-        nodes = Nodes(starting, tmp_path_factory.mktemp("nodes"))
+        nodes = two_nodes(starting, tmp_path_factory.mktemp("nodes"))
         try:
-            quick = {"health_check_period_ms": 1000, "health_check_timeout_ms": 5000}
-            nodes.add(
-                include_dashboard=True, dashboard_port=(port := free_port()), _system_config=quick
-            )
-            nodes.dashboard = f"http://127.0.0.1:{port}"
-            nodes.add()
             ray.init(nodes.cluster.address, logging_level=logging.ERROR, log_to_driver=False)
             yield nodes
         finally:

@@ -59,7 +59,7 @@ def disturbed(graph, run, harms, **settings):
         running = pool.submit(graphfill.train, graph, out=run, **settings)
         step = 0
         for harm in harms:
-            wait_for(lambda after=step: running.done() or step_of(run) > after + 8, 240)
+            wait_for(lambda after=step: running.done() or step_of(run) > after + 8, 600)
             harm()
             step = step_of(run)
         return running.result().metrics

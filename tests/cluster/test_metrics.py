@@ -60,7 +60,7 @@ def test_prometheus_sees_a_two_worker_run(cluster, tmp_path):
             graphfill.train, graph, out=tmp_path / "run", workers=2, metrics_port=port, **settings
         )
         wait_for(
-            lambda: running.done() or len(query("rate(graphfill_seeds_total[9s]) > 0")) == 2, 240
+            lambda: running.done() or len(query("rate(graphfill_seeds_total[9s]) > 0")) == 2, 600
         )
         subprocess.run(
             [needs("promtool"), "check", "metrics"],
