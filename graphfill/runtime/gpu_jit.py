@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any, TypeAlias
 
 import torch
@@ -9,6 +10,7 @@ import triton
 import triton.language as tl
 
 TILE = 1024  # the values that one program works on at a time
+_launching = threading.Lock()  # so that loader threads compile a kernel once
 
 # For annotations. In a kernel, a tensor argument is a pointer to its first element, or None.
 # Triton evaluates annotations, and cannot see through a `type` statement.
@@ -28,7 +30,7 @@ def launch(kernel: Any, rows: int, columns: int, *arguments: Any, across: int = 
         return
     columns = power_of_two(columns)
     tile_rows = max(1, min(TILE // columns, TILE // 8))
-    with torch.cuda.device(arguments[0].get_device()):
+    with _launching, torch.cuda.device(arguments[0].get_device()):
         # A fused multiply-add rounds differently from numba, and would change a sample.
         kernel[-(-rows // tile_rows), across](
             *arguments, rows, tile_rows, columns, enable_fp_fusion=False

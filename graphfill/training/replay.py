@@ -90,6 +90,8 @@ class Replayed(nn.Module):
         graph, batch = torch.cuda.CUDAGraph(), map_arrays(torch.clone, batch)
         # On the same memory, but without the hooks that DDP has on the weights themselves.
         weights = {name: weight.detach().requires_grad_() for name, weight in self._weights.items()}
+        # Beginning a capture resets the random state that replays read, so neither may overlap.
+        torch.cuda.current_stream().synchronize()
         with torch.cuda.stream(self._stream):
             # Loader threads go on using the device meanwhile.
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
@@ -98,6 +100,7 @@ class Replayed(nn.Module):
                 gradients = torch.autograd.grad(loss, [*weights.values()], allow_unused=True)
             finally:
                 graph.capture_end()
+        self._stream.synchronize()
         return _Recording(graph, _tensors(list(leaves(batch))), loss.detach(), terms, gradients)
 
 
