@@ -8,11 +8,10 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from numbers import Real
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from graphfill.errors import InputError
 
-Number = TypeVar("Number", int, float)
 # These may also be set as GRAPHFILL_CACHE_DIR and so on, as a cluster's operator would.
 FROM_ENVIRONMENT = {
     "memory": str,
@@ -109,7 +108,9 @@ def listed(value: str | Sequence[str] | Mapping[str, str]) -> list[str]:
     return [value] if isinstance(value, str) else list(value)
 
 
-def commas(name: str, value: str | Sequence[float], number: Callable[[Any], Number]) -> str:
+def commas[Number: (int, float)](
+    name: str, value: str | Sequence[float], number: Callable[[Any], Number]
+) -> str:
     """One spelling for a list of numbers, given as text or as a sequence."""
     try:
         items = value.split(",") if isinstance(value, str) else value

@@ -29,6 +29,7 @@ LONGEST_FIRST = [
     "cluster/test_failures.py",
     "cluster/test_workers.py",
     "cluster/test_nodes.py",
+    "gpu/test_stand_in.py",
     "tasks/test_training.py",
     "tasks/test_fill.py",
     "cluster/test_network.py",

@@ -24,7 +24,7 @@ from graphfill.store.stored import StoredGraph
 from graphfill.tasks import TASKS
 from graphfill.tasks.requests import Query
 from graphfill.tasks.trained import TrainedModel
-from graphfill.training.job import Worker, WorkerFunction, WorkerResult
+from graphfill.training.job import Worker, WorkerFunction
 from graphfill.training.observer import RunObserver
 from graphfill.training.record import RunRecord
 
@@ -65,7 +65,7 @@ class Request:
         output.commit_parts()
         return rows
 
-    def _run(
+    def _run[WorkerResult](
         self, job: WorkerFunction[WorkerResult], shared: Location | None = None
     ) -> WorkerResult:
         supervision = Supervision()

@@ -14,7 +14,7 @@ from graphfill.features.store import LocalFeatureStore
 from graphfill.models.registry import model_type
 from graphfill.runtime.files.location import Location
 from graphfill.store.stored import StoredGraph
-from graphfill.training.job import Worker, WorkerFunction, WorkerResult
+from graphfill.training.job import Worker, WorkerFunction
 from graphfill.training.machine import choose_device, worker_context
 from graphfill.training.metrics import WorkerMetrics
 from graphfill.training.monitor import Heartbeat, Monitor
@@ -28,7 +28,7 @@ def is_single_worker(config: TrainConfig, resources: Resources) -> bool:
     return resources.most_workers == 1 or not model_type(config).trains
 
 
-def run_job(
+def run_job[WorkerResult](
     job: WorkerFunction[WorkerResult],
     graph: StoredGraph,
     config: TrainConfig,

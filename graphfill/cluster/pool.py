@@ -14,11 +14,10 @@ from graphfill.cluster.session import ray_session, unwrapping_errors
 from graphfill.config import Machines
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location
-from graphfill.runtime.pool import Result
 
 
 class PoolActor:
-    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def run[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         return function(*arguments)
 
 
@@ -31,7 +30,7 @@ class ActorPool:
         actor_class = ray.remote(num_cpus=1, max_restarts=3, max_task_retries=3)(PoolActor)
         self.actors: list[Any] = [actor_class.remote() for _ in range(workers)]
 
-    def map(
+    def map[Result](
         self, function: Callable[..., Result], calls: Iterable[Sequence[Any]]
     ) -> Iterator[Result]:
         pending: deque[ray.ObjectRef] = deque()

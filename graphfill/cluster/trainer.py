@@ -28,7 +28,7 @@ from graphfill.errors import GraphfillError
 from graphfill.runtime.environment import environment
 from graphfill.runtime.files.location import Location
 from graphfill.store.stored import StoredGraph
-from graphfill.training.job import WorkerFunction, WorkerResult
+from graphfill.training.job import WorkerFunction
 from graphfill.training.monitor import Monitor
 from graphfill.training.observer import POLL_SECONDS, RunObserver
 
@@ -42,7 +42,7 @@ TRAIN_ENVIRONMENT = {
 PRIVATE_ENVIRONMENT = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
 
 
-def run_on_cluster(
+def run_on_cluster[WorkerResult](
     job: WorkerFunction[WorkerResult],
     graph: StoredGraph,
     seed: int,
@@ -105,7 +105,7 @@ def plan(resources: Resources) -> tuple[ray.train.ScalingConfig, str]:
     return scaling, "nccl" if use_gpu else "gloo"
 
 
-def _supervise(
+def _supervise[WorkerResult](
     fit: Callable[[], WorkerResult], monitor: Any, observer: RunObserver, resources: Resources
 ) -> WorkerResult:
     """Run `fit` on another thread, and pass on the monitor's status until it ends.

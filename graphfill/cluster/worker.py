@@ -6,7 +6,7 @@ import logging
 import uuid
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Generic
+from typing import Any
 
 import ray
 import ray.train
@@ -21,13 +21,13 @@ from graphfill.features.placement import distributed_feature_store
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location
 from graphfill.store.stored import StoredGraph
-from graphfill.training.job import Worker, WorkerFunction, WorkerResult
+from graphfill.training.job import Worker, WorkerFunction
 from graphfill.training.machine import worker_context
 from graphfill.training.metrics import WarningForwarder, WorkerMetrics
 
 
 @dataclass(frozen=True)
-class WorkerMain(Generic[WorkerResult]):
+class WorkerMain[WorkerResult]:
     """Sets a worker up, and runs the job on it."""
 
     job: WorkerFunction[WorkerResult]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphfill.features.routing import route
-from graphfill.features.store import FeatureStore, PartitionFunction, Result, merge_rows, take_rows
+from graphfill.features.store import FeatureStore, PartitionFunction, merge_rows, take_rows
 from graphfill.store.columns import Cells
 from graphfill.store.stored import StoredGraph
 
@@ -37,7 +37,7 @@ class CachedFeatureStore(FeatureStore):
         self._traffic.count("memory", sum(cells.nbytes for cells in cached))
         return merge_rows([self._store.read_stored(columns, misses), cached], positions)
 
-    def map_partitions(self, function: PartitionFunction[Result]) -> list[Result]:
+    def map_partitions[Result](self, function: PartitionFunction[Result]) -> list[Result]:
         return self._store.map_partitions(function)
 
     @property

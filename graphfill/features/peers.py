@@ -6,13 +6,11 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from graphfill.store.stored import StoredGraph
-
-Answer = TypeVar("Answer")
 
 
 def owned_partitions(rank: int, workers: int, parts: int) -> range:
@@ -41,7 +39,7 @@ class Sharding:
         firsts = [owned_partitions(rank, self.workers, manifest.parts).start for rank in ranks]
         return np.array(manifest.bounds, np.int64)[firsts]
 
-    def map_partitions(self, function: Callable[[range], Answer]) -> list[Answer]:
+    def map_partitions[Answer](self, function: Callable[[range], Answer]) -> list[Answer]:
         """Each worker calls the function on the nodes of its partitions. All get every result."""
         bounds = self.graph.manifest.bounds
         local = [function(range(*bounds[part : part + 2])) for part in self.partitions]
@@ -54,7 +52,7 @@ class Peers(ABC):
     def __init__(self, sharding: Sharding) -> None:
         self.sharding = sharding
 
-    def scatter_gather(
+    def scatter_gather[Answer](
         self,
         method: str,
         requests: Sequence[np.ndarray],

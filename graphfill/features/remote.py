@@ -15,7 +15,6 @@ from graphfill.features.store import (
     FeatureStore,
     LocalFeatureStore,
     PartitionFunction,
-    Result,
     merge_rows,
 )
 from graphfill.store.columns import Cells
@@ -30,7 +29,7 @@ class ReplicatedFeatureStore(LocalFeatureStore):
         super().__init__(sharding.graph)
         self._sharding = sharding
 
-    def map_partitions(self, function: PartitionFunction[Result]) -> list[Result]:
+    def map_partitions[Result](self, function: PartitionFunction[Result]) -> list[Result]:
         return self._sharding.map_partitions(partial(function, self))
 
 
@@ -53,7 +52,7 @@ class RemoteFeatureStore(FeatureStore):
             self._remote_rows += len(ids) - len(requests[self._peers.sharding.rank])
         return merge_rows(answers, positions)
 
-    def map_partitions(self, function: PartitionFunction[Result]) -> list[Result]:
+    def map_partitions[Result](self, function: PartitionFunction[Result]) -> list[Result]:
         return self._peers.sharding.map_partitions(partial(function, self._local))
 
     @property

@@ -10,7 +10,6 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -20,9 +19,8 @@ from graphfill.store.quantize import dequantize, is_quantized
 from graphfill.store.relation import Relation
 from graphfill.store.stored import StoredGraph, StreamedCells
 
-Result = TypeVar("Result")
 # It gets a store that holds a partition's rows, and that partition's nodes.
-PartitionFunction = Callable[["FeatureStore", range], Result]
+type PartitionFunction[Result] = Callable[[FeatureStore, range], Result]
 
 
 class FeatureStore(ABC):
@@ -47,7 +45,7 @@ class FeatureStore(ABC):
         return None
 
     @abstractmethod
-    def map_partitions(self, function: PartitionFunction[Result]) -> list[Result]:
+    def map_partitions[Result](self, function: PartitionFunction[Result]) -> list[Result]:
         """The function's result for each partition, in order, computed by the partition's owner.
 
         All workers must call it, with the same function.
@@ -101,7 +99,7 @@ class LocalFeatureStore(FeatureStore):
             self._traffic.count("local", reads * size // len(self.nodes))
         return self._mapped
 
-    def map_partitions(self, function: PartitionFunction[Result]) -> list[Result]:
+    def map_partitions[Result](self, function: PartitionFunction[Result]) -> list[Result]:
         return [function(self, nodes) for nodes in self._partitions]
 
 

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Generic
 
 import torch
 from torch import Tensor, nn
@@ -15,14 +14,15 @@ from graphfill.features.view import View
 from graphfill.models.objective import Losses
 from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.process_group import ProcessGroup
-from graphfill.sampler.fetch import Batch, Sampled
+from graphfill.sampler.fetch import Batch
 from graphfill.sampler.loader import Loader
 from graphfill.sampler.seeds import Seeds, chunks
+from graphfill.sampler.subgraph import Sample
 
 INFERENCE_SEEDS = 256
 
 
-class Encoder(nn.Module, ABC, Generic[Sampled]):
+class Encoder[Sampled: Sample](nn.Module, ABC):
     width: int  # of an embedding
     gives_logits = False  # whether, to classify, its output is already a score for each class
     has_unused_parameters = False  # whether some weights may get no gradient

@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 from torch import Tensor, nn
@@ -14,9 +13,6 @@ from graphfill.features.types import ColumnType
 from graphfill.features.view import View
 from graphfill.models.objective import Objective
 from graphfill.runtime.process_group import ProcessGroup
-
-Problem = TypeVar("Problem")
-Prediction = TypeVar("Prediction")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +31,7 @@ class Setup:
     multilabel: bool = False
 
 
-class Predictor(ABC, Generic[Problem, Prediction]):
+class Predictor[Problem, Prediction](ABC):
     """One worker's copy of a model. Every worker must make the same calls, on its own shard.
 
     | task     | `fit` takes             | `predict` takes | and yields            |
@@ -55,7 +51,7 @@ class Predictor(ABC, Generic[Problem, Prediction]):
         """Learn what needs no gradient. Return the rest, for the training loop to minimise."""
         return None
 
-    def finish(self, problem: Problem) -> None:
+    def finish(self, problem: Problem) -> None:  # noqa: B027
         """Called once after the training loop, with the best weights loaded."""
 
     @abstractmethod

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +23,6 @@ from graphfill.ops.torch_internals import has_native_bfloat16, onednn_linear
 from graphfill.runtime.buffers import reused
 from graphfill.runtime.process_group import use_one_core
 
-Result = TypeVar("Result")
 # torch sends products to MKL, and on AMD's processors oneDNN is twice as fast.
 ONEDNN = torch.backends.mkl.is_available() and onednn_linear() is not None
 TILE_ROWS = (4096, 512)  # rows
@@ -37,7 +36,7 @@ def empty(*shape: int) -> Tensor:
     return torch.from_numpy(reused(shape))
 
 
-def in_runs(rows: int, work: Callable[[slice], Result], size: int = 0) -> list[Result]:
+def in_runs[Result](rows: int, work: Callable[[slice], Result], size: int = 0) -> list[Result]:
     """Call `work` on each slice of `size` rows, on several threads. The results are in order.
 
     The slices do not depend on the number of threads. With few rows they are short, so that the

@@ -1,7 +1,7 @@
 """How graphfill compiles its kernels."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 from llvmlite import ir
@@ -9,7 +9,6 @@ from numba.core import cgutils
 from numba.core.cpu import CPUTargetOptions
 from numba.extending import intrinsic
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 AHEAD = 128  # items, for `prefetch_item`: a light loop gets that far while one cache miss is served
 REORDERED = {"reassoc", "contract", "nsz"}  # LLVM's fast-math flags that keep NaN and infinity
 
@@ -19,7 +18,7 @@ def without_reference_counts() -> dict[str, bool]:
     return {"_nrt": False} if hasattr(CPUTargetOptions, "_nrt") else {}
 
 
-def _compiler(**options: Any) -> Callable[[Function], Function]:
+def _compiler[Function: Callable[..., Any]](**options: Any) -> Callable[[Function], Function]:
     return numba.njit(cache=True, nogil=True, error_model="numpy", **options)
 
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location
 from graphfill.runtime.prefetch import prefetch
 
-Result = TypeVar("Result")
 MAX_THREADS = 8  # each holds a few chunks, which must fit in the budget together
 
 
@@ -24,7 +23,7 @@ class Pool(Protocol):
     @property
     def budget(self) -> Budget: ...
 
-    def map(
+    def map[Result](
         self, function: Callable[..., Result], calls: Iterable[Sequence[Any]]
     ) -> Iterator[Result]:
         """`function(*arguments)` for each call, in order, with a few under way at a time."""
@@ -43,7 +42,7 @@ class Threads:
     budget: Budget = field(default_factory=Budget.of)
     workers: int = 1
 
-    def map(
+    def map[Result](
         self, function: Callable[..., Result], calls: Iterable[Sequence[Any]]
     ) -> Iterator[Result]:
         return prefetch(lambda arguments: function(*arguments), calls, min(cores(), MAX_THREADS))

@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Input = TypeVar("Input")
-Output = TypeVar("Output")
 
 
-def prefetch(
+def prefetch[Input, Output](
     function: Callable[[Input], Output], inputs: Iterable[Input], threads: int
 ) -> Generator[Output, None, None]:
     """`map(function, inputs)`, in order, computed ahead on so many threads. With 0, on this one."""

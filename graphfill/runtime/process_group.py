@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,8 +18,6 @@ from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.records import map_arrays
 
 _streams = threading.local()
-Item = TypeVar("Item")
-Items = TypeVar("Items", np.ndarray, list, range)
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class ProcessGroup:
     def has_gpu(self) -> bool:
         return self.device.type != "cpu"
 
-    def shard(self, items: Items, unit: int = 1) -> Items:
+    def shard[Items: (np.ndarray, list, range)](self, items: Items, unit: int = 1) -> Items:
         """This worker's slice, which may be empty. Slices begin at multiples of `unit`."""
         units = -(-len(items) // unit)
         start, stop = (units * rank // self.size * unit for rank in (self.rank, self.rank + 1))
@@ -59,7 +57,7 @@ class ProcessGroup:
             return torch.empty(rows, width)
         return torch.from_numpy(budget.zeros((rows, width), np.float32))
 
-    def map(self, evaluate: Callable[[Any], Item], chunks: Iterable[Any]) -> Iterator[Item]:
+    def map[Item](self, evaluate: Callable[[Any], Item], chunks: Iterable[Any]) -> Iterator[Item]:
         """`evaluate` on each chunk, in order and without gradients.
 
         Each core takes whole chunks, sampling included. That keeps all of them busy, and makes a
@@ -79,7 +77,7 @@ class ProcessGroup:
         finally:
             torch.set_num_threads(cores)
 
-    def all_gather(self, item: Item) -> list[Item]:
+    def all_gather[Item](self, item: Item) -> list[Item]:
         """Every worker's item, by rank. All workers must call it."""
         if self.size == 1:
             return [item]
@@ -87,7 +85,7 @@ class ProcessGroup:
         dist.all_gather_object(items, item, self.group)
         return items
 
-    def broadcast(self, action: Callable[..., Item], *arguments: Any) -> Item:
+    def broadcast[Item](self, action: Callable[..., Item], *arguments: Any) -> Item:
         """Run the action on rank 0, and return its result everywhere. All must call it."""
         found: list[Any] = [None if self.rank else action(*arguments)]
         if self.size > 1:

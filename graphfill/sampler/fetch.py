@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,12 +16,11 @@ from graphfill.ops.matrix import DenseMatrix, Matrix
 from graphfill.sampler.graph import NeighborLists
 from graphfill.sampler.subgraph import Block, Sample, Subgraph
 
-Sampled = TypeVar("Sampled", bound=Sample)
 DEGREE_FEATURES = 2  # the width of the one column that stands in if a graph has none
 
 
 @dataclass(frozen=True)
-class Batch(Generic[Sampled]):
+class Batch[Sampled: Sample]:
     """A model's input: a sample, with its nodes' features."""
 
     sample: Sampled
@@ -45,7 +43,7 @@ class Fetcher:
     cache: DeviceFeatureCache | None = None
     graph: NeighborLists | None = None  # that the sample came from, which a `cache` needs
 
-    def fetch(
+    def fetch[Sampled: Sample](
         self, sample: Sampled, seed_weight: float = 1.0, padded: bool = False
     ) -> Batch[Sampled]:
         """All the features come in one read, which costs one call to each worker that has some.

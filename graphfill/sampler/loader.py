@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import threading
 from functools import lru_cache
-from typing import Generic
 
 from graphfill.features.device import DeviceFeatureCache
 from graphfill.features.view import View
 from graphfill.runtime.process_group import ProcessGroup
 from graphfill.sampler.backends import hop_sampler
-from graphfill.sampler.fetch import Batch, Fetcher, Sampled
+from graphfill.sampler.fetch import Batch, Fetcher
 from graphfill.sampler.graph import SamplingGraph
 from graphfill.sampler.samplers import Sampler
 from graphfill.sampler.seeds import Seeds
+from graphfill.sampler.subgraph import Sample
 
 KEPT_VIEWS = 3  # loader threads that work ahead may be on so many of a link run's folds at once
 
 
-class Loader(Generic[Sampled]):
+class Loader[Sampled: Sample]:
     """One for each worker, shared by its loader threads. Its views differ only in their edges.
 
     In training, the edges and features are kept on the device as far as they fit. Evaluation reads

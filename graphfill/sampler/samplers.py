@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -20,10 +19,8 @@ from graphfill.sampler.seeds import Seeds
 from graphfill.sampler.subgraph import Block, Sample, Subgraph, WalkContexts
 from graphfill.store.relation import Relation
 
-Output = TypeVar("Output", bound=Sample, covariant=True)
 
-
-class Sampler(ABC, Generic[Output]):
+class Sampler[Output: Sample](ABC):
     @abstractmethod
     def sample(self, graph: SamplingGraph, seeds: Seeds) -> Output:
         """A pure function of the seeds, which is called on several threads at once."""

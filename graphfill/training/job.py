@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from graphfill.config import TrainConfig
 from graphfill.features.store import FeatureStore
@@ -52,8 +52,7 @@ class Worker:
         return cls(graph, rows, replace(process_group, loader_threads=threads), worker_metrics)
 
 
-WorkerResult = TypeVar("WorkerResult")
-WorkerFunction = Callable[[Worker], WorkerResult]
+type WorkerFunction[WorkerResult] = Callable[[Worker], WorkerResult]
 
 
 def train(

@@ -30,6 +30,7 @@ def test_the_counter_sees_an_attempt():
     assert in_a_new_namespace(knock, loopback=False)[1] > 0
 
 
+@pytest.mark.cluster
 def test_the_demo_on_two_workers_stays_on_loopback_and_out_of_home(tmp_path):
     (home := tmp_path / "home").mkdir()
     environment = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")}

@@ -6,6 +6,8 @@ torch's modules, as they are imported and again at exit.
 
 import atexit
 import gc
+import sys
 
 gc.set_threshold(50_000)
-atexit.register(gc.freeze)
+# Triton would report its objects as leaked.
+atexit.register(lambda: "triton" in sys.modules or gc.freeze())

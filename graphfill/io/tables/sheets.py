@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import chain, islice
-from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,8 +17,6 @@ from graphfill.runtime.arrow import is_text
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location, Url
 from graphfill.runtime.pool import Pool, Threads
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ class Sheet:
             raise InputError(f"{self.name} has two columns named {repeated!r}. Rename one.")
         return self.parts[0].completed(head)
 
-    def stream(
+    def stream[Result](
         self, header: bool, convert: Callable[[pa.Table], Result], pool: Pool
     ) -> Iterator[Result]:
         """`convert` of each run of its rows, in order. Workers read the parts that are small."""
@@ -132,7 +129,7 @@ def _repeats_header(piece: pa.Table) -> bool:
     return pc.any(rows_equal_to(names, piece)).as_py()
 
 
-def _convert_part(
+def _convert_part[Result](
     read: Callable[[Part], Iterator[pa.Table]], convert: Callable[[pa.Table], Result], part: Part
 ) -> list[Result]:
     return list(map(convert, read(part)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -29,7 +29,6 @@ from graphfill.sampler.seeds import Seeds, chunks
 if TYPE_CHECKING:
     from graphfill.models.sat.config import SatConfig
 
-Result = TypeVar("Result")
 SURVEYED = 1 << 16  # nodes on which the pattern of blanks is measured
 
 
@@ -78,7 +77,7 @@ class SatPredictor(CellPredictor):
         mask_draw = torch.from_numpy(draws - view.visible[nodes])
         return self.process_group.to_device(RowFeatures(columns, mask_draw))
 
-    def map_batches(
+    def map_batches[Result](
         self,
         view: View,
         nodes: np.ndarray,

@@ -11,13 +11,13 @@ from torch import Tensor
 from graphfill.features.view import View
 from graphfill.models.config import NetworkConfig
 from graphfill.models.objective import Group, Objective
-from graphfill.models.predictor import Prediction, Predictor, Problem, Setup
+from graphfill.models.predictor import Predictor, Setup
 from graphfill.models.supervised.networks import Network
 from graphfill.sampler.loader import Loader
 from graphfill.sampler.seeds import Seeds, chunks
 
 
-class EncoderPredictor(Predictor[Problem, Prediction]):
+class EncoderPredictor[Problem, Prediction](Predictor[Problem, Prediction]):
     state: Network
 
     def __init__(

@@ -9,11 +9,8 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from graphfill.errors import GraphfillError, InputError
-
-Result = TypeVar("Result")
 
 log = logging.getLogger("graphfill")
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -38,7 +35,7 @@ def naming_full_disk(path: str) -> Iterator[None]:
         raise
 
 
-def retry(action: Callable[[], Result], url: str, seconds: float) -> Result:
+def retry[Result](action: Callable[[], Result], url: str, seconds: float) -> Result:
     """Do something on a server, and try again with back-off while the failure is transient."""
     deadline, pause = None, 0.1
     while True:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 from urllib.parse import urlsplit
 
 import fsspec
@@ -26,7 +26,6 @@ from graphfill.errors import InputError
 from graphfill.runtime.files.failures import naming_full_disk, retry
 
 Url = str | os.PathLike[str]
-Result = TypeVar("Result")
 
 EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"} | dict.fromkeys(
     ["az", "abfs", "abfss"], "azure"
@@ -97,7 +96,7 @@ class Location:
             raise InputError(f"{self} is a link that leads back to itself.")
         return Location(self.fs, path)
 
-    def retrying(self, action: Callable[[], Result]) -> Result:
+    def retrying[Result](self, action: Callable[[], Result]) -> Result:
         """Do something here. On a server, try again while it fails in a way that may pass."""
         return action() if self.is_local else retry(action, str(self), RETRY_SECONDS)
 
