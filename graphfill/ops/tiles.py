@@ -23,8 +23,10 @@ from graphfill.ops.torch_internals import has_native_bfloat16, onednn_linear
 from graphfill.runtime.buffers import reused
 from graphfill.runtime.process_group import use_one_core
 
-# torch sends products to MKL, and on AMD's processors oneDNN is twice as fast.
+# torch sends products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN is then twice
+# as fast. Without AVX-512 it is the slower, as it copies a transposed operand.
 ONEDNN = torch.backends.mkl.is_available() and onednn_linear() is not None
+AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 TILE_ROWS = (4096, 512)  # rows
 RUN_ROWS = 2 * TILE_ROWS[0]  # consecutive rows that one thread takes at a time
 _thread = threading.local()
@@ -71,7 +73,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 def onednn(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`. It compiles a kernel for each shape, so this is for shapes that recur."""
-    if (linear := onednn_linear()) is None:
+    if not AVX512 or (linear := onednn_linear()) is None:
         return left @ right
     if _bfloat16 and has_native_bfloat16():  # emulated, it is six times slower
         left, right = left.bfloat16(), right.bfloat16()

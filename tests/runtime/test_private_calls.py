@@ -30,6 +30,7 @@ def test_onednn_multiplies_and_torch_does_without_it(monkeypatch):
     torch.testing.assert_close(torch_internals.onednn_linear()(left, right.T), left @ right)
     monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace())
     monkeypatch.setattr(tiles, "onednn_linear", torch_internals.onednn_linear.__wrapped__)
+    monkeypatch.setattr(tiles, "AVX512", True)
     assert tiles.onednn(left, right).equal(left @ right)
 
 
