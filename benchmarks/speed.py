@@ -162,7 +162,7 @@ def sage(bench: Bench) -> Iterator[Row]:
 
 
 def products(bench: Bench) -> Iterator[Row]:
-    """The share of the processor's time in a step that goes to oneDNN's matrix products."""
+    """The share of the processor's time in a step that goes to the tiles' matrix products."""
     multiply, advance = tiles.onednn, TrainState.advance
     for hidden in (256, 64):
         spent, marks = [], []

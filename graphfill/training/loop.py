@@ -44,8 +44,7 @@ class Loop:
         self.process_group, self.worker_metrics = process_group, worker_metrics
         self.checkpoints, self.checkpoint_every = checkpoints, checkpoint_every
         total_loss = TotalLoss(objective.model, process_group.size)
-        replays = objective.pads_batches and process_group.device.type == "cuda"
-        self.forward: nn.Module = Replayed(total_loss) if replays else total_loss
+        self.forward: nn.Module = Replayed(total_loss) if objective.pads_batches else total_loss
         if process_group.size > 1 or process_group.group:
             self.forward = DistributedDataParallel(
                 self.forward,

@@ -1,11 +1,14 @@
 """A stand-in for a GPU. Its tensors compute on the CPU, but take the code's paths for a GPU, and
-refuse to mix with CPU tensors as a GPU's do. Triton's kernels run in its interpreter.
+refuse to mix with CPU tensors as a GPU's do. Triton's kernels run in its interpreter, and a
+CUDA graph is a list of the operations that were run while it was captured.
 
 It counts the times that Python would wait for the device and the gradients that would sort, and
 records the largest tensor made. New floats start as NaN, so that reading one unset shows.
 """
 
-from unittest.mock import patch
+from contextlib import ExitStack, nullcontext
+from functools import partial
+from unittest.mock import Mock, patch
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -37,8 +40,29 @@ class Far(torch.Tensor):
         return Far(self.near.clone())
 
 
+class Graph:
+    """As a CUDA graph does, it repeats operations on the same memory with the same scalars."""
+
+    def __init__(self, stand_in):
+        self.stand_in, self.operations = stand_in, []
+
+    def capture_begin(self, pool, capture_error_mode):
+        self.stand_in.capturing = self
+
+    def capture_end(self):
+        self.stand_in.capturing = None
+
+    def replay(self):
+        self.stand_in.replays += 1
+        for operation, outputs in self.operations:
+            results = tree_leaves(operation())
+            for output, result in zip(outputs, results):
+                output.data.copy_(result)
+
+
 class StandIn(TorchDispatchMode):
-    waits = sorts = largest = 0  # the last in bytes
+    waits = sorts = replays = largest = 0  # the last in bytes
+    capturing = None
     weight_shapes = ()  # a tensor of such a shape, as a gradient is, does not count as the largest
 
     def __enter__(self):
@@ -49,14 +73,26 @@ class StandIn(TorchDispatchMode):
         def run(kernel, *arguments, **options):
             tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
             assert all(isinstance(x, Far) and x.is_contiguous() for x in tensors)
-            return interpret(kernel, *map(_near, arguments), **options)
+            launch = partial(interpret, kernel, *map(_near, arguments), **options)
+            if self.capturing:
+                self.capturing.operations.append((launch, []))
+            return launch()
 
-        self._kernels = patch.object(InterpretedFunction, "run", run)
-        self._kernels.start()
+        streams = dict.fromkeys(["Stream", "Event", "current_stream", "graph_pool_handle"], Mock())
+        cuda = patch.multiple(
+            torch.cuda,
+            CUDAGraph=partial(Graph, self),
+            stream=nullcontext,
+            mem_get_info=lambda: (1, 1),
+            **streams,
+        )
+        self._patches = ExitStack()
+        self._patches.enter_context(cuda)
+        self._patches.enter_context(patch.object(InterpretedFunction, "run", run))
         return super().__enter__()
 
     def __exit__(self, *error):
-        self._kernels.stop()
+        self._patches.close()
         return super().__exit__(*error)
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
@@ -79,14 +115,19 @@ class StandIn(TorchDispatchMode):
         )
         unsized = kind is aten.repeat_interleave and kwargs.get("output_size") is None
         leaves = bool(fars) and target not in (None, DEVICE)
-        self.waits += kind in WAITING or masked or unsized or leaves
+        waits = kind in WAITING or masked or unsized or leaves
+        assert not (self.capturing and (waits or nears)), f"{function} cannot be captured"
+        self.waits += waits
         accumulates = kind in INDEXING and args[3:4] == (True,)
         self.sorts += accumulates or kind is aten.embedding_dense_backward
 
         if target is not None:
             kwargs["device"] = torch.device("cpu")
         plain_args, plain_kwargs = tree_map(_near, (args, kwargs))
-        result = function(*plain_args, **plain_kwargs)
+        result = (operation := partial(function, *plain_args, **plain_kwargs))()
+        made = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
+        if self.capturing and not function.is_view:
+            self.capturing.operations.append((operation, made))
         if leaves:
             return result
         if function._schema.is_mutable and result is not None:
@@ -94,7 +135,6 @@ class StandIn(TorchDispatchMode):
         if kind in UNSET and result.is_floating_point():
             result.fill_(torch.nan)
         if not function.is_view:
-            made = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
             self.largest = max(
                 [self.largest, *(x.nbytes for x in made if x.shape not in self.weight_shapes)]
             )

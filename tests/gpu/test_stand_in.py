@@ -24,12 +24,11 @@ CPU = torch.device("cpu")
 @pytest.fixture(autouse=True)
 def _quick_to_interpret(monkeypatch):
     monkeypatch.setattr("graphfill.runtime.gpu_jit.TILE", 1 << 15)
-    monkeypatch.setattr("graphfill.ops.padding.LEAST_STEP", 16)
 
 
 def train(process_group, stand_in, run):
-    """The loss after two steps, the names of the scores, and the waits and sorts in one step."""
-    task, config = task_for(process_group, **run, max_steps=2)
+    """The loss after three steps, the names of the scores, and the waits and sorts in one step."""
+    task, config = task_for(process_group, **run, max_steps=3)
     loop = Loop(task.objective, config, process_group, WorkerMetrics())
     step = task.objective.step(0)
     loop._read_at, stand_in.waits = float("inf"), 0
@@ -45,7 +44,8 @@ def test_a_step_neither_waits_nor_sorts_and_the_loss_is_the_cpus(run):
     with StandIn() as stand_in:
         found = train(ProcessGroup(DEVICE, loader_threads=0, device_budget=room), stand_in, run)
     loss, scores, _, _ = train(ProcessGroup(CPU), stand_in, run)
-    assert found == (pytest.approx(loss, rel=1e-3), scores, 0, 0)
+    assert found == (pytest.approx(loss, rel=1e-4), scores, 0, 0)
+    assert stand_in.replays or "torch_geometric" in run["model"]
 
 
 def test_wide_columns_wait_only_to_make_their_shortlists(wide):
@@ -69,6 +69,12 @@ def even_graph(count):
 @pytest.fixture(scope="module")
 def small_and_large():
     return even_graph(5000), even_graph(50_000)
+
+
+@pytest.fixture
+def _little_padding(monkeypatch):
+    """Or it would make small batches all of one size."""
+    monkeypatch.setattr("graphfill.ops.padding.LEAST_STEP", 16)
 
 
 def largest_tensors(graph, run):
@@ -95,6 +101,7 @@ EVERY_RUN += [FEW_WALKS, *({"encoder": name, "fanout": "2,2"} for name in ("gcn"
 
 
 @pytest.mark.parametrize("run", EVERY_RUN, ids=str)
+@pytest.mark.usefixtures("_little_padding")
 def test_no_tensor_grows_with_the_graph(small_and_large, run):
     small, large = (np.array(largest_tensors(graph, run)) for graph in small_and_large)
     assert (small > 0).all() and (large <= 2 * small).all()
