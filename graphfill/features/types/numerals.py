@@ -1,4 +1,4 @@
-"""Numbers in text, as spreadsheets format them: 1.234,5, 1'234.5, and (0.50) for a negative."""
+"""Numbers in text, as spreadsheets format them: 1.234,5, 1'234.5, (0.50) and 0.50-."""
 
 from __future__ import annotations
 
@@ -12,15 +12,20 @@ GROUP_MARKS = "'\u2019\u00a0\u202f"
 _WHOLE = r"(0|[1-9]\d{0,14})"  # with a leading zero, (030) is a code
 _GROUPED = rf"[1-9]\d{{0,2}}([{GROUP_MARKS}]\d{{3}})+"
 _COMMA_GROUPED = rf"[1-9]\d{{0,2}}([.\pZ{GROUP_MARKS}]\d{{3}})+"
-# A number that has such marks or parentheses, and so is no `NUMBER`.
+MINUS = "\u2212"  # the typographic one
+_UNSIGNED = rf"(({_WHOLE}|{_GROUPED})(\.\d*)?|\.\d+)"
+# A number that has such marks or signs, and so is no `NUMBER`. A trailing minus counts only after
+# decimals, since 2- may be a grade.
 FORMATTED_NUMBER = (
-    rf"^\s*([-+]?{_GROUPED}(\.\d*)?|\(\s*(({_WHOLE}|{_GROUPED})(\.\d*)?|\.\d+)\s*\))\s*$"
+    rf"^\s*([-+]?{_GROUPED}(\.\d*)?|\(\s*{_UNSIGNED}\s*\)|{MINUS}{_UNSIGNED}([eE][-+]?\d+)?"
+    rf"|({_WHOLE}|{_GROUPED})\.\d+-)\s*$"
 )
 COMMA_NUMBER = (
-    rf"^\s*([-+]?(\d+|{_COMMA_GROUPED})(,\d+)?([eE][-+]?\d+)?"
-    rf"|\(\s*({_WHOLE}|{_COMMA_GROUPED})(,\d+)?\s*\))\s*$"
+    rf"^\s*([-+{MINUS}]?(\d+|{_COMMA_GROUPED})(,\d+)?([eE][-+]?\d+)?"
+    rf"|\(\s*({_WHOLE}|{_COMMA_GROUPED})(,\d+)?\s*\)|({_WHOLE}|{_COMMA_GROUPED}),\d+-)\s*$"
 )
 IN_PARENTHESES = r"^\s*\(\s*(.*?)\s*\)\s*$"
+_NEGATED = rf"{IN_PARENTHESES}|^\s*{MINUS}(.*)$|^\s*(.*)-\s*$"
 
 
 def plain_numbers(decimal_commas: bool, texts: pa.Array) -> pa.Array:
@@ -33,9 +38,7 @@ def plain_numbers(decimal_commas: bool, texts: pa.Array) -> pa.Array:
     if not pc.any(formatted).as_py():
         return texts
     ungrouped = pc.replace_substring_regex(texts, f"[{GROUP_MARKS}]", "")
-    return pc.if_else(
-        formatted, pc.replace_substring_regex(ungrouped, IN_PARENTHESES, r"-\1"), texts
-    )
+    return pc.if_else(formatted, pc.replace_substring_regex(ungrouped, _NEGATED, r"-\1\2\3"), texts)
 
 
 def negates_in_parentheses(texts: pa.ChunkedArray) -> bool:
