@@ -23,7 +23,10 @@ def choose_device(name: str) -> torch.device:
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     device = torch.device(("cuda" if gpus else "cpu") if name == "auto" else name)
     if device.type == "cuda" and (device.index or 0) >= gpus:
-        raise InputError(f"--device {name}: torch finds {gpus} GPUs here. Use --device cpu.")
+        raise InputError(
+            f"--device {name}: torch finds {gpus} GPUs here. "
+            "Use --device cpu, which also overrides GRAPHFILL_DEVICE."
+        )
     return torch.device("cuda", device.index or 0) if device.type == "cuda" else device
 
 

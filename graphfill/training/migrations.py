@@ -11,7 +11,8 @@ import numpy as np
 Json = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
-# Formats 1 and 2 gave every column the same fields. These are the ones that each kind now has.
+# Formats 1 and 2 gave every column the same fields. These are the ones that each kind now has,
+# as its class in `features.types` documents them.
 DISCRETE = ("cells", "density", "mean", "vocabulary", "frequencies")
 QUANTITY = ("cells", "density", "mean", "shift", "scale", "bounds")
 FIELDS = {
@@ -43,6 +44,7 @@ def migrate_run(fields: Json, arrays: Arrays) -> tuple[Json, Arrays]:
     """The contents of `run.json` and `weights.safetensors`, as the present format has them."""
     if "facts" not in fields:
         return fields, arrays
+    # `facts` was the model's metadata. `fits` has a row of calibration numbers for each target.
     facts, fits = fields["facts"], arrays["calibration"]
     migrated = {
         _renamed(name): array for name, array in arrays.items() if name.startswith("model.")
@@ -101,6 +103,7 @@ def _drop_repeated_mlps(weights: Arrays) -> None:
 
 
 def _calibration(kind: str, fit: list[float]) -> Json:
+    """A row of numbers, as the named fields of the kind's calibration."""
     if kind == "vector":
         return {}
     if kind == "number":
@@ -109,4 +112,5 @@ def _calibration(kind: str, fit: list[float]) -> Json:
 
 
 def _platt(fit: list[float]) -> Json:
+    """The fields of `ops.platt.Platt`: three knots, four slopes and an intercept."""
     return {"knots": fit[:3], "slopes": fit[3:7], "intercept": fit[7]}

@@ -16,6 +16,7 @@ PROJECTED = (2, 4, 8, 16, 32, 64)
 # all-reduce's. With few counts of workers, only the first terms can be told apart.
 COST_TERMS = {
     "for each seed of a worker": lambda workers, batch: batch / workers,
+    # In an all-reduce, each worker sends this fraction of the gradients.
     "times the share of data exchanged": lambda workers, batch: (workers - 1) / workers,
     "for each other worker": lambda workers, batch: workers - 1,
     "fixed": lambda workers, batch: 1,
@@ -67,14 +68,14 @@ def project(measured: list[Row], weak: bool) -> dict[str, Any]:
 
 
 def _row(workers: int, rate: float, first: Row | None) -> Row:
-    speedup, growth = (
+    speedup, ideal_speedup = (
         (rate / first["seeds_per_s"], workers / first["workers"]) if first else (1.0, 1)
     )
     return {
         "workers": workers,
         "seeds_per_s": rate,
         "speedup": speedup,
-        "efficiency": speedup / growth,
+        "efficiency": speedup / ideal_speedup,
     }
 
 

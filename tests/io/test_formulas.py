@@ -4,6 +4,7 @@ from zipfile import ZipFile
 
 import pyarrow as pa
 import pytest
+import xlsxwriter
 
 from graphfill import Graph, InputError
 from tests.io.test_text import cells_of, save_workbook
@@ -19,7 +20,8 @@ def with_last_cell(folder, cell):
         ZipFile(file := folder / "n.xlsx", "w") as changed,
     ):
         for name in plain.namelist():
-            changed.writestr(name, plain.read(name).replace(TWO, cell.encode()))
+            as_a_spreadsheet_saves_it = plain.read(name).replace(b'fullCalcOnLoad="1"', b"")
+            changed.writestr(name, as_a_spreadsheet_saves_it.replace(TWO, cell.encode()))
     return file
 
 
@@ -27,6 +29,20 @@ def test_a_formula_from_a_script_is_refused_by_its_cell(tmp_path):
     file = save_workbook(tmp_path / "n.xlsx", [*ROWS, ["n2", "=B2+B3"]])
     with pytest.raises(InputError, match=r"n.xlsx, sheet 'Sheet1', cell B4: .* no saved value"):
         Graph.from_tables(EDGES, file)
+
+
+def test_xlsxwriters_placeholder_zeros_are_refused_and_its_given_values_read(tmp_path):
+    def read(*values):
+        with xlsxwriter.Workbook(file := tmp_path / "n.xlsx") as book:
+            (sheet := book.add_worksheet()).write_column(0, 0, ["id", "n0", "n1"])
+            sheet.write(0, 1, "n")
+            for row, value in enumerate(values, 1):
+                sheet.write_formula(row, 1, "=ROW()-2", None, *value)
+        return Graph.from_tables(EDGES, file)
+
+    assert read([0], [1]).stored.attribute(0).column.name == "n"
+    with pytest.raises(InputError, match="cell B2: its formula has no saved value"):
+        read([], [])
 
 
 @pytest.mark.parametrize(

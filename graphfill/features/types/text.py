@@ -57,7 +57,10 @@ class Text(Multivalued):
 
     @classmethod
     def unfilled_advice(cls) -> str:
-        return "To fill one, give --kind COL=category, or if it holds lists --list-separator."
+        return (
+            "--fill COL predicts its words. For whole values, give --kind COL=category, "
+            "or if it holds lists --list-separator."
+        )
 
     @classmethod
     def check_fillable(cls, column: Column, vocabulary: Sequence[str]) -> None:

@@ -42,10 +42,13 @@ GZIP_RATIO = 5
 
 @dataclass(frozen=True)
 class Part:
+    """A file, or some of a Parquet file's row groups. It is read a *piece* of rows at a time."""
+
     file: Location | None
     size: int  # about the bytes that it takes in memory
     read: Callable[[], Iterator[pa.Table]]
-    constants: dict[str, pa.Scalar] = field(default_factory=dict)  # as in `File`
+    # Columns with one value for the whole file, from a folder such as region=north or a Delta log.
+    constants: dict[str, pa.Scalar] = field(default_factory=dict)
 
     @classmethod
     def of(cls, table: pa.Table) -> Part:
@@ -60,13 +63,13 @@ class Part:
                 check_width(self.file or "A table", table.num_columns)
                 yield table
 
-    def completed(self, table: pa.Table) -> pa.Table:
+    def with_constants(self, table: pa.Table) -> pa.Table:
         """One of its tables, with the columns that the file itself does not hold."""
         for name, value in self.constants.items():
             if name not in table.column_names:
                 table = table.append_column(name, pa.repeat(value, len(table)))
-        described = len(self.constants) == table.num_columns  # by a Delta log, with their order
-        return table.select(list(self.constants)) if described else table
+        lists_all = len(self.constants) == table.num_columns  # a Delta log does, in their order
+        return table.select(list(self.constants)) if lists_all else table
 
 
 def files_of(location: Location) -> list[Location]:
@@ -79,13 +82,16 @@ def _files(location: Location) -> list[File]:
 
 
 def parts_in(
-    location: Location, wide: bool, separator: str | None, budget: Budget
+    location: Location, long_rows: bool, separator: str | None, budget: Budget
 ) -> tuple[list[Part], bool]:
-    """The parts, and whether they come with their columns' names and types."""
+    """The parts, and whether they come with their columns' names and types.
+
+    A node table has `long_rows`, and is read in larger pieces than an edge table.
+    """
     files = _files(location)
     if len(formats := {_format(file.location) for file in files}) > 1:
         raise InputError(f"{location} mixes files of several formats. Name one with a glob.")
-    file_format, block = formats.pop(), PIECE_BYTES if wide else EDGE_PIECE_BYTES
+    file_format, block = formats.pop(), PIECE_BYTES if long_rows else EDGE_PIECE_BYTES
 
     def parts(file: Location, size: int) -> Iterator[Part]:
         size *= GZIP_RATIO if file.name.endswith("z") else 2

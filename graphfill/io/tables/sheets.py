@@ -47,7 +47,7 @@ class Sheet:
                     "If its header takes two rows, make them one."
                 )
             raise InputError(f"{self.name} has two columns named {repeated!r}. Rename one.")
-        return self.parts[0].completed(head)
+        return self.parts[0].with_constants(head)
 
     def stream[Result](
         self, header: bool, convert: Callable[[pa.Table], Result], pool: Pool
@@ -109,7 +109,7 @@ def _pieces(sheet: str, names: list[str], header: bool, part: Part) -> Iterator[
                 f"{part.file or sheet} repeats its header among its rows. Remove the repeats, "
                 "or give the files that were joined as a folder of parts."
             )
-        piece = part.completed(piece)
+        piece = part.with_constants(piece)
         if sorted(found := piece.column_names) != sorted(names):
             raise InputError(f"The parts of {sheet} differ in their columns: {names} and {found}.")
         yield piece.select(names)

@@ -22,7 +22,7 @@ from graphfill.models.supervised.link_heads import DotHead, LinkHead
 from graphfill.store.stored import StoredGraph
 
 LARGE_GRAPH = 300_000  # past here, walks miss the processor's caches, and would be most of a step
-BATCH_ENTRIES = 1 << 23  # of the seeds' dense rows
+BATCH_ENTRIES = 1 << 23  # the most values in a batch's cells, once they are made dense
 EMBEDDING_BYTES = 4 << 30  # for an embedding per node, its gradient and Adam's two moments
 
 
@@ -79,7 +79,7 @@ class SatConfig(EncoderConfig):
         return wide_and_sparse(column_stats) if self.uses_walks else []
 
     def uses_row_features(self, column_stats: Sequence[ColumnType]) -> bool:
-        """A lone number uses that path too, which predicts the size of its error."""
+        """Whether there is a `RowPath`. A lone number gets one to predict the size of its error."""
         return self.uses_walks and (len(column_stats) > 1 or column_stats[0].scalar)
 
     def defaults(self, graph: StoredGraph, batch_size: int) -> dict[str, Any]:
@@ -96,7 +96,9 @@ class SatConfig(EncoderConfig):
             raise InputError("--preset paper takes --encoder gcn, sage or gat, not walk.")
         if self.fanout:
             raise InputError("With SAT, --fanout applies only to --encoder gcn, sage or gat.")
-        if self.task != "complete":  # no rare values are to be recalled, so short contexts do
+        if (
+            self.task != "complete"
+        ):  # no rare values are to be recalled, so a short context is enough
             return {"walks": 256, "context": 48, "cross_weight": 0.1}
         # Each column attends to the whole context, so with many columns it is kept short; but not
         # if all are sets, whose rare values only a long context recalls.
@@ -131,4 +133,4 @@ class SatConfig(EncoderConfig):
             for i, c in enumerate(columns)
         )
         memory = MemoryEstimate(context, self.hidden, len(columns), row_bytes, manifest.nodes)
-        return memory.most_nodes(min(most, suggested), training=True)
+        return memory.fitting_batch_size(min(most, suggested), training=True)

@@ -20,7 +20,7 @@ class MemoryEstimate:
     row_bytes: float  # of one node's cells
     nodes: int  # in the graph
 
-    def most_nodes(self, wanted: int, training: bool) -> int:
+    def fitting_batch_size(self, wanted: int, training: bool) -> int:
         """`wanted`, halved until so many nodes fit."""
         context, hidden = self.context, self.hidden
         # Floats for each node and column. Training keeps the attention over the context, the MLP

@@ -32,18 +32,17 @@ class NodeEmbeddingEncoder(nn.Module):
     def forward(self, subgraph: Subgraph) -> Tensor:
         (first, *layers), (block, *blocks), ids = self.layers, subgraph.blocks, subgraph.stable_ids
         assert ids is not None
-        dropout_p, *later = [self.dropout.p * self.training] * len(layers) + [0]
+        dropout_p, *later_dropouts = [self.dropout.p * self.training] * len(layers) + [0]
         kept = self.dropout(self.table.new_ones(len(ids)))  # on a one-hot input, whole rows drop
-        if isinstance(
-            first, WeightedSumLayer
-        ):  # straight from the table, without a copy of the rows
+        if isinstance(first, WeightedSumLayer):
+            # Its sum, as a CSR matrix, reads straight from the table, without a copy of the rows.
             indptr, sources, weights = first.entries(block, subgraph.degrees)
             rows = ids.index_select(0, sources)
             weights = weights * kept.index_select(0, sources)
-            h = elu(weighted_sum(indptr, rows, weights, self.table), dropout_p, first.bias)
+            h = elu(weighted_sum(indptr, rows, weights, self.table), dropout_p, bias=first.bias)
         else:
             h = self.table.index_select(0, ids) * kept[:, None]
             h = first.activated(h, block, subgraph.degrees, dropout_p)
-        for layer, block, dropout_p in zip(layers, blocks, later):
+        for layer, block, dropout_p in zip(layers, blocks, later_dropouts):
             h = layer.activated(h, block, subgraph.degrees, dropout_p)
         return h

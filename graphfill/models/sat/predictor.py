@@ -46,7 +46,7 @@ class SatPredictor(CellPredictor):
         )
         columns = len(self.column_stats)
         memory = MemoryEstimate(config.context, config.hidden, columns, row_bytes, setup.nodes)
-        self.chunk_size = memory.most_nodes(self.chunk_size, training=False)
+        self.chunk_size = memory.fitting_batch_size(self.chunk_size, training=False)
 
     def fit(self, problem: CompletionProblem) -> Objective:
         if (row_path := self.state.row_path) is not None:
