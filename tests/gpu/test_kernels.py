@@ -1,5 +1,8 @@
 """Each Triton kernel against the numba kernel of its name: on a GPU, or in Triton's interpreter."""
 
+import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -73,6 +76,13 @@ def random_arguments(rows, width):
 
 def test_every_kernel_is_compared():
     assert sorted(ARGUMENTS) == gpu.__all__
+
+
+def test_the_kernels_compile_for_a_gpu(tmp_path):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "tests.gpu.compile_kernels"]
+    compiled = subprocess.check_output(command, env=environment, text=True).split()
+    assert {"_attend", "_gather_sum", "_pool", "_choose", "_pairs", "_walk"} <= set(compiled)
 
 
 @pytest.mark.parametrize("size", SIZES, ids=str)
