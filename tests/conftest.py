@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -132,6 +133,8 @@ def cli(capsys):
         found = run_command([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
         assert found == status, err
+        # A Ray that many tests share warns, at any moment, of how many processes it has started.
+        out = re.sub(r".*\(raylet\).* worker processes have been started.*\n", "", out)
         return err if status else out
 
     return run
