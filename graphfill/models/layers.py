@@ -119,7 +119,7 @@ class GCN(WeightedSumLayer):
         sampled, norm = block.indptr.diff(), (degrees + 1).rsqrt()
         count = len(sampled)
         rescaled = norm[:count] * degrees[:count] / sampled.clamp(min=1)
-        edge_weights = _on_edges(rescaled, block)
+        edge_weights = on_edges(rescaled, block)
         edge_weights = _weighted(edge_weights, block) * norm.index_select(0, block.sources)
         return edge_weights, norm[:count].square()
 
@@ -133,7 +133,7 @@ class SAGE(WeightedSumLayer):
 
     def weights(self, block: Block, degrees: Tensor | None) -> tuple[Tensor, Tensor]:
         sampled = block.indptr.diff()
-        edge_weights = _on_edges(1 / sampled.clamp(min=1), block)
+        edge_weights = on_edges(1 / sampled.clamp(min=1), block)
         return _weighted(edge_weights, block), edge_weights.new_ones(len(sampled))
 
     def forward(self, h: Inputs, block: Block, degrees: Tensor | None) -> Tensor:
@@ -186,7 +186,8 @@ class GAT(GraphLayer):
         return torch.cat(heads, 1) + self.bias
 
 
-def _on_edges(by_destination: Tensor, block: Block) -> Tensor:
+def on_edges(by_destination: Tensor, block: Block) -> Tensor:
+    """[edges]: each edge's destination's value."""
     return by_destination.index_select(0, entry_rows(block.indptr, len(block.sources)))
 
 

@@ -9,13 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphfill.models.layers import Projection
+from graphfill.models.layers import Projection, on_edges
 from graphfill.ops.functional import (
     attended,
     attention,
     dense_layer,
     elu,
-    entry_rows,
     reweighted,
     scale_groups,
     weighted_sum,
@@ -184,7 +183,7 @@ class ApiGnnLayer(nn.Module):
         edges, groups = len(block.sources), known.shape[1]
         target_scores, group_scores = h.new_zeros(edges), h.new_zeros(known.shape)
         if (scorer := self.attend_groups) is not None:
-            target_scores = (h @ scorer.att_dst).index_select(0, entry_rows(block.indptr, edges))
+            target_scores = on_edges(h @ scorer.att_dst, block)
             score_weights = self.groups.matrix() @ scorer.att_src[:, None]
             group_scores = self.groups(columns, score_weights)[..., 0]
         scores = group_scores.masked_fill(~known, -torch.inf).flatten()

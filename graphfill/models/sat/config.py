@@ -96,9 +96,8 @@ class SatConfig(EncoderConfig):
             raise InputError("--preset paper takes --encoder gcn, sage or gat, not walk.")
         if self.fanout:
             raise InputError("With SAT, --fanout applies only to --encoder gcn, sage or gat.")
-        if (
-            self.task != "complete"
-        ):  # no rare values are to be recalled, so a short context is enough
+        if self.task != "complete":
+            # No rare values are to be recalled, so a short context is enough.
             return {"walks": 256, "context": 48, "cross_weight": 0.1}
         # Each column attends to the whole context, so with many columns it is kept short; but not
         # if all are sets, whose rare values only a long context recalls.

@@ -42,7 +42,8 @@ class EncoderPredictor[Problem, Prediction](Predictor[Problem, Prediction]):
 
 class EncoderObjective(Objective):
     def __init__(self, predictor: EncoderPredictor[Any, Any]) -> None:
-        network, config = self.model, self.config = predictor.state, predictor.config
+        network, config = predictor.state, predictor.config
+        self.model, self.config = network, config
         self.pads_batches = network.encoder.replayable and predictor.process_group.has_gpu
         self.average = 0.0 if config.paper else 0.9
         self.find_unused_parameters = network.encoder.has_unused_parameters
