@@ -101,6 +101,7 @@ def fill(
             nodes,
             out=str(folder / "graph"),
             overwrite=overwrite,
+            progress=progress,
             keep_old=True,  # an earlier run needs its graph until a new one replaces it
             **asdict(tables),
             **asdict(layout),

@@ -21,6 +21,7 @@ from graphfill.io.inputs import files_in, named
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location, Url
 from graphfill.runtime.pool import Pool, Threads
+from graphfill.runtime.progress import showing_stages
 from graphfill.store import writer
 from graphfill.store.contents import GraphData
 from graphfill.store.stored import StoredGraph
@@ -29,9 +30,9 @@ from graphfill.store.stored import StoredGraph
 class Graph:
     """A stored graph.
 
-    The calls that make one take `out`, its folder; `overwrite`; and the fields of `Layout` and
-    `Machines` in `graphfill.config`, such as `parts`, `workers` and `memory`. Without `out` it
-    lives in a temporary folder until Python exits.
+    The calls that make one take `out`, its folder; `overwrite`; `progress`; and the fields of
+    `Layout` and `Machines` in `graphfill.config`, such as `parts`, `workers` and `memory`. Without
+    `out` it lives in a temporary folder until Python exits.
     """
 
     def __init__(self, stored: StoredGraph) -> None:
@@ -95,20 +96,29 @@ class Graph:
         """A seeded graph whose attributes and labels follow its communities."""
         from graphfill.io.synthetic import generate
 
+        dtype = settings.get("dtype", Layout.dtype)
         draw = partial(
-            generate, nodes, edges, attributes, sparse=sparse, missing=missing, seed=seed
+            generate,
+            nodes,
+            edges,
+            attributes,
+            sparse=sparse,
+            missing=missing,
+            seed=seed,
+            dtype=dtype,
         )
-        return cls._store(draw, **settings)
+        return cls._store(draw, title="generate", **settings)
 
     @property
     def url(self) -> str:
         return str(self.stored.root)
 
-    def partition(self, parts: int, **settings: Any) -> Graph:
+    def partition(self, parts: int, progress: bool = True, **settings: Any) -> Graph:
         """Partition it anew, in its own folder. Runs on the old partitions go on working."""
         layout = Layout(parts=parts)
         (machines,) = divide(settings, Machines)
-        return Graph(writer.repartition(self.stored, layout.parts, _pool(machines)))
+        with showing_stages("partition", progress):
+            return Graph(writer.repartition(self.stored, layout.parts, _pool(machines)))
 
     def verify(self) -> None:
         """Check every stored byte, and raise `InputError` if one is damaged."""
@@ -154,6 +164,8 @@ class Graph:
         out: Url | None = None,
         overwrite: bool = False,
         keep_old: bool = False,
+        progress: bool = True,
+        title: str = "import",
         **settings: Any,
     ) -> Graph:
         """`read` takes the settings of each of `groups`, and `pool`. It reads `sources`."""
@@ -162,9 +174,10 @@ class Graph:
             out = tempfile.mkdtemp(prefix="graphfill-")
             atexit.register(shutil.rmtree, out, ignore_errors=True)
         root, reader = Location.of(out), partial(read, *options)
-        return cls(
-            writer.store(root, reader, sources, layout, _pool(machines), overwrite, keep_old)
-        )
+        with showing_stages(title, progress):
+            return cls(
+                writer.store(root, reader, sources, layout, _pool(machines), overwrite, keep_old)
+            )
 
 
 @contextmanager

@@ -27,7 +27,7 @@ from graphfill.training.checkpoints import Checkpoints
 from graphfill.training.metrics import STAGES
 from graphfill.training.observer import RunObserver
 from graphfill.training.ownership import REPORT, is_report, written_run_files
-from graphfill.training.progress import progress_bar
+from graphfill.training.progress import showing_steps
 from graphfill.training.record import FILE_NAME, FILES, GraphReference, RunRecord
 
 log = logging.getLogger("graphfill")
@@ -59,7 +59,7 @@ class Training:
         self, publication: Publication | None = None, checkpoints: Checkpoints | None = None
     ) -> RunRecord:
         started, config, supervision = time.perf_counter(), self.config, self.supervision
-        with progress_bar(config.model, self.progress) as report:
+        with showing_steps(config.model, self.progress) as report:
             observer = RunObserver(report, publication.folder / "series" if publication else None)
             work = partial(job.train, config, checkpoints, supervision.checkpoint_every)
             shared = publication.staging if publication else None

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -15,12 +16,15 @@ import numpy as np
 from graphfill.errors import InputError
 from graphfill.runtime.budget import Spill
 from graphfill.runtime.pool import Pool
+from graphfill.runtime.progress import begin_stage, tracked
 from graphfill.runtime.sparse import Sparse, offsets, sorted_pairs
 from graphfill.schema import Column
 from graphfill.store.columns import Attribute, Cells
 from graphfill.store.contents import GraphData
 from graphfill.store.csr import EdgeChunk, build_csr
-from graphfill.store.relation import MAX_NODES
+from graphfill.store.disk_space import check_disk
+from graphfill.store.quantize import quantize_rows
+from graphfill.store.relation import MAX_NODES, Relation
 
 CLASSES = 16
 INSIDE = 0.8  # the fraction of edges drawn within a community
@@ -30,6 +34,7 @@ CHUNK_EDGES = 1 << 19
 CHUNK_VALUES = 1 << 20
 DENSE = 0.25  # past this fraction of all pairs, a chunk of nodes could run out of pairs
 MAX_ATTRIBUTES = 1 << 24
+LABEL_BYTES = 18  # for each node: a category, and whether it and the attributes are known
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,15 @@ class _Population:
 
 
 def generate(
-    nodes: int, edges: int, attributes: int, *, sparse: bool, missing: float, seed: int, pool: Pool
+    nodes: int,
+    edges: int,
+    attributes: int,
+    *,
+    sparse: bool,
+    missing: float,
+    seed: int,
+    dtype: str,
+    pool: Pool,
 ) -> GraphData:
     if not 2 <= nodes <= MAX_NODES:
         raise InputError(f"--nodes must be from 2 to {MAX_NODES}, not {nodes}.")
@@ -56,28 +69,39 @@ def generate(
     if not 0 <= missing <= 1:
         raise InputError(f"--missing is a share from 0 to 1, not {missing}.")
 
-    rng = np.random.default_rng(seed)
-    population = _populate(rng, nodes, communities=max(2, round(nodes**0.5 / 3)))
-    chunks: int = min(-(-edges // CHUNK_EDGES), nodes // 8) if edges < DENSE * most else 1
-    bounds = [nodes * i // max(chunks, 1) for i in range(max(chunks, 1) + 1)]
-    shared = pool.put(population)
-    calls = (
-        (rng.spawn(1)[0], shared, start, stop, edges * stop // nodes - edges * start // nodes)
-        for start, stop in pairwise(bounds)
-    )
-    topology = build_csr(map(EdgeChunk, pool.map(_draw_edges, calls)), nodes, pool).topology
+    row_bytes = 8 * _set_size(attributes) if sparse else attributes * np.dtype(dtype).itemsize
+    check_disk(pool.budget, nodes, edges, nodes * (row_bytes + LABEL_BYTES))
 
-    community = np.empty(nodes, np.int32)
-    community[population.shuffled] = population.community
+    rng = np.random.default_rng(seed)
+    topology, community = _draw_topology(rng, nodes, edges, pool)
     known = np.ones(nodes, bool)
     known[rng.choice(nodes, round(missing * nodes), replace=False)] = False
-    make = _sets if sparse else _vectors
+    make = _sets if sparse else partial(_vectors, dtype=dtype)
     classes = [str(name) for name in range(min(CLASSES, int(community.max()) + 1))]
     return GraphData(
         topology,
         [make(rng, community, known, attributes, pool)] if attributes else [],
         label=Attribute.from_codes("label", community % CLASSES, classes),
     )
+
+
+def _draw_topology(
+    rng: np.random.Generator, nodes: int, edges: int, pool: Pool
+) -> tuple[Relation, np.ndarray]:
+    """The edges, and each node's community."""
+    begin_stage("drawing communities")
+    population = _populate(rng, nodes, communities=max(2, round(nodes**0.5 / 3)))
+    is_sparse = edges < DENSE * (nodes * (nodes - 1) // 2)
+    chunks = max(1, min(-(-edges // CHUNK_EDGES), nodes // 8)) if is_sparse else 1
+    shared = pool.put(population)
+    calls = (
+        (rng.spawn(1)[0], shared, start, stop, edges * stop // nodes - edges * start // nodes)
+        for start, stop in pairwise(nodes * i // chunks for i in range(chunks + 1))
+    )
+    csr = build_csr(map(EdgeChunk, pool.map(_draw_edges, calls)), nodes, pool, total=edges)
+    community = np.empty(nodes, np.int32)
+    community[population.shuffled] = population.community
+    return csr.topology, community
 
 
 def _populate(rng: np.random.Generator, nodes: int, communities: int) -> _Population:
@@ -133,24 +157,34 @@ def _chunks(rng: np.random.Generator, width: int, *arrays: np.ndarray) -> Iterat
 
 
 def _vectors(
-    rng: np.random.Generator, community: np.ndarray, known: np.ndarray, width: int, pool: Pool
+    rng: np.random.Generator,
+    community: np.ndarray,
+    known: np.ndarray,
+    width: int,
+    pool: Pool,
+    dtype: str,
 ) -> Attribute:
     """Noise around a centre for each community. Centres of one class lie near each other."""
     centres = rng.standard_normal((community.max() + 1, width), np.float32)
     centres += rng.standard_normal((CLASSES, width), np.float32)[np.arange(len(centres)) % CLASSES]
     shared = pool.put(centres / 2)
-    calls = ([*chunk, shared] for chunk in _chunks(rng, width, community, known))
-    matrix = pool.budget.join(pool.map(_draw_vectors, calls), np.float32).reshape(-1, width)
+    calls = ([*chunk, shared, dtype] for chunk in _chunks(rng, width, community, known))
+    drawn = tracked("drawing attributes", pool.map(_draw_vectors, calls), len(known), len)
+    matrix = pool.budget.join(drawn, dtype).reshape(len(known), -1)
     return Attribute(Column("attributes", "vector", width, sparse=False), Cells(known, matrix))
 
 
 def _draw_vectors(
-    rng: np.random.Generator, community: np.ndarray, known: np.ndarray, centres: np.ndarray
+    rng: np.random.Generator,
+    community: np.ndarray,
+    known: np.ndarray,
+    centres: np.ndarray,
+    dtype: str,
 ) -> np.ndarray:
     matrix = rng.standard_normal((len(community), centres.shape[1]), np.float32)
     matrix += centres[community]
     matrix[~known] = 0
-    return matrix
+    return quantize_rows(matrix, dtype, "attributes")
 
 
 def _sets(
@@ -160,7 +194,7 @@ def _sets(
     favourites = rng.integers(width, size=community.max() + 1 + CLASSES)
     calls = ([*chunk, favourites, width] for chunk in _chunks(rng, DRAWS, community, known))
     sizes, indices, values = [], Spill(pool.budget), Spill(pool.budget)
-    for rows in pool.map(_draw_sets, calls):
+    for rows in tracked("drawing attributes", pool.map(_draw_sets, calls), len(known), len):
         sizes.append(rows.sizes)
         indices.append(rows.indices)
         values.append(rows.values)
@@ -170,6 +204,10 @@ def _sets(
     return Attribute.of("attributes", "set", Cells(known, matrix), [str(v) for v in range(width)])
 
 
+def _set_size(width: int) -> int:
+    return min(DRAWS, max(1, width // 8))
+
+
 def _draw_sets(
     rng: np.random.Generator,
     community: np.ndarray,
@@ -177,7 +215,7 @@ def _draw_sets(
     favourites: np.ndarray,
     width: int,
 ) -> Sparse:
-    rows = np.repeat(np.flatnonzero(known), min(DRAWS, max(1, width // 8)))
+    rows = np.repeat(np.flatnonzero(known), _set_size(width))
     ranks = ((width + 1) ** rng.random(len(rows))).astype(np.int64) - 1
     of_community = favourites[CLASSES + community[rows]]
     of_class = favourites[community[rows] % CLASSES]

@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 
 from graphfill.config import Machines
 from graphfill.errors import GraphfillError
+from graphfill.runtime.scratch import map_scratch
 
 CONTAINER_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")  # under /sys/fs/cgroup
 
@@ -133,7 +134,9 @@ class Spill(io.RawIOBase):
         if self._file is None:
             return np.frombuffer(memoryview(held).toreadonly(), dtype)
         with self._file as file:
-            return np.asarray(np.memmap(file, dtype, "r"))
+            array = map_scratch(file, dtype)
+        array.flags.writeable = False
+        return array
 
 
 def _machine_memory() -> int:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from graphfill.runtime.budget import Budget, Spill
 from graphfill.runtime.files.location import Location
+from graphfill.runtime.progress import tracked
 
 MANIFEST_NAME = "manifest.json"  # beside the arrays, whose specs it holds
 BLOCK_BYTES = 4 << 20
@@ -56,7 +57,7 @@ def write_array(file: Location, chunks: ArrayChunks) -> ArraySpec:
     def write() -> list[int]:
         checksums, size = [], 0
         with file.create() as stream:
-            for raw in chunks.raw():
+            for raw in tracked(f"writing {file.name}", chunks.raw(), chunks.like.nbytes, len):
                 while len(raw):
                     if size % BLOCK_BYTES == 0:
                         checksums.append(0)

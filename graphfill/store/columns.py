@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphfill.runtime.sparse import Sparse
+from graphfill.runtime.sparse import Sparse, offsets
 from graphfill.schema import Column
 
 
@@ -57,5 +57,6 @@ class Attribute:
     def from_codes(cls, name: str, codes: np.ndarray, vocabulary: Sequence[str]) -> Attribute:
         """A category from each node's index in the vocabulary, negative where blank."""
         known = codes >= 0
-        matrix = Sparse.from_entries(np.flatnonzero(known), codes[known], len(codes))
+        indices = codes[known].astype(np.int32, copy=False)
+        matrix = Sparse(offsets(known), indices, np.ones(len(indices), np.float32))
         return cls.of(name, "category", Cells(known, matrix), vocabulary)

@@ -6,20 +6,19 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphfill.runtime.budget import Budget
-from graphfill.runtime.pool import Threads
-from graphfill.runtime.sparse import Sparse, offsets, spans, take_ragged
+from graphfill.runtime.sparse import Sparse
 from graphfill.schema import RelationType, Schema
 from graphfill.store import incoming
 from graphfill.store.arrays import ArrayChunks, table_to_bytes
 from graphfill.store.columns import Attribute
-from graphfill.store.relation import Relation, inverse
+from graphfill.store.relation import Relation
+from graphfill.store.reorder import Reordering
 
 
 @dataclass(frozen=True)
@@ -63,37 +62,42 @@ class GraphData:
     def edges(self) -> int:
         return self.directed_edges or self.topology.edges
 
-    def arrays(self, order: np.ndarray, budget: Budget) -> Iterator[tuple[str, ArrayChunks]]:
-        """The raw files of the stored graph by name, with the nodes put in `order`."""
-        topology, permuter = self.topology, _Permuter(order, budget)
-        indptr = permuter.offsets(topology.indptr)
+    def arrays(
+        self, order: np.ndarray, budget: Budget, consuming: bool = False
+    ) -> Iterator[tuple[str, ArrayChunks]]:
+        """The raw files of the stored graph by name, with the nodes put in `order`.
+
+        If `consuming`, the arrays that lie in scratch files are freed as they are read.
+        """
+        topology, reordering = self.topology, Reordering(order, budget, consuming)
+        indptr = reordering.offsets(topology.indptr)
         yield "indptr", ArrayChunks.of(indptr)
-        yield "neighbors", permuter.lists(topology.indptr, topology.neighbors, indptr, nodes=True)
-        yield "stable_ids", permuter.rows(topology.stable_ids)
+        yield "neighbors", reordering.lists(topology.indptr, topology.neighbors, indptr, nodes=True)
+        yield "stable_ids", ArrayChunks.of(topology.stable_ids[order])
         for name, values in (("weights", self.weights), ("times", self.times)):
             if values is not None:
-                yield name, permuter.lists(topology.indptr, values, indptr)
+                yield name, reordering.lists(topology.indptr, values, indptr)
         if sampled := self.sampled:
-            indptr = permuter.offsets(sampled.indptr)
+            indptr = reordering.offsets(sampled.indptr)
             for name, array in incoming.arrays_of(sampled, topology).items():
                 if name == incoming.INDPTR:
                     yield name, ArrayChunks.of(indptr)
                 else:
                     nodes = name == incoming.NEIGHBORS
-                    yield name, permuter.lists(sampled.indptr, array, indptr, nodes)
+                    yield name, reordering.lists(sampled.indptr, array, indptr, nodes)
         if self.node_stages is not None:
             yield "node_stages", ArrayChunks.of(self.node_stages)
         if self.held_out_edges is not None:
             yield "held_out_edges", ArrayChunks.of(self.held_out_edges)
         for stem, attribute in self._stems().items():
-            yield f"{stem}.known", permuter.rows(attribute.cells.known)
+            yield f"{stem}.known", ArrayChunks.of(attribute.cells.known[order])
             if isinstance(matrix := attribute.cells.matrix, Sparse):
-                indptr = permuter.offsets(matrix.indptr)
+                indptr = reordering.offsets(matrix.indptr)
                 yield f"{stem}.indptr", ArrayChunks.of(indptr)
-                yield f"{stem}.indices", permuter.lists(matrix.indptr, matrix.indices, indptr)
-                yield f"{stem}.values", permuter.lists(matrix.indptr, matrix.values, indptr)
+                yield f"{stem}.indices", reordering.lists(matrix.indptr, matrix.indices, indptr)
+                yield f"{stem}.values", reordering.lists(matrix.indptr, matrix.values, indptr)
             else:
-                yield f"{stem}.values", permuter.rows(matrix)
+                yield f"{stem}.values", reordering.rows(matrix)
 
     def tables(self, budget: Budget) -> Iterator[tuple[str, ArrayChunks]]:
         """The Parquet files of the stored graph by name."""
@@ -128,39 +132,3 @@ class GraphData:
             for raw in chunks.raw():
                 digest.update(raw.data)
         return digest.hexdigest()
-
-
-class _Permuter:
-    """Puts arrays in a new order of the nodes, a chunk at a time."""
-
-    def __init__(self, order: np.ndarray, budget: Budget) -> None:
-        self.order = order
-        self.chunk = budget.chunk // 4
-        self.map = Threads(budget).map
-        self.is_identity = bool((order[1:] > order[:-1]).all())
-
-    def offsets(self, indptr: np.ndarray) -> np.ndarray:
-        """The CSR pointers in the new order."""
-        return indptr if self.is_identity else offsets(np.diff(indptr)[self.order])
-
-    def rows(self, array: np.ndarray) -> ArrayChunks:
-        if self.is_identity:
-            return ArrayChunks.of(array)
-        step = max(1, self.chunk // array[:1].nbytes)
-        calls = [(self.order[start : start + step], 0) for start in range(0, len(array), step)]
-        return ArrayChunks(array, partial(self.map, array.take, calls))
-
-    def lists(
-        self, indptr: np.ndarray, items: np.ndarray, new_indptr: np.ndarray, nodes: bool = False
-    ) -> ArrayChunks:
-        """The entries of a CSR matrix. If they are `nodes`, they are renumbered too."""
-        if self.is_identity:
-            return ArrayChunks.of(items)
-        new_ids = inverse(self.order) if nodes else None
-
-        def take(start: int, stop: int) -> np.ndarray:
-            chunk_indptr = new_indptr[start : stop + 1] - new_indptr[start]
-            taken = take_ragged(indptr, items, self.order[start:stop], chunk_indptr)
-            return taken if new_ids is None else new_ids.take(taken)
-
-        return ArrayChunks(items, partial(self.map, take, spans(new_indptr, self.chunk // 4)))

@@ -15,10 +15,13 @@ import numpy as np
 from graphfill.runtime.budget import Spill
 from graphfill.runtime.jit import kernel
 from graphfill.runtime.pool import Pool
+from graphfill.runtime.progress import begin_stage, tracked
+from graphfill.runtime.scratch import discard
 from graphfill.store.relation import Relation
 
 SORTING_BYTES = 32  # that an edge takes while its chunk is sorted
 SAMPLE_STRIDE = 256  # one entry in this many decides where the ranges of nodes are at
+DISCARDS = 32  # how often in a merge the runs' disk space is given back
 # The values of an entry, which stands for the edge from the neighbour to the list's node. ROWS
 # counts the input rows that state that edge.
 WEIGHT, ROWS, TIME = range(3)
@@ -45,10 +48,17 @@ class Csr:
 
 
 def build_csr(
-    edge_chunks: Iterable[EdgeChunk], nodes: int, pool: Pool, directed: bool = False
+    edge_chunks: Iterable[EdgeChunk],
+    nodes: int,
+    pool: Pool,
+    directed: bool = False,
+    total: int | None = None,
 ) -> Csr:
     """Each chunk becomes a sorted run of entries. Then each range of nodes merges its slice of
-    every run. Both passes read and write in order, so the runs may lie on disk."""
+    every run. Both passes read and write in order, so the runs may lie on disk.
+
+    `total` is how many edges will come, for the progress bar.
+    """
     chunk_edges, run_ends, rows = pool.budget.chunk // SORTING_BYTES, [0], 0
     chunks = (
         (chunk[at : at + chunk_edges], directed)
@@ -56,19 +66,22 @@ def build_csr(
         for at in range(0, chunk.ends.shape[1], chunk_edges)
     )
     spills = Spill(pool.budget), Spill(pool.budget)
+    sample, advance = [np.empty(0, np.int64)], begin_stage("sorting edges", total)
     for count, *run in pool.map(_sorted_entries, chunks):
         for spill, array in zip(spills, run):
             spill.append(array)
+        sample.append(run[0][-run_ends[-1] % SAMPLE_STRIDE :: SAMPLE_STRIDE] >> 32)
         run_ends.append(run_ends[-1] + len(run[0]))
         rows += count
+        advance(count)
     entries = spills[0].array(np.int64)
     values = spills[1].array(np.float64).reshape(-1, 3)
 
-    sampled_nodes = np.sort(entries[::SAMPLE_STRIDE] >> 32)
+    sampled_nodes = np.sort(np.concatenate(sample))
     node_bounds = np.unique([0, *sampled_nodes[:: max(1, 2 * chunk_edges // SAMPLE_STRIDE)], nodes])
     run_offsets = [
         start + entries[start:end].searchsorted(node_bounds << 32)
-        for start, end in pairwise(run_ends)
+        for start, end in tracked("indexing edges", pairwise(run_ends), len(run_ends) - 1)
     ]
 
     def slices(array: np.ndarray, index: int) -> list[np.ndarray]:
@@ -81,13 +94,18 @@ def build_csr(
     )
     indptr, directed_edges = pool.budget.zeros(nodes + 1, np.int64), 0
     lists, weights, times = (Spill(pool.budget) for _ in range(3))
-    merges = pool.map(_merge, calls)
-    for (start, stop), (degrees, neighbors, merged) in zip(pairwise(node_bounds), merges):
+    merges = tracked("merging edges", pool.map(_merge, calls), len(node_bounds) - 1)
+    for index, (degrees, neighbors, merged) in enumerate(merges):
+        start, stop = node_bounds[index : index + 2]
         indptr[start + 1 : stop + 1] = indptr[start] + degrees.cumsum()
         lists.append(neighbors)
         weights.append(merged[:, WEIGHT].clip(max=np.finfo(np.float32).max).astype(np.float32))
         times.append(merged[:, TIME])
         directed_edges += int(np.count_nonzero(merged[:, ROWS]))
+        if (index + 1) % -(-len(node_bounds) // DISCARDS) == 0:
+            for at in run_offsets:
+                discard(entries[at[0] : at[index + 1]])
+                discard(values[at[0] : at[index + 1]])
     topology = Relation(indptr, lists.array(np.int32), np.arange(nodes, dtype=np.int32))
     edges, kept = directed_edges if directed else topology.edges, len(entries) // 2
     return Csr(

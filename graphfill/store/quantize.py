@@ -6,6 +6,7 @@ would let held-out cells shape what training sees.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,8 @@ import numpy as np
 from graphfill.errors import InputError
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.jit import kernel
+from graphfill.runtime.progress import tracked
+from graphfill.runtime.scratch import discard
 from graphfill.store.columns import Attribute, Cells
 
 SCALE_BYTES = 4
@@ -20,25 +23,34 @@ FLOAT16_VALUES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.
 
 
 def quantize(attribute: Attribute, dtype: str, budget: Budget) -> Attribute:
+    """If the attribute's matrix lies in a scratch file, that is freed as it is read."""
     column, matrix = attribute.column, attribute.cells.matrix
     if dtype == "float32" or not isinstance(matrix, np.ndarray) or matrix.dtype != np.float32:
         return attribute
-    out = budget.zeros((len(matrix), column.width + SCALE_BYTES * (dtype == "int8")), dtype)
     step = max(1, budget.chunk // (4 * column.width))
-    for start in range(0, len(matrix), step):
-        rows, target = matrix[start : start + step], out[start : start + step]
-        peaks = np.abs(rows).max(1, keepdims=True)
-        if dtype == "int8":
-            scales = np.maximum(peaks / np.float32(127), np.finfo(np.float32).tiny)
-            target[:] = np.hstack([np.rint(rows / scales).astype(np.int8), scales.view(np.int8)])
-        elif peaks.max() <= np.finfo(np.float16).max:
-            target[:] = rows
-        else:
-            raise InputError(
-                f"Column {column.name!r} holds {peaks.max():g}, which is too large for float16. "
-                "Use --dtype float32."
-            )
-    return replace(attribute, cells=Cells(attribute.cells.known, out))
+
+    def chunks() -> Iterator[np.ndarray]:
+        for start in range(0, len(matrix), step):
+            yield quantize_rows(matrix[start : start + step], dtype, column.name)
+            discard(matrix[: start + step])
+
+    out = budget.join(tracked("quantising", chunks(), len(matrix), len), dtype)
+    return replace(attribute, cells=Cells(attribute.cells.known, out.reshape(len(matrix), -1)))
+
+
+def quantize_rows(rows: np.ndarray, dtype: str, column: str) -> np.ndarray:
+    if dtype == "float32":
+        return rows
+    peaks = np.abs(rows).max(1, keepdims=True)
+    if dtype == "int8":
+        scales = np.maximum(peaks / np.float32(127), np.finfo(np.float32).tiny)
+        return np.hstack([np.rint(rows / scales).astype(np.int8), scales.view(np.int8)])
+    if peaks.max() > np.finfo(np.float16).max:
+        raise InputError(
+            f"Column {column!r} holds {peaks.max():g}, which is too large for float16. "
+            "Use --dtype float32."
+        )
+    return rows.astype(np.float16)
 
 
 def is_quantized(cells: Cells) -> bool:

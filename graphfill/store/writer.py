@@ -19,6 +19,8 @@ from graphfill.runtime.files.location import Location
 from graphfill.runtime.files.moves import inherit_access
 from graphfill.runtime.files.publish import Publication, publishing_in, recover
 from graphfill.runtime.pool import Pool
+from graphfill.runtime.progress import begin_stage
+from graphfill.store import disk_space
 from graphfill.store.arrays import ArrayChunks, open_parquet, table_to_bytes, write_array
 from graphfill.store.contents import GraphData
 from graphfill.store.manifest import FILE_NAME, Manifest, generations, is_sealed
@@ -54,7 +56,7 @@ def store(
         with publishing_in(root, sources) as publication:
             if overwrite or not _manifest_in(root):  # another command may just have finished
                 publication.check([FILE_NAME], _graph_files(root))
-                with workers as pool:
+                with workers as pool, disk_space.writing_to(root):
                     graph = _stage_import(publication, contents_from(pool), sources, layout, pool)
                 replaced = _manifest_in(root) + ([] if keep_old else _superseded(graph))
                 publication.commit([FILE_NAME], replaced)
@@ -79,6 +81,7 @@ def repartition(
             raise InputError(f"{root} was replaced by another graph meanwhile. Repeat the command.")
         with workers as pool:
             graph = graph.within(pool.budget)
+            disk_space.check_graph_fits(root, manifest.size(""))
             tables = (
                 (name, ArrayChunks.of(array.whole()))
                 for name, array in graph.arrays.items()
@@ -208,14 +211,15 @@ def _stage_generation(
 ) -> StoredGraph:
     root, topology = publication.folder, contents.topology
     partitioning = partition(topology, parts, pool)
+    begin_stage("hashing")
+    graph_digest = digest()  # it reads the arrays that writing frees
     folder = publication.reserve(f"generation-{uuid.uuid4().hex[:12]}")
+    # An upload that fails starts over, so it must find its array whole.
+    arrays = contents.arrays(partitioning.order, pool.budget, consuming=root.is_local)
     manifest = Manifest(
-        arrays={
-            name: write_array(folder / name, chunks)
-            for name, chunks in chain(contents.arrays(partitioning.order, pool.budget), tables)
-        },
+        arrays={name: write_array(folder / name, chunks) for name, chunks in chain(arrays, tables)},
         generation=folder.name,
-        digest=digest(),
+        digest=graph_digest,
         imported_parts=imported_parts,
         schema=contents.schema,
         edges=contents.edges,

@@ -1,49 +1,33 @@
-"""The progress bar."""
+"""The progress bar of a run."""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import rich.progress
-from rich.console import Console
 
+from graphfill.runtime.progress import progress_bar
 from graphfill.training.monitor import Progress
-
-LOG_SECONDS = 10
 
 
 @contextmanager
-def progress_bar(title: str, shown: bool) -> Iterator[Callable[[Progress], None]]:
-    """A bar on a terminal's stderr. In a log, a line every few seconds."""
-    console = Console(stderr=True, quiet=not shown, markup=False, highlight=False)
-    logged = time.monotonic()
-    bar = rich.progress.Progress(
-        title,
+def showing_steps(title: str, shown: bool) -> Iterator[Callable[[Progress], None]]:
+    columns = (
         rich.progress.BarColumn(),
         rich.progress.MofNCompleteColumn(),
         rich.progress.TimeElapsedColumn(),
         "{task.description}",
-        console=console,
-        transient=True,
-        disable=not (shown and console.is_terminal),
-        refresh_per_second=4,
     )
-    task = bar.add_task("starting", total=None)
-
-    def report(progress: Progress) -> None:
-        nonlocal logged
-        bar.update(
-            task,
+    with progress_bar(title, shown, columns, _line) as bar:
+        yield lambda progress: bar.update(
+            bar.task_ids[0],
             completed=progress.step,
             total=progress.last_step or None,
             description=progress.note,
         )
-        if bar.disable and time.monotonic() - logged > LOG_SECONDS:
-            logged = time.monotonic()
-            steps = progress.last_step and f"step {progress.step} of at most {progress.last_step}"
-            console.print(f"{title}: {'; '.join(part for part in (steps, progress.note) if part)}")
 
-    with bar:
-        yield report
+
+def _line(task: rich.progress.Task) -> str:
+    steps = task.total and f"step {task.completed} of at most {task.total}"
+    return "; ".join(part for part in (steps, task.description) if part)

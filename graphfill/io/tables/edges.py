@@ -18,6 +18,8 @@ from graphfill.io.tables.stray_rows import check_first_edge, check_last_edge
 from graphfill.runtime.arrow import as_text, is_text
 from graphfill.runtime.budget import Spill
 from graphfill.runtime.pool import Pool
+from graphfill.runtime.progress import begin_stage
+from graphfill.runtime.scratch import discard
 from graphfill.store.csr import EdgeChunk
 from graphfill.store.numbering import HashedIds, Numbering, first_occurrences
 
@@ -45,6 +47,7 @@ class Edges:
         check_first_edge(table, columns)
         *spills, values = (Spill(pool.budget) for _ in range(3))
         read = partial(_read, table.name, columns, value_columns, table.sheet.semicolons)
+        advance = begin_stage("reading edges", table.sheet.rows)
         for *hashed, chunk in table.sheet.stream(table.header, read, pool):
             if len(bad := np.argwhere(~np.isfinite(chunk) | (chunk < [0, -np.inf]))):
                 row, index = bad[0]
@@ -53,7 +56,8 @@ class Edges:
                 raise InputError(f"{where}: column {value_columns[index]!r} needs {needed}.")
             values.append(chunk)
             for spill, ids in zip(spills, hashed):
-                spill.append(numbering.number(ids))
+                spill.append(numbers := numbering.number(ids))
+            advance(len(numbers))
         ends = [spill.array(np.int32) for spill in spills]
 
         check_last_edge(table, numbering.ids(), ends)
@@ -65,10 +69,13 @@ class Edges:
         )
 
     def pairs(self, stable_ids: np.ndarray) -> Iterator[EdgeChunk]:
+        """This uses the edges up: their scratch files are freed as they are read."""
         for number, chunk in enumerate(self.chunks()):
             rows = slice(number * CHUNK_ROWS, (number + 1) * CHUNK_ROWS)
             values = None if self.values is None else self.values[rows]
             yield EdgeChunk(np.stack([stable_ids.take(numbers) for numbers in chunk]), values)
+            for end in self.ends:
+                discard(end[: rows.stop])
 
     def chunks(self) -> Iterator[list[np.ndarray]]:
         for start in range(0, len(self.ends[0]), CHUNK_ROWS):

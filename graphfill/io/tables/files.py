@@ -49,12 +49,16 @@ class Part:
     read: Callable[[], Iterator[pa.Table]]
     # Columns with one value for the whole file, from a folder such as region=north or a Delta log.
     constants: dict[str, pa.Scalar] = field(default_factory=dict)
+    rows: int | None = None  # if its format tells
 
     @classmethod
     def of(cls, table: pa.Table) -> Part:
         step = _rows_in_a_piece(len(table), table.nbytes)
         return cls(
-            None, table.nbytes, lambda: (table[at : at + step] for at in range(0, len(table), step))
+            None,
+            table.nbytes,
+            lambda: (table[at : at + step] for at in range(0, len(table), step)),
+            rows=len(table),
         )
 
     def tables(self) -> Iterator[pa.Table]:
@@ -145,7 +149,9 @@ def _parquet_parts(file: Location) -> Iterator[Part]:
 
     def part(stop: int) -> Part:
         step = _rows_in_a_piece(rows, size)
-        return Part(file, size, partial(_read_parquet, file, range(first, stop), row, step))
+        return Part(
+            file, size, partial(_read_parquet, file, range(first, stop), row, step), rows=rows
+        )
 
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)

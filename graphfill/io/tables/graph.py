@@ -21,8 +21,10 @@ from graphfill.io.tables.stray_rows import check_nodes
 from graphfill.runtime.arrow import as_text
 from graphfill.runtime.files.location import Url
 from graphfill.runtime.pool import Pool
+from graphfill.runtime.progress import begin_stage
 from graphfill.store.contents import GraphData, ImportCounts
 from graphfill.store.csr import build_csr
+from graphfill.store.disk_space import check_disk
 from graphfill.store.incoming import incoming_edges
 from graphfill.store.numbering import HashedIds, Numbering, first_occurrences
 from graphfill.store.relation import inverse
@@ -44,6 +46,8 @@ def read_tables(
             f"{edge_sheet.name} has one column. An edge needs a source and a target. "
             "If its separator is unusual, add --separator."
         )
+    # The rows of a text file are only estimated, so this refuses only what is far too large.
+    check_disk(pool.budget, 0, edge_sheet.rows // (1 if edge_sheet.typed else 2))
     numbering = Numbering(pool.budget)
     known = OtherIds.from_nodes(sheets, options.id)
     edge_table = Table.resolve(edge_sheet, [options.source, options.target], known, options.header)
@@ -58,12 +62,14 @@ def read_tables(
     del numbering, known
     edges.check_spelling(ids, ends, listed)
     order = first_occurrences(np.concatenate([listed, declared, *ends]), np.zeros(len(ids), bool))
-    csr = build_csr(edges.pairs(inverse(order)), len(ids), pool, options.directed)
+    count = len(edges.ends[0])
+    csr = build_csr(edges.pairs(inverse(order)), len(ids), pool, options.directed, count)
     if not csr.edges:
         raise InputError(f"{edge_sheet.name} has no edges between different nodes.")
 
     name = " and ".join(table.name for table in tables) or "the node table"
     table = _with_dialect(rows, tables, options) if tables else None
+    begin_stage("parsing columns")
     attributes, label = read_attributes(name, table, len(ids), options, pool.budget)
     counts = ImportCounts(csr.self_loops, csr.repeats, len(ids) - len(listed))
     contents = GraphData(csr.topology, attributes, label, ids.take(order), table, counts)

@@ -17,6 +17,7 @@ from graphfill.runtime.arrow import is_text
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.files.location import Location, Url
 from graphfill.runtime.pool import Pool, Threads
+from graphfill.runtime.progress import tracked
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,16 @@ class Sheet:
     def semicolons(self) -> bool:
         """Whether it is text split at semicolons, where a comma may be a decimal point."""
         return not self.typed and (self.heads[0].schema.metadata or {}).get(b"separator") == b";"
+
+    @property
+    def rows(self) -> int:
+        """About how many it has. For text, this goes by the length of the first rows."""
+        head = self.heads[0]
+        # Arrow keeps four bytes beside each cell, where a file has one separator.
+        line = max(1, head.nbytes / max(len(head), 1) - 3 * head.num_columns)
+        return sum(
+            round(part.size / 2 / line) if part.rows is None else part.rows for part in self.parts
+        )
 
     def head(self, header: bool) -> pa.Table:
         """Its first rows. Without a header, columns are named by position."""
@@ -67,7 +78,8 @@ class Sheet:
         """All its rows. Past the budget, they are mapped from scratch files."""
         held, pending, size = [], [self.head(header)[:0]], 0
         try:
-            for piece in self.stream(header, _unchanged, pool):
+            pieces = self.stream(header, _unchanged, pool)
+            for piece in tracked("reading nodes", pieces, self.rows, len):
                 pending.append(piece)
                 if (size := size + piece.nbytes) > pool.budget.largest:
                     held.append(pool.budget.hold(_stacked(pending)))

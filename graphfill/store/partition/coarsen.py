@@ -9,6 +9,7 @@ import numpy as np
 from graphfill.runtime.budget import Spill
 from graphfill.runtime.jit import AHEAD, kernel, prefetch_item
 from graphfill.runtime.pool import Pool
+from graphfill.runtime.progress import tracked
 from graphfill.runtime.sparse import offsets, spans
 from graphfill.store.partition.level import Level, NodeRange
 
@@ -23,13 +24,14 @@ def find_clusters(level: Level, limit: float, pool: Pool) -> np.ndarray:
     """Each node's cluster, numbered from 0. None has much over the fraction `limit` of the
     nodes or of the edges."""
     labels = np.arange(level.nodes, dtype=np.int32)
-    for sweep in range(SWEEPS):
+    for sweep in tracked("clustering", range(SWEEPS), SWEEPS):
         before = labels
         state = pool.put(labels), pool.put(limit - level.totals(labels, level.nodes))
         calls = [
             (node_range, *state, pool.workers, sweep) for node_range in level.node_ranges(pool)
         ]
         labels, preferred = map(np.concatenate, zip(*pool.map(_sweep, calls)))
+        del state, calls  # before the next sweep's are made
         if np.count_nonzero(labels != before) <= CONVERGED * level.nodes:
             break
     return _number(labels, preferred, level.node_weights, limit)
@@ -40,8 +42,10 @@ def contract(level: Level, clusters: np.ndarray, pool: Pool) -> Level:
     count = int(clusters.max()) + 1
     entries = pool.budget.chunk // 4
     shared = pool.put(clusters)
-    calls = ((level.node_range(*span), shared, count) for span in spans(level.indptr, entries))
-    row_clusters, sizes, neighbors, edge_weights = _gathered(pool.map(_contract_range, calls), pool)
+    ranges = spans(level.indptr, entries)
+    calls = ((level.node_range(*span), shared, count) for span in ranges)
+    contracted = tracked("merging clusters", pool.map(_contract_range, calls), len(ranges))
+    row_clusters, sizes, neighbors, edge_weights = _gathered(contracted, pool)
 
     indptr = offsets(sizes)
     rows = np.argsort(row_clusters, kind="stable")

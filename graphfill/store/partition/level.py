@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graphfill.runtime.jit import kernel
 from graphfill.runtime.pool import Pool
 from graphfill.store.relation import Relation
 
@@ -59,7 +60,7 @@ class Level:
         edge_weights = None if self.edge_weights is None else self.edge_weights[entries]
         return NodeRange(
             start,
-            indptr - indptr[0],
+            indptr - indptr[0] if start else indptr,
             self.neighbors[entries],
             edge_weights,
             self.node_weights[start:stop],
@@ -75,7 +76,16 @@ class Level:
 
     def totals(self, labels: np.ndarray, count: int) -> np.ndarray:
         """[count, 2]: the summed weights of each label's nodes."""
-        sums = [
-            np.bincount(labels, column, count).astype(np.float32) for column in self.node_weights.T
-        ]
-        return np.stack(sums, 1)
+        return _totals(labels, self.node_weights, count)
+
+
+@kernel
+def _totals(labels: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """`np.bincount` would copy both arrays into wider types."""
+    totals = np.empty((count, 2), np.float32)
+    for side in range(2):
+        sums = np.zeros(count)
+        for node, label in enumerate(labels):
+            sums[label] += weights[node, side]
+        totals[:, side] = sums
+    return totals

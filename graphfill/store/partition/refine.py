@@ -6,6 +6,7 @@ import numpy as np
 
 from graphfill.runtime.jit import AHEAD, kernel, prefetch_item
 from graphfill.runtime.pool import Pool
+from graphfill.runtime.progress import begin_stage
 from graphfill.store.partition.level import Level, NodeRange
 
 TOLERANCE = 1.05  # the largest partition over the mean, in nodes and in edges
@@ -16,6 +17,7 @@ SWAPS = 2000  # that annealing tries for each node
 
 def refine(level: Level, assignment: np.ndarray, parts: int, pool: Pool) -> np.ndarray:
     """Excess load has a penalty in cut edges, which rises while the partitions are uneven."""
+    begin_stage("refining the partitions")
     penalty = level.original_entries / (40 * parts)
     loads = loads_of(level, assignment, parts)
     for _ in range(SWEEPS):
