@@ -12,7 +12,7 @@ import pyarrow as pa
 import torch
 
 from graphfill.api.graph import as_source
-from graphfill.api.workers import is_single_worker, run_job, single_worker
+from graphfill.api.workers import is_single_worker, observed, run_job, single_worker
 from graphfill.config import PredictOptions, Resources, Supervision, TrainConfig
 from graphfill.errors import InputError
 from graphfill.io.export import TableOutput, write_table
@@ -86,7 +86,10 @@ class Request:
 
     def _on_single_worker(self) -> Iterator[pa.Table]:
         ahead = self.query.nodes is None or len(self.query.nodes) > FEW_NODES
-        with single_worker(self.graph, self.config, self.resources, ahead=ahead) as worker:
+        with (
+            observed(Supervision(), RunObserver()) as metrics,
+            single_worker(self.graph, self.config, self.resources, metrics, ahead) as worker,
+        ):
             yield from self._pieces(worker)
 
     def _gather(self, worker: Worker) -> pa.Table:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from graphfill.config import Resources, Supervision, TrainConfig
 from graphfill.errors import Stalled
+from graphfill.features.placement import planned_if_needed
 from graphfill.features.store import LocalFeatureStore
 from graphfill.models.registry import model_type
 from graphfill.runtime.files.location import Location
@@ -40,7 +41,7 @@ def run_job[WorkerResult](
     """What the job gives on the first worker. All of them must see the staging folder `shared`."""
     if is_single_worker(config, resources):
         with (
-            _observed(supervision, observer) as worker_metrics,
+            observed(supervision, observer) as worker_metrics,
             single_worker(graph, config, resources, worker_metrics) as worker,
         ):
             return job(worker)
@@ -68,13 +69,13 @@ def single_worker(
     with worker_context(
         choose_device(resources.device), config.seed, resources.cpus
     ) as process_group:
-        yield Worker.of(
-            graph, LocalFeatureStore(graph, ahead), process_group, worker_metrics or WorkerMetrics()
-        )
+        walks = config.encoder == "walk" or config.task == "link"
+        rows = planned_if_needed(LocalFeatureStore(graph, ahead, walks=walks), graph)
+        yield Worker.of(graph, rows, process_group, worker_metrics or WorkerMetrics())
 
 
 @contextmanager
-def _observed(supervision: Supervision, observer: RunObserver) -> Iterator[WorkerMetrics]:
+def observed(supervision: Supervision, observer: RunObserver) -> Iterator[WorkerMetrics]:
     """The worker is this thread, so another one watches, and wakes it with a signal if it hangs."""
     monitor = Monitor(supervision.stall_timeout)
     worker_metrics = WorkerMetrics()

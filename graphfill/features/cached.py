@@ -19,6 +19,7 @@ class CachedFeatureStore(FeatureStore):
     def __init__(self, store: FeatureStore, graph: StoredGraph, hot: np.ndarray) -> None:
         self._store, self._traffic = store, graph.caches.traffic
         self.topology, self.streams = store.topology, store.streams
+        self.planner = store.planner
         hot, nodes = np.sort(hot), graph.manifest.nodes
         size = graph.manifest.size("column") * len(hot) // nodes
         chunks = np.array_split(hot, 1 + size // graph.budget.chunk)
@@ -33,9 +34,13 @@ class CachedFeatureStore(FeatureStore):
         (misses, hits), positions = route(self._addresses[ids], self._starts)
         if not len(hits):
             return self._store.read_stored(columns, ids)
+        missed = self._store.read_stored(columns, misses)  # first, since a planned read pauses
         cached = take_rows(self._copies, columns, hits)
         self._traffic.count("memory", sum(cells.nbytes for cells in cached))
-        return merge_rows([self._store.read_stored(columns, misses), cached], positions)
+        return merge_rows([missed, cached], positions)
+
+    def expect(self, columns: Sequence[int] | None, ids: np.ndarray) -> None:
+        self._store.expect(columns, ids[self._addresses[ids] == ids])
 
     def map_partitions[Result](self, function: PartitionFunction[Result]) -> list[Result]:
         return self._store.map_partitions(function)

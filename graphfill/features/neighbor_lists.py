@@ -22,10 +22,19 @@ ENTRY_BYTES = 4
 class LocalLists:
     """The lists of some consecutive nodes. With `ahead`, they are loaded if there is room."""
 
-    def __init__(self, graph: StoredGraph, nodes: range, ahead: bool = True) -> None:
+    def __init__(
+        self, graph: StoredGraph, nodes: range, ahead: bool = True, walks: bool = True
+    ) -> None:
+        """Walks read the lists sixteen times a step, so for them any of the disk cache may go to
+        the lists. Otherwise most of it must be left for the rows."""
         self.entries = range(*graph.sampled.indptr[[nodes.start, nodes.stop]].tolist())
         self._stored = graph.sampled_lists
-        self.loaded = self._stored.cached(self.entries, hot=ahead)
+        on_disk = (
+            walks
+            or self._stored.is_local
+            or 4 * ENTRY_BYTES * len(self.entries) <= graph.caches.disk.capacity
+        )
+        self.loaded = self._stored.cached(self.entries, ahead, on_disk)
 
     def take(self, entries: np.ndarray) -> np.ndarray:
         """The neighbours at these entries, which count from the first node's first."""

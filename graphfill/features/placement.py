@@ -1,4 +1,4 @@
-"""Deciding what each of several workers holds, and building its feature store to match."""
+"""Deciding what a worker holds, and building its feature store to match."""
 
 from __future__ import annotations
 
@@ -11,11 +11,24 @@ from graphfill.features.cached import CachedFeatureStore
 from graphfill.features.hot import hottest_remote_nodes
 from graphfill.features.neighbor_lists import RemoteLists, with_cached_lists
 from graphfill.features.peers import Peers, Sharding
+from graphfill.features.planned import PlannedFeatureStore, with_planned_lists
 from graphfill.features.remote import RemoteFeatureStore, ReplicatedFeatureStore
 from graphfill.features.store import FeatureStore, LocalFeatureStore
+from graphfill.store.stored import StoredGraph
 
 # The fractions of a worker's memory budget for copies of other workers' data.
 HOT_ROWS, HOT_LISTS = 1 / 4, 1 / 8
+
+
+def planned_if_needed(store: LocalFeatureStore, graph: StoredGraph) -> FeatureStore:
+    """A store of the whole graph, with planned reads of what it could not load."""
+    topology = store.topology
+    streamed = ["lists"] * (topology.local_lists is None) + topology.streamed_weights
+    if not (streamed or store.rows_overflow):
+        return store
+    planned = PlannedFeatureStore(store, graph, store.rows_overflow)
+    planned.topology = with_planned_lists(topology, streamed)
+    return planned
 
 
 def distributed_feature_store(
@@ -33,16 +46,26 @@ def distributed_feature_store(
     room = [graph.has_room(2 * list_bytes, list_bytes), graph.has_room(all_bytes, all_bytes)]
     lists_fit, all_fits = np.all(sharding.all_gather(room), axis=0)
     if all_fits:
-        return ReplicatedFeatureStore(sharding)
+        return planned_if_needed(ReplicatedFeatureStore(sharding), graph)
 
     peers = connect(sharding)
     local = LocalFeatureStore(graph, partitions=sharding.partitions)
     all_lists = graph.sampled_lists.cached() if lists_fit else None
     hot = hottest_remote_nodes(graph, local)
-    if all_lists is not None:
-        topology = replace(graph.sampled, lists=all_lists)
-    else:
-        topology = replace(graph.sampled, lists=RemoteLists(local.lists, peers))
-        topology = with_cached_lists(topology, hot, int(HOT_LISTS * budget.memory), budget.chunk)
-    hot_rows = int(HOT_ROWS * budget.memory) * manifest.nodes // max(row_bytes, 1)
-    return CachedFeatureStore(RemoteFeatureStore(local, peers, topology), graph, hot[:hot_rows])
+    # An actor that cannot hold its share in memory is quick only if it is asked in order.
+    streams = [local.rows_overflow, local.lists.loaded is None]
+    plans_rows, plans_lists = np.any(sharding.all_gather(streams), axis=0).tolist()
+    lists = RemoteLists(local.lists, peers) if all_lists is None else all_lists
+    topology = replace(graph.sampled, lists=lists).with_weights_held()
+    streamed = ["lists"] * (all_lists is None and plans_lists) + topology.streamed_weights
+    topology = with_planned_lists(topology, streamed)
+    if all_lists is None:
+        size = graph.caches.take_memory(HOT_LISTS * budget.memory)
+        topology = with_cached_lists(topology, hot, size, budget.chunk)
+    hot_rows = (
+        graph.caches.take_memory(HOT_ROWS * budget.memory) * manifest.nodes // max(row_bytes, 1)
+    )
+    store: FeatureStore = RemoteFeatureStore(local, peers, topology)
+    if streamed or plans_rows:
+        store = PlannedFeatureStore(store, graph, plans_rows)
+    return CachedFeatureStore(store, graph, hot[:hot_rows])

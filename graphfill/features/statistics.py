@@ -11,10 +11,12 @@ import numpy as np
 from graphfill.features.store import FeatureStore
 from graphfill.features.types import ColumnType, column_type
 from graphfill.features.types.moments import Moments
+from graphfill.runtime.prefetch import prefetch
 from graphfill.store.columns import Cells
 from graphfill.store.stored import StoredGraph
 
 CHUNK_BYTES = 8 << 20  # of one column, read at once
+THREADS = 4
 
 
 def fit_statistics(
@@ -63,5 +65,12 @@ def _survey(
     totals = []
     for index, (survey, size) in surveys.items():
         chunks = (nodes[start : start + size] for start in range(0, len(nodes) or 1, size))
-        totals.append(reduce(add, (survey(*rows.read([index], chunk)) for chunk in chunks)))
+        threads = THREADS * (len(nodes) > 4 * size)
+        totals.append(reduce(add, prefetch(partial(_sum, survey, rows, index), chunks, threads)))
     return totals
+
+
+def _sum(
+    survey: Callable[[Cells], Moments], rows: FeatureStore, column: int, nodes: np.ndarray
+) -> Moments:
+    return survey(*rows.read([column], nodes))

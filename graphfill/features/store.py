@@ -1,7 +1,7 @@
 """The interface through which a run reads node features, and its local form.
 
-The other forms wrap this one: `remote.py` adds other workers' rows, and `cached.py` keeps the
-hottest of those.
+The other forms wrap this one: `remote.py` adds other workers' rows, `planned.py` reads in
+sweeps what does not fit in memory, and `cached.py` keeps the hottest rows.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphfill.features.neighbor_lists import LocalLists
+from graphfill.runtime.planned.planner import Planner
 from graphfill.store.columns import Cells
 from graphfill.store.quantize import dequantize, is_quantized
 from graphfill.store.relation import Relation
@@ -28,6 +29,7 @@ class FeatureStore(ABC):
 
     topology: Relation  # the edges that this worker samples from
     streams: bool  # whether a read may have to wait for storage or for another worker
+    planner: Planner | None = None  # whose `map` its readers should run under, if it has one
 
     def read(self, columns: Sequence[int] | None, ids: np.ndarray) -> list[Cells]:
         """The cells of the nodes `ids` in each of the columns, or with None in all."""
@@ -36,6 +38,9 @@ class FeatureStore(ABC):
     @abstractmethod
     def read_stored(self, columns: Sequence[int] | None, ids: np.ndarray) -> list[Cells]:
         """As `read`, but float16 and int8 vectors stay so, to be sent or cached in fewer bytes."""
+
+    def expect(self, columns: Sequence[int] | None, ids: np.ndarray) -> None:  # noqa: B027
+        """Announce a read that will follow this thread's next, so that one sweep serves both."""
 
     def mapped(self, reads: int) -> list[Cells] | None:
         """Every column whole and without a copy, if all are in memory as float32.
@@ -68,25 +73,35 @@ class LocalFeatureStore(FeatureStore):
     """
 
     def __init__(
-        self, graph: StoredGraph, ahead: bool = True, partitions: range | None = None
+        self,
+        graph: StoredGraph,
+        ahead: bool = True,
+        partitions: range | None = None,
+        walks: bool = True,
     ) -> None:
         manifest, self._traffic = graph.manifest, graph.caches.traffic
         partitions = range(manifest.parts) if partitions is None else partitions
         self._partitions = [range(*manifest.bounds[part : part + 2]) for part in partitions]
         self.nodes = range(manifest.bounds[partitions.start], manifest.bounds[partitions.stop])
         # The lists get the budget first: a step reads them many times over, and the rows once.
-        self.lists = LocalLists(graph, self.nodes, ahead)
-        self._columns = [graph.column(c, self.nodes, ahead) for c in range(len(manifest.columns))]
-
-        loaded = [cells for cells in self._columns if isinstance(cells, Cells)]
+        self.lists = LocalLists(graph, self.nodes, ahead, walks)
         has_all_nodes = len(self.nodes) == manifest.nodes
-        has_all_columns = len(loaded) == len(self._columns)
-        self.streams = self.lists.loaded is None or not has_all_columns
-        is_mapped = has_all_nodes and has_all_columns and not any(map(is_quantized, loaded))
-        self._mapped = loaded if is_mapped else None
         self.topology = graph.sampled
         if has_all_nodes and self.lists.loaded is not None:
             self.topology = replace(graph.sampled, lists=self.lists.loaded)
+        if ahead:
+            self.topology = self.topology.with_weights_held()
+        fits = graph.reserve_rows(self.nodes)
+        self._columns = [
+            graph.column(c, self.nodes, ahead and fits) for c in range(len(manifest.columns))
+        ]
+
+        loaded = [cells for cells in self._columns if isinstance(cells, Cells)]
+        has_all_columns = len(loaded) == len(self._columns)
+        self.rows_overflow = not (has_all_columns if ahead else fits)
+        self.streams = self.lists.loaded is None or not has_all_columns
+        is_mapped = has_all_nodes and has_all_columns and not any(map(is_quantized, loaded))
+        self._mapped = loaded if is_mapped else None
 
     def read_stored(self, columns: Sequence[int] | None, ids: np.ndarray) -> list[Cells]:
         found = take_rows(self._columns, columns, ids - self.nodes.start)
@@ -112,4 +127,4 @@ def take_rows(
 
 def merge_rows(parts: Sequence[list[Cells]], positions: np.ndarray) -> list[Cells]:
     """The rows at these positions among the parts end to end. Each part has the same columns."""
-    return [Cells.concatenate(column)[positions] for column in zip(*parts)]
+    return [Cells.merge(column, positions) for column in zip(*parts)]

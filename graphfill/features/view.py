@@ -18,6 +18,8 @@ from graphfill.store.columns import Cells
 from graphfill.store.relation import Relation
 from graphfill.store.stored import StoredGraph
 
+KEPT_BYTES = 256 << 20  # that `keep` may hold, however small the budget
+
 
 class View:
     """A graph's columns in a run's encoding, with the cells of held-out nodes hidden.
@@ -57,6 +59,7 @@ class View:
                 )
             self.stored_columns.append(stored[name])
             self._encoders.append(each.encoder(vocabulary))
+        self._kept: tuple[np.ndarray, list[Cells]] | None = None
         if shown is None:
             self.visible = any_known(graph, self.stored_columns)
         else:
@@ -74,6 +77,18 @@ class View:
         view = copy.copy(self)
         view.topology = topology
         return view
+
+    def expect(self, nodes: np.ndarray) -> None:
+        """See `FeatureStore.expect`."""
+        if self._rows.planner and self._kept_rows(nodes) is None:
+            self._rows.expect(self.stored_columns, self._distinct(nodes)[0])
+
+    def keep(self, nodes: np.ndarray) -> None:
+        """Hold these nodes' rows, if each read of them would otherwise take a sweep."""
+        size = len(nodes) * sum(self.graph.manifest.row_bytes())
+        if self._rows.planner and 0 < size <= max(self.graph.budget.largest, KEPT_BYTES):
+            nodes = np.unique(nodes)
+            self._kept = nodes, self._rows.read(self.stored_columns, nodes)
 
     def cells(self, nodes: np.ndarray) -> list[Cells]:
         """The nodes' encoded cells in each column. Hidden ones are blank."""
@@ -104,11 +119,23 @@ class View:
 
     def _locate(self, nodes: np.ndarray) -> tuple[list[Cells], np.ndarray]:
         """Stored cells of the run's columns, and each node's row in them."""
+        if self._kept and (rows := self._kept_rows(nodes)) is not None:
+            return self._kept[1], rows
         if (whole := self._rows.mapped(len(nodes))) is not None:
             columns = [whole[index] for index in self.stored_columns]
             return columns, nodes.astype(np.int32, copy=False)
-        distinct, rows = relabel(np.empty(0, np.int32), nodes.astype(np.int32), self.topology.nodes)
+        distinct, rows = self._distinct(nodes)
         return self._rows.read(self.stored_columns, distinct), rows
+
+    def _distinct(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return relabel(np.empty(0, np.int32), nodes.astype(np.int32), self.topology.nodes)
+
+    def _kept_rows(self, nodes: np.ndarray) -> np.ndarray | None:
+        """The nodes' rows among those that `keep` holds, if it holds them all."""
+        if not self._kept or len(nodes) > len(kept := self._kept[0]):
+            return None
+        rows = kept.searchsorted(nodes).clip(max=len(kept) - 1).astype(np.int32)
+        return rows if np.array_equal(kept[rows], nodes) else None
 
 
 def any_known(graph: StoredGraph, columns: Sequence[int]) -> np.ndarray:

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from graphfill.features.view import View
 from graphfill.models.objective import Losses
-from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.process_group import ProcessGroup
 from graphfill.sampler.fetch import Batch
 from graphfill.sampler.loader import Loader
@@ -40,10 +39,9 @@ class Encoder[Sampled: Sample](nn.Module, ABC):
         Unless it is `quick`, an encoder may sample more neighbours than in training. A result that
         is over the memory budget is on the CPU, in a scratch file.
         """
-        batches = prefetch(
+        batches = loader.process_group.prefetch(
             lambda chunk: loader.load(view, replace(seeds, nodes=chunk)),
             chunks(seeds.nodes, INFERENCE_SEEDS) or [seeds.nodes],
-            loader.process_group.loader_threads,
         )
         pieces = (self(batch)[0] for batch in batches)
         return concatenate(pieces, len(seeds.nodes), view, loader.process_group)

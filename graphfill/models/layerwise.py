@@ -7,7 +7,7 @@ divide a layer's nodes and exchange the hidden states, so none is computed twice
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,21 +16,23 @@ import torch
 from torch import Tensor
 
 from graphfill.features.view import View
-from graphfill.ops.fused import pool_rows
+from graphfill.models.encoder import concatenate
+from graphfill.models.layer_states import States
 from graphfill.ops.relabel import relabel
+from graphfill.runtime.planned.task import wait_for_turn
 from graphfill.runtime.process_group import ProcessGroup
 from graphfill.runtime.random import Key, key
 from graphfill.sampler.fetch import Fetcher
 from graphfill.sampler.graph import NeighborLists
 from graphfill.sampler.neighbors import sample_hop
 from graphfill.sampler.samplers import NeighborSampler, Sampler, at_least
-from graphfill.sampler.seeds import Seeds
+from graphfill.sampler.seeds import Seeds, chunks
 from graphfill.sampler.subgraph import Subgraph
 
 if TYPE_CHECKING:
     from graphfill.models.layered import LayeredEncoder
 
-CHUNK_EDGES = 1 << 17
+CHUNK_EDGES, CHUNK_ROWS = 1 << 17, 1 << 15
 FINAL_FANOUT = 128  # scoring and prediction look at this many neighbours, unless training saw more
 
 
@@ -59,21 +61,6 @@ class _LayerPlan:
 
 
 @dataclass(frozen=True)
-class _States:
-    table: Tensor  # [wanted nodes, width]
-    rows: np.ndarray  # [all nodes]: each one's row in the table, or -1
-
-    def __getitem__(self, nodes: np.ndarray) -> Tensor:
-        return self.table.index_select(0, torch.from_numpy(self.rows[nodes]).to(self.table.device))
-
-    def pooled(self, nodes: np.ndarray, indptr: np.ndarray, neighbors: np.ndarray) -> Tensor:
-        """As `View.pooled`."""
-        arrays = indptr, self.rows.take(nodes), self.rows.take(neighbors)
-        starts, rows, indices = map(torch.from_numpy, arrays)
-        return pool_rows(starts, rows, indices, self.table)
-
-
-@dataclass(frozen=True)
 class LayerwiseInference:
     encoder: LayeredEncoder
     view: View
@@ -91,15 +78,18 @@ class LayerwiseInference:
         for depth, plan in enumerate(plans):
             states = self._layer(depth, plan, states)
         assert states is not None
-        return states.table if len(distinct) == len(nodes) else states[nodes]
+        if not states.is_swept:
+            return states.table if len(distinct) == len(nodes) else states[nodes]
+        pieces = self._reading(states).map(states.__getitem__, chunks(nodes, CHUNK_ROWS))
+        return concatenate(pieces, len(nodes), self.view, self.process_group)
 
     def _plan(self, hop: Hop, wanted: np.ndarray) -> _LayerPlan:
         topology, process_group = self.view.topology, self.process_group
         nodes = process_group.union(wanted, topology.nodes)
         degrees = topology.degrees(nodes)
         work = np.cumsum(4 + (degrees if hop.fanout < 0 else np.minimum(degrees, hop.fanout)))
-        chunks = np.split(nodes, np.flatnonzero(np.diff(work // CHUNK_EDGES)) + 1)
-        local, most = process_group.shard(chunks), -(-len(chunks) // process_group.size)
+        pieces = np.split(nodes, np.flatnonzero(np.diff(work // CHUNK_EDGES)) + 1)
+        local, most = process_group.shard(pieces), -(-len(pieces) // process_group.size)
         return _LayerPlan(hop, local + [nodes[:0]] * (most - len(local)), wanted)
 
     def _sources(self, plan: _LayerPlan) -> np.ndarray:
@@ -107,27 +97,37 @@ class LayerwiseInference:
         reached = np.zeros(topology.nodes, bool)
         for chunk in plan.chunks:
             reached[chunk] = True
-        for chunk in [] if reached.all() else plan.chunks:
-            reached[sample_hop(topology, chunk, plan.hop.fanout, plan.hop.key)[1]] = True
+
+        def neighbors_of(chunk: np.ndarray) -> np.ndarray:
+            return sample_hop(topology, chunk, plan.hop.fanout, plan.hop.key)[1]
+
+        for neighbors in self.process_group.prefetch(
+            neighbors_of, [] if reached.all() else plan.chunks
+        ):
+            reached[neighbors] = True
         return np.flatnonzero(reached).astype(np.int32)
 
-    def _layer(self, depth: int, plan: _LayerPlan, before: _States | None) -> _States:
-        process_group, budget, table = self.process_group, self.view.graph.budget, None
-        alone = process_group.size == 1
-        row_of = np.full(self.view.topology.nodes, -1, np.int32)
-        row_of[plan.wanted] = np.arange(len(plan.wanted), dtype=np.int32)
-        states = process_group.map(partial(self._chunk, depth, plan.hop, before), plan.chunks)
-        for chunk, state in zip(plan.chunks, states):
-            if table is None:
-                table = process_group.table(len(plan.wanted), state.shape[1], budget)
-            for nodes, piece in process_group.all_gather((chunk, state if alone else state.cpu())):
-                rows = torch.from_numpy(row_of[nodes]).long()
-                kept = slice(None) if alone else rows >= 0
-                table.index_copy_(0, rows[kept].to(table.device), piece[kept].to(table.device))
-        assert table is not None
-        return _States(table, row_of)
+    def _reading(self, states: States | None) -> ProcessGroup:
+        """The process group, with a planner if the states need one."""
+        if states and states.is_swept:
+            return replace(self.process_group, planner=self.view.graph.caches.planner)
+        return self.process_group
 
-    def _chunk(self, depth: int, hop: Hop, before: _States | None, chunk: np.ndarray) -> Tensor:
+    def _layer(self, depth: int, plan: _LayerPlan, before: States | None) -> States:
+        process_group, graph, after = self.process_group, self.view.graph, None
+        alone = process_group.size == 1
+        compute = partial(self._chunk, depth, plan.hop, before)
+        for chunk, state in zip(plan.chunks, self._reading(before).map(compute, plan.chunks)):
+            if after is None:
+                shape = plan.wanted, graph.manifest.nodes, state.shape[1]
+                after = States.of(*shape, process_group, graph.caches)
+            for nodes, piece in process_group.all_gather((chunk, state if alone else state.cpu())):
+                after.put(nodes, piece)
+        assert after
+        after.finish()
+        return after
+
+    def _chunk(self, depth: int, hop: Hop, before: States | None, chunk: np.ndarray) -> Tensor:
         view, encoder, to_device = self.view, self.encoder, self.process_group.to_device
         plain_mean = encoder.aggregates_by_mean and view.topology.cumulative_weights is None
         if plain_mean and (before.table.is_cpu if before else view.dense):
@@ -136,9 +136,15 @@ class LayerwiseInference:
             return encoder.pooled_layer(depth, to_device(pooled))
         subgraph = one_hop_subgraph(view, chunk, hop)
         reads_features = encoder.reads_features_again or not depth
+        sources = subgraph.nodes.numpy()
+        if reads_features:
+            view.expect(sources)
+        if before:
+            before.expect(sources)
+        wait_for_turn()
         return encoder.layer(
             depth,
-            to_device(before and before[subgraph.nodes.numpy()]),
+            to_device(before and before[sources]),
             to_device(Fetcher(view).fetch(subgraph).columns) if reads_features else [],
             to_device(subgraph.blocks[0]),
             to_device(subgraph.degrees),

@@ -2,33 +2,66 @@
 
 from __future__ import annotations
 
-import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
 from graphfill.runtime.buffers import reused
 from graphfill.runtime.jit import AHEAD, kernel, prefetch_item
 
-_scratch = threading.local()
+HASHED_FROM = (
+    1 << 24
+)  # nodes. From here on, a table with an entry for each is too large to be quick.
+
+_idle_tables: list[np.ndarray] = []
 
 
 def relabel(seeds: np.ndarray, neighbours: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct nodes, starting with `seeds`, and each neighbour's index among them.
 
-    The indices overwrite `neighbours`. Each thread keeps a table with an entry for each of the
-    graph's `nodes`, which is several times faster than hashing.
+    The indices overwrite `neighbours`. A table with an entry for each of the graph's `nodes` is
+    several times faster than hashing, unless the graph is very large.
     """
-    distinct = reused((min(len(neighbours), nodes) + len(seeds) + 1,), np.int32)
-    return distinct[
-        : _relabel(seeds, neighbours, scratch_table(nodes)[:nodes], distinct)
-    ], neighbours
+    most = min(len(neighbours), nodes) + len(seeds)
+    distinct = reused((most + 1,), np.int32)
+    if nodes >= max(HASHED_FROM, 16 * most):
+        slots = reused((1 << (2 * most).bit_length(), 2), np.int32)
+        return distinct[: _relabel_by_hash(seeds, neighbours, slots, distinct)], neighbours
+    with scratch_table(nodes) as table:
+        return distinct[: _relabel(seeds, neighbours, table, distinct)], neighbours
 
 
-def scratch_table(nodes: int) -> np.ndarray:
-    """This thread's table of an int32 for each node. Whoever uses it leaves it all zero."""
-    if len(getattr(_scratch, "table", ())) < nodes:
-        _scratch.table = np.zeros(nodes, np.int32)
-    return _scratch.table
+@contextmanager
+def scratch_table(nodes: int) -> Iterator[np.ndarray]:
+    """Borrow a table of an int32 for each node. Whoever uses it leaves it all zero."""
+    table = np.empty(0, np.int32)
+    with suppress(IndexError):
+        table = _idle_tables.pop()
+    if len(table) < nodes:
+        table = np.zeros(nodes, np.int32)
+    yield table[:nodes]
+    _idle_tables.append(table)
+
+
+@kernel
+def _relabel_by_hash(
+    seeds: np.ndarray, neighbours: np.ndarray, slots: np.ndarray, nodes: np.ndarray
+) -> int:
+    """As `_relabel`. Each of `slots` holds a node and its index."""
+    slots[:] = -1
+    mask, count = np.uint64(len(slots) - 1), 0
+    for i in range(-len(seeds), len(neighbours)):
+        node = seeds[i] if i < 0 else neighbours[i]
+        slot = (np.uint64(node) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
+        while (slots[slot, 0] != node) & (slots[slot, 0] >= 0):
+            slot = (slot + np.uint64(1)) & mask
+        if i < 0 or slots[slot, 0] < 0:
+            slots[slot, 0], slots[slot, 1], nodes[count] = node, count, node
+            count += 1
+        if i >= 0:
+            neighbours[i] = slots[slot, 1]
+    return count
 
 
 @kernel

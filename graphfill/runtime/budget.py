@@ -7,12 +7,13 @@ import math
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import psutil
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
@@ -20,7 +21,12 @@ from graphfill.config import Machines
 from graphfill.errors import GraphfillError
 from graphfill.runtime.scratch import map_scratch
 
-CONTAINER_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")  # under /sys/fs/cgroup
+CGROUP = Path("/sys/fs/cgroup")
+# For cgroups of versions 2 and 1: the container's limit, and what it holds that cannot be evicted.
+CONTAINER_FILES = (
+    ("memory.max", "memory.stat", ("anon", "shmem")),
+    ("memory/memory.limit_in_bytes", "memory/memory.stat", ("total_rss", "total_shmem")),
+)
 
 
 @dataclass(frozen=True)
@@ -30,16 +36,22 @@ class Budget:
     memory: int  # bytes
     folder: Path  # for cached blocks and scratch files
     disk: int | None  # for cached blocks; None is half of what is free
+    free: int = 1 << 62  # the memory that the machine really had free, page cache included
+    local_workers: int = 1  # that share that memory, and the folder
 
     @classmethod
     def of(cls, machines: Machines | None = None, local_workers: int = 1) -> Budget:
-        """By default, half of this machine's memory is divided among its `local_workers`."""
+        """By default, half of this machine's memory is divided among its `local_workers`, or two
+        thirds of what is free if that is less."""
         machines = machines or Machines()
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "graphfill")
+        total, free = _machine_memory()
         return cls(
-            machines.memory_bytes or _machine_memory() // (2 * local_workers),
+            machines.memory_bytes or min(total // 2, free * 2 // 3) // local_workers,
             Path(machines.cache_dir or default).expanduser(),
             machines.cache_bytes,
+            free,
+            local_workers,
         )
 
     @property
@@ -139,8 +151,14 @@ class Spill(io.RawIOBase):
         return array
 
 
-def _machine_memory() -> int:
-    files = [Path("/sys/fs/cgroup", name) for name in CONTAINER_LIMITS]
-    limits = [file.read_text().strip() for file in files if file.exists()]
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([physical, *(int(limit) for limit in limits if limit.isdecimal())])
+def _machine_memory() -> tuple[int, int]:
+    """The total and the free bytes of the machine, or of the container if that has fewer."""
+    memory = psutil.virtual_memory()
+    total, free = memory.total, memory.available
+    for limit_file, usage_file, names in CONTAINER_FILES:
+        with suppress(OSError, ValueError):  # there is no such file, or no limit
+            limit = int((CGROUP / limit_file).read_text())
+            total = min(total, limit)
+            usage = dict(map(str.split, (CGROUP / usage_file).read_text().splitlines()))
+            free = min(free, max(0, limit - sum(int(usage.get(name, 0)) for name in names)))
+    return total, free

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,11 @@ import torch.distributed as dist
 
 from graphfill.runtime.allocator import return_freed_memory
 from graphfill.runtime.budget import Budget
+from graphfill.runtime.planned.planner import Planner
 from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.records import map_arrays
+
+LOADER_STREAMS = 4
 
 _streams = threading.local()
 
@@ -29,6 +34,7 @@ class ProcessGroup:
     cores: int = 1
     group: Any = None  # torch's group for messages between CPUs, if not the default one
     device_budget: int = 0  # bytes for the graph on the device; with 0, sampling is on the CPU
+    planner: Planner | None = None  # if the graph does not fit in memory
 
     @property
     def has_gpu(self) -> bool:
@@ -57,6 +63,13 @@ class ProcessGroup:
             return torch.empty(rows, width)
         return torch.from_numpy(budget.zeros((rows, width), np.float32))
 
+    def prefetch[Item](
+        self, load: Callable[[Any], Item], inputs: Iterable[Any], threads: int | None = None
+    ) -> Generator[Item, None, None]:
+        """`load` on each input, in order, ahead on loader threads, with its reads planned."""
+        threads = self.loader_threads if threads is None else threads
+        return (self.planner.map if self.planner else prefetch)(load, inputs, threads)
+
     def map[Item](self, evaluate: Callable[[Any], Item], chunks: Iterable[Any]) -> Iterator[Item]:
         """`evaluate` on each chunk, in order and without gradients.
 
@@ -73,7 +86,7 @@ class ProcessGroup:
         threads = max(self.cores, self.loader_threads)
         return_freed_memory()
         try:
-            yield from prefetch(on_one_core, chunks, threads * (threads > 1))
+            yield from self.prefetch(on_one_core, chunks, threads * (threads > 1))
         finally:
             torch.set_num_threads(cores)
 
@@ -107,9 +120,7 @@ class ProcessGroup:
             yield
             return
         if getattr(_streams, "device", None) != self.device:
-            # The loader waits for its small kernels, so they go ahead of the step's.
-            stream = torch.cuda.Stream(self.device, priority=-1)
-            _streams.device, _streams.stream = self.device, stream
+            _streams.device, _streams.stream = self.device, next(_loader_streams(self.device))
         with on_device(self.device), torch.cuda.stream(_streams.stream):
             yield
             self.wait()
@@ -135,6 +146,13 @@ class ProcessGroup:
 
         with on_device(self.device):
             return map_arrays(move, record)
+
+
+@cache
+def _loader_streams(device: torch.device) -> Iterator[torch.cuda.Stream]:
+    """There are few, since each keeps memory of its own. The loader waits for its small kernels,
+    so they go ahead of the step's."""
+    return cycle([torch.cuda.Stream(device, priority=-1) for _ in range(LOADER_STREAMS)])
 
 
 def on_device(device: torch.device) -> torch.cuda.device:

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from graphfill.runtime.buffers import reused
 from graphfill.runtime.jit import kernel, prefetch_item
 
 
@@ -73,6 +74,27 @@ def spans(indptr: np.ndarray, entries: int) -> list[tuple[int, int]]:
     """The rows of a CSR matrix in runs of about so many entries, as (start, stop)."""
     cuts = indptr.searchsorted(np.arange(entries, indptr[-1], entries))
     return list(pairwise(np.unique([0, *cuts, len(indptr) - 1]).tolist()))
+
+
+def merge_arrays(parts: Sequence[np.ndarray], positions: np.ndarray) -> np.ndarray:
+    """`np.concatenate(parts)[positions]` in one copy. Each row's position must come once."""
+    if parts[0].ndim == 1:
+        return np.concatenate(parts).take(positions)
+    out = reused((len(positions), parts[0].shape[1]), parts[0].dtype)
+    targets, done = np.empty(len(positions), np.int64), 0
+    targets[positions] = np.arange(len(positions))
+    for part in parts:
+        _scatter_rows(part.view(np.uint8), targets[done:], out.view(np.uint8))
+        done += len(part)
+    return out
+
+
+@kernel
+def _scatter_rows(rows: np.ndarray, targets: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(rows)):
+        source, target = rows[i], out[targets[i]]
+        for k in range(len(source)):
+            target[k] = source[k]
 
 
 def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:

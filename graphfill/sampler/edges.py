@@ -17,14 +17,19 @@ import numpy as np
 
 from graphfill.features.view import View
 from graphfill.runtime.budget import Budget, Spill
+from graphfill.runtime.planned.task import unplanned
 from graphfill.runtime.random import Key, choose, draw_each, key
 from graphfill.runtime.sparse import offsets, pair_codes, spans
+from graphfill.sampler.filtered_lists import FilteredLists
 from graphfill.sampler.pairs import NONE, are_linked, sample_negatives
 from graphfill.store.relation import Relation
 
 FOLDS = 12
 TRIES = 32  # at drawing a pair that is not an edge
 WINDOW = 1 << 20  # how many target edges one pass over the graph finds
+HASHED_ENTRIES = 1 << 16  # at a time, so that they stay in the processor's cache
+FETCHED_ENTRIES = 1 << 22  # at a time, of lists that are not in memory
+COPIES = 4  # of the lists, that a run holds at a time: the training edges, and three folds'
 BIN_BITS = 12  # edges are counted by so many leading bits of their hashes
 
 
@@ -49,9 +54,7 @@ class EdgeOrder:
     def without(self, start: int, stop: int) -> Relation:
         """The same nodes, without the edges at these positions in the order."""
         if start == stop:
-            return Relation(
-                self._topology.indptr, self._topology.neighbors, self._topology.stable_ids
-            )
+            return self._topology
         ends = np.concatenate(
             [self.edges(position, position + 1) for position in (start, stop - 1)]
         )
@@ -72,24 +75,37 @@ class EdgeOrder:
 
 def _arcs(topology: Relation, budget: Budget) -> Iterator[tuple[np.ndarray, ...]]:
     """For each range of nodes: its indptr from 0, its neighbours, and both ends' stable ids."""
-    for start, stop in spans(topology.indptr, min(budget.chunk // 8, 1 << 16)):
-        indptr = topology.indptr[start : stop + 1]
-        lists = topology.neighbors[indptr[0] : indptr[-1]]
-        sources = topology.stable_ids[start:stop].repeat(np.diff(indptr))
-        yield indptr - indptr[0], lists, sources, topology.stable_ids.take(lists)
+    for first, last in spans(topology.indptr, FETCHED_ENTRIES):
+        fetched, base = topology.consecutive_lists(first, last), topology.indptr[first]
+        bounds = topology.indptr[first : last + 1] - base
+        for start, stop in spans(bounds, min(budget.chunk // 8, HASHED_ENTRIES)):
+            indptr, lists = bounds[start : stop + 1], fetched[bounds[start] : bounds[stop]]
+            sources = topology.stable_ids[first + start : first + stop].repeat(np.diff(indptr))
+            yield indptr - indptr[0], lists, sources, topology.stable_ids.take(lists)
 
 
 def filter_edges(
     topology: Relation, keep: Callable[[np.ndarray, slice], np.ndarray], budget: Budget
 ) -> Relation:
-    """`keep` takes the codes of some CSR entries, and their slice of all the entries."""
-    degrees, spill, arcs = [], Spill(budget), slice(0, 0)
+    """`keep` takes the codes of some CSR entries, and their slice of all the entries.
+
+    Lists that are in memory, with room to spare, are copied, since a copy is quicker to sample.
+    """
+    lists = topology.local_lists
+    room = min(budget.memory, budget.free // (2 * budget.local_workers))
+    copies = lists is not None and COPIES * lists.nbytes <= room
+    degrees, arcs = [], slice(0, 0)
+    copy, filtered = Spill(budget), FilteredLists(topology.lists, budget)
     for indptr, lists, *ends in _arcs(topology, budget):
         arcs = slice(arcs.stop, arcs.stop + len(lists))
         kept = keep(pair_codes(np.minimum(*ends), np.maximum(*ends)), arcs)
         degrees.append(np.diff(offsets(kept)[indptr]))
-        spill.append(lists[kept])
-    return Relation(offsets(np.concatenate(degrees)), spill.array(np.int32), topology.stable_ids)
+        if copies:
+            copy.append(lists[kept])
+        else:
+            filtered.append(kept)
+    result = copy.array(np.int32) if copies else filtered.finish()
+    return Relation(offsets(np.concatenate(degrees)), result, topology.stable_ids)
 
 
 @dataclass(frozen=True)
@@ -125,7 +141,7 @@ class Folds:
         start, stop = self._bounds[fold : fold + 2]
         size = max(1, WINDOW // self._batch_size) * self._batch_size
         window, position = divmod(batch * self._batch_size, size)
-        with self._lock:
+        with self._lock, unplanned():
             order, first = self._order(epoch), start + window * size
             targets = self._window(order, first, min(first + size, stop))
             return Fold(

@@ -13,6 +13,7 @@ from graphfill.features.tensors import to_matrices
 from graphfill.features.types import ColumnType
 from graphfill.features.view import View
 from graphfill.ops.matrix import DenseMatrix, Matrix
+from graphfill.runtime.planned.task import wait_for_turn
 from graphfill.sampler.graph import NeighborLists
 from graphfill.sampler.subgraph import Block, Sample, Subgraph
 
@@ -51,6 +52,8 @@ class Fetcher:
         A `padded` batch gives the same loss, and has one of few shapes: see `ops.padding`.
         """
         edges, sample = sample.edges, sample.padded() if padded else sample
+        if not self.view.column_stats or (self.cache and self.cache.holds_all):
+            wait_for_turn()  # as a read of the rows would
         if isinstance(sample, Subgraph) and sample.outer_hop:
             pooled = self._pool(sample.nodes, sample.outer_hop)
             return Batch(replace(sample, outer_hop=None), [], seed_weight, edges, pooled)

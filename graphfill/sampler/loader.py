@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from graphfill.features.device import DeviceFeatureCache
 from graphfill.features.view import View
+from graphfill.runtime.planned.task import unplanned
 from graphfill.runtime.process_group import ProcessGroup
 from graphfill.sampler.backends import hop_sampler
 from graphfill.sampler.fetch import Batch, Fetcher
@@ -41,7 +42,7 @@ class Loader[Sampled: Sample]:
 
     def load(self, view: View, seeds: Seeds, padded: bool = False) -> Batch[Sampled]:
         training = seeds.step is not None
-        with self._lock:
+        with self._lock, unplanned():
             graph = self._training_graph(view) if training else self._host_graph(view)
         sample = self.sampler.sample(graph, seeds)
         fetcher = Fetcher(view, self._cache if training else None, graph)
@@ -52,7 +53,9 @@ class Loader[Sampled: Sample]:
         topology, room = view.topology, self.process_group.device_budget
         native = self._backend == "native"
         edge_bytes = (topology.sampler_bytes + 40 * topology.nodes) * self._views
-        on_device = native and edge_bytes <= room / 2 and topology.local_lists is not None
+        # Under a planner, each of hundreds of threads would keep a table of its own on the device.
+        is_local = topology.local_lists is not None and not self.process_group.planner
+        on_device = native and is_local and edge_bytes <= room / 2
         if room and self._cache is None:
             self._cache = DeviceFeatureCache(
                 view, self.process_group, room - edge_bytes * on_device

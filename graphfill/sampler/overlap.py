@@ -20,10 +20,10 @@ def common_neighbors(relation: Relation, first: np.ndarray, second: np.ndarray) 
     A node paired with itself, which stands for no pair, gets zeros.
     """
     lists, starts, stops = relation.neighbor_lists(np.concatenate([first, second]))
-    table = scratch_table(relation.nodes)
-    return _common(
-        relation.indptr, lists, starts, stops, relation.stable_ids, first != second, table
-    )
+    with scratch_table(relation.nodes) as table:
+        return _common(
+            relation.indptr, lists, starts, stops, relation.stable_ids, first != second, table
+        )
 
 
 def weighted_contexts(
@@ -45,7 +45,8 @@ def overlaps(
     common = common_neighbors(relation, first, second).T
     products = np.empty(ends.shape[1], np.float32)
     low, high = np.sort([relation.degrees(first), relation.degrees(second)], axis=0)
-    _inner_products(entries, weights, ends[0], ends[1], scratch_table(relation.nodes), products)
+    with scratch_table(relation.nodes) as table:
+        _inner_products(entries, weights, ends[0], ends[1], table, products)
     features = [
         *(np.log1p(common * [[1], [4], [30]]) / 2),
         3 * common[0] / np.maximum(low + high - common[0], 1),

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Generator, Sequence
 from contextlib import closing, nullcontext
 from functools import cached_property
+from typing import IO
 
 import numpy as np
 
@@ -18,21 +19,25 @@ from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.sparse import offsets
 from graphfill.store.arrays import BLOCK_BYTES, MANIFEST_NAME, ArraySpec
 from graphfill.store.cache import LOCK_STRIPES, Caches, Copy
+from graphfill.store.direct import DirectFile
 
 READERS = 6  # blocks that are fetched at once
 HUGE_PAGES = 16 << 20  # bytes; a smaller array gains nothing from them
+FEW_RUNS = 4
 ATTEMPTS = 4  # for a block that comes short or damaged
 
 
 class StoredArray:
-    """A local file is mapped. One in a bucket comes block by block through the caches."""
+    """A file on the local disk is mapped if the free memory holds it, and otherwise read block by
+    block. One in a bucket is first copied to the local disk, if the cache has room."""
 
     def __init__(self, file: Location, spec: ArraySpec, caches: Caches) -> None:
-        self.file, self.spec, self._caches = file, spec, caches
+        self.file, self.spec, self.caches = file, spec, caches
         self._name = f"{file.parent.name}-{file.name}"
         self._verified = np.zeros(len(spec.checksums), bool)  # checked, and in the map
         self._locks = [threading.Lock() for _ in range(min(LOCK_STRIPES, len(self._verified)))]
         self._latest = 0  # the block last fetched
+        self._mapped_bytes = self._disk_bytes = 0  # that the caches have granted it
 
     def __len__(self) -> int:
         return self.spec.shape[0]
@@ -41,31 +46,46 @@ class StoredArray:
     def is_local(self) -> bool:
         return self.file.is_local
 
-    def cached(self, rows: range | None = None, hot: bool = False) -> np.ndarray | None:
-        """Some rows, or all, as one read-only array. None if no cache has room for them.
+    def cached(
+        self, rows: range | None = None, hot: bool = False, on_disk: bool = True
+    ) -> np.ndarray | None:
+        """Some rows, or all, as one read-only array that stays in memory. None if there is no room.
 
         A `hot` array will be read at random. It is copied if the budget allows, since memory has
-        huge pages and a mapped file does not, which makes such reads half again as fast.
+        huge pages and a mapped file may not, which makes such reads half again as fast. Without
+        `on_disk`, it takes nothing of the disk cache unless that holds the whole graph.
         """
-        start, stop, blocks = self._extent(rows)
+        start, stop, _ = self._extent(rows)
         if start == stop:
             return self._typed(np.empty(0, np.uint8))
-        if hot and stop - start > HUGE_PAGES and self._caches.memory.reserve(stop - start):
+        if hot and stop - start > HUGE_PAGES and self.caches.reserve_copy(stop - start):
             return self._copied(rows, np.empty(stop - start, np.uint8))
-        if self._raw is not None:
-            with closing(self._each(blocks, keep=False)) as loaded:
-                if all(self._verified[block] for block, _ in loaded):
-                    return self._typed(self._raw[start:stop])
-        if self._caches.memory.reserve(stop - start):
+        may_map = (on_disk or self._stays_on_disk) and self.reserve_disk(rows)
+        if may_map and self._reserve_map(rows) and (mapped := self._mapped(rows)) is not None:
+            return mapped
+        if self.caches.reserve_copy(stop - start):
             return self._copied(rows, np.empty(stop - start, np.uint8))
         return None
 
     def whole(self, rows: range | None = None) -> np.ndarray:
-        """As `held`, but if no cache has room, it is copied into scratch space."""
-        if (held := self.cached(rows)) is not None:
-            return held
+        """Some rows, or all, mapped whatever memory is free. A disk cache that is too small for
+        the graph is left to the planner, unless workers share it: they go to scratch space."""
         start, stop, _ = self._extent(rows)
-        return self._copied(rows, self._caches.budget.zeros(stop - start, np.uint8))
+        shared = self._stays_on_disk or self.caches.budget.local_workers > 1
+        may_map = start < stop and shared and self.reserve_disk(rows)
+        if may_map and (mapped := self._mapped(rows)) is not None:
+            return mapped
+        return self._copied(rows, self.caches.budget.zeros(stop - start, np.uint8))
+
+    def reserve_disk(self, rows: range | None = None) -> bool:
+        """Whether these rows are on the local disk, or will stay there once they are fetched."""
+        if self.is_local:
+            return True
+        more = self._machine_bytes(rows) - self._disk_bytes
+        if more > 0 and not self.caches.disk.allowance.reserve(more):
+            return False
+        self._disk_bytes += max(more, 0)
+        return True
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         return self.take_ranges(rows, np.ones(len(rows), np.int64))
@@ -89,7 +109,10 @@ class StoredArray:
         blocks = np.flatnonzero(lows < highs)
         # Threads that sweep at the same time start at the same block, and so share their fetches.
         blocks = np.roll(blocks, -blocks.searchsorted(self._latest))
-        for block, raw in self._each(blocks.tolist(), keep=True):
+        # A page fault for each of a few runs is quicker than reading their whole block.
+        fits = self._mapped_bytes or self.spec.size <= self.caches.memory.free
+        swept = np.zeros(len(edges), bool) if fits else (highs - lows > FEW_RUNS) | ~self._verified
+        for block, raw in self._each(blocks.tolist(), swept):
             inside = slice(lows[block], highs[block])
             _copy_runs(raw, block * step, starts[inside], stops[inside], targets[inside], out)
         return out.view(self.spec.dtype).reshape(-1, *self.spec.shape[1:])
@@ -100,48 +123,84 @@ class StoredArray:
         for _ in prefetch(self._fetch, range(len(self._verified)), READERS):
             pass
 
+    @property
+    def _stays_on_disk(self) -> bool:
+        return self.is_local or bool(self._disk_bytes) or self.caches.disk_holds_graph
+
+    def _machine_bytes(self, rows: range | None) -> int:
+        """What these rows take, with those that this machine's other workers hold."""
+        start, stop, _ = self._extent(rows)
+        return min(self.spec.size, (stop - start) * self.caches.budget.local_workers)
+
+    def _reserve_map(self, rows: range | None) -> bool:
+        more = self._machine_bytes(rows) - self._mapped_bytes
+        if more > 0 and not self.caches.memory.reserve(more):
+            return False
+        self._mapped_bytes += max(more, 0)
+        return True
+
+    def _mapped(self, rows: range | None) -> np.ndarray | None:
+        """None if the disk cache fails to keep them."""
+        start, stop, blocks = self._extent(rows)
+        if self._raw is None:
+            return None
+        with closing(self._each(blocks)) as loaded:
+            is_whole = all(self._verified[block] for block, _ in loaded)
+        return self._typed(self._raw[start:stop]) if is_whole else None
+
     def _each(
-        self, blocks: Sequence[int], keep: bool
+        self, blocks: Sequence[int], swept: np.ndarray | None = None
     ) -> Generator[tuple[int, np.ndarray], None, None]:
+        """The blocks that `swept` marks are read past the page cache."""
+        direct = np.zeros(len(self._verified), bool) if swept is None else swept
+
         def read(block: int) -> tuple[int, np.ndarray]:
-            return block, self._block(block, keep)
+            return block, self._block(block, direct[block])
 
-        _ = self._raw  # opened by one thread
-        return prefetch(
-            read, blocks, READERS if np.count_nonzero(~self._verified[blocks]) > 1 else 0
-        )
+        _ = (
+            self._raw,
+            self._raw is not None and direct.any() and self._direct,
+        )  # opened by one thread
+        waits = np.count_nonzero((direct | ~self._verified)[blocks])
+        return prefetch(read, blocks, READERS if waits > 1 else 0)
 
-    def _block(self, block: int, keep: bool) -> np.ndarray:
-        """With `keep`, a block for which the disk has no room may stay in memory."""
-        span, memory = self._span(block), self._caches.memory
+    def _block(self, block: int, direct: bool) -> np.ndarray:
+        recent = self.caches.recent
         with self._locks[block % LOCK_STRIPES]:
             if not self._verified[block]:
-                if (raw := memory.get((self._name, block))) is not None:
-                    return raw
-                raw = self._load(block)
+                if (raw := recent.get((self._name, block))) is None:
+                    raw = self._load(block, direct)
                 if not self._verified[block]:
-                    if keep:
-                        memory.put((self._name, block), raw)
-                    return raw
+                    recent.put((self._name, block), raw)
+                return raw
+        return self._from_disk(block, direct)
+
+    def _from_disk(self, block: int, direct: bool) -> np.ndarray:
+        span = self._span(block)
+        if direct:
+            self.caches.traffic.count("disk", span.stop - span.start)
+            return self._direct.read(span)
         assert self._raw is not None
         return self._raw[span]
 
-    def _load(self, block: int) -> np.ndarray:
+    def _load(self, block: int, direct: bool) -> np.ndarray:
         span, copy = self._span(block), self._copy
         with copy.locked(block) if copy else nullcontext():
             if copy and copy.holds(span, self.spec.checksums[block]):
-                self._caches.traffic.count("disk", span.stop - span.start)
+                self.caches.traffic.count("disk", span.stop - span.start)
                 self._verified[block] = True
                 return copy.raw[span]
-            raw = self._fetch(block)
-            self._verified[block] = copy.keep(span, raw) if copy else self.file.is_local
+            raw = self._fetch(block, direct)
+            self._verified[block] = (
+                self._stays_on_disk and copy.keep(span, raw) if copy else self.is_local
+            )
             return raw
 
-    def _fetch(self, block: int) -> np.ndarray:
-        file, span, self._latest = self.file, self._span(block), block
+    def _fetch(self, block: int, direct: bool = False) -> np.ndarray:
+        file, self._latest = self.file, block
         for attempt in range(1 if file.is_local else ATTEMPTS):
             time.sleep(0.1 * (2**attempt - 1))
-            raw = self._raw[span] if file.is_local and self._raw is not None else self._get(span)
+            raw = self._from_disk(block, direct) if file.is_local else self._get(self._span(block))
             if zlib.crc32(raw.data) == self.spec.checksums[block]:
                 return raw
         self._check_size()
@@ -153,12 +212,12 @@ class StoredArray:
             data = file.read_range(span.start, span.stop)
         except FileNotFoundError:
             raise self._damaged("it is missing") from None
-        self._caches.traffic.count("bucket", len(data))
+        self.caches.traffic.count("bucket", len(data))
         return np.frombuffer(data, np.uint8)
 
     @cached_property
     def _copy(self) -> Copy | None:
-        return None if self.file.is_local else self._caches.disk.open(self._name, self.spec.size)
+        return None if self.file.is_local else self.caches.disk.open(self._name, self.spec.size)
 
     @cached_property
     def _raw(self) -> np.ndarray | None:
@@ -171,10 +230,17 @@ class StoredArray:
         with self.file.open() as stream:
             return np.asarray(np.memmap(stream, mode="r"))
 
+    @cached_property
+    def _direct(self) -> DirectFile:
+        if self._copy:
+            return self._copy.direct()
+        with self.file.open() as stream:
+            return DirectFile(stream)
+
     def _copied(self, rows: range | None, out: np.ndarray) -> np.ndarray:
         start, stop, blocks = self._extent(rows)
         starts, stops, targets = np.array([[start], [stop], [0]])
-        for block, raw in self._each(blocks, keep=False):
+        for block, raw in self._each(blocks):
             _copy_runs(raw, block * self.spec.block_bytes, starts, stops, targets, out)
         return self._typed(out)
 
@@ -213,15 +279,20 @@ class StoredArray:
 
 
 class ComputedArray(StoredArray):
-    """An array that was computed from a stored one, and is read like one."""
+    """An array that this process has computed, and reads like a stored one."""
 
     is_local = True
 
-    def __init__(self, array: np.ndarray, source: StoredArray) -> None:
+    def __init__(self, array: np.ndarray, caches: Caches, file: IO[bytes] | None = None) -> None:
+        """`file` is the scratch file that it is mapped from, if it is to be swept."""
         unchecked = [0] * -(-array.nbytes // BLOCK_BYTES)
         spec = ArraySpec(array.dtype.str, list(array.shape), BLOCK_BYTES, unchecked)
-        super().__init__(source.file, spec, source._caches)
+        super().__init__(Location.of(caches.budget.folder), spec, caches)
         self._raw, self._verified[:] = array.reshape(-1).view(np.uint8), True
+        if file:
+            self._direct = DirectFile(file)
+        else:
+            self._mapped_bytes = array.nbytes
 
 
 @kernel

@@ -1,7 +1,8 @@
-"""Where blocks from a bucket are kept: on local disk, and past its budget in memory.
+"""Where a graph's blocks are kept: in memory, in the page cache, or from a bucket on local disk.
 
 A step reads rows from nearly every block, so evicting the least recently used would evict each
-block just before its next use. Both tiers keep what they have while it is in use.
+block just before its next use. So an array is kept whole or not at all, and the room that is left
+goes to the planner.
 """
 
 from __future__ import annotations
@@ -22,11 +23,17 @@ from pathlib import Path
 import numpy as np
 
 from graphfill.runtime.budget import Budget
+from graphfill.runtime.planned.planner import Planner
+from graphfill.store.direct import DirectFile
 
 log = logging.getLogger("graphfill")
 TIERS = ("local", "memory", "disk", "bucket", "remote")
 LOCK_STRIPES = 64  # blocks share this many locks
 RECENT_BLOCKS = 32  # the most blocks that memory holds for a while, for other threads to read too
+# What a worker needs beside its budget: torch, the model and the batches; and for each node.
+WORKING_BYTES, NODE_BYTES = 1200 << 20, 40
+LEAST_BYTES = 256 << 20  # of memory, that the graph gets however little is free
+LEAST_SAMPLE_BYTES = 32 << 20
 
 
 class Traffic:
@@ -41,14 +48,11 @@ class Traffic:
             self.bytes[tier] += int(size)
 
 
-class MemoryTier:
-    """Half of it pins the first blocks that come. The other half holds the most recent ones."""
+class Allowance:
+    """Bytes that are handed out for good."""
 
-    def __init__(self, capacity: int) -> None:
-        self.free, self._recent_bytes = capacity // 2, capacity // 2
-        self._pinned: dict[tuple[str, int], np.ndarray] = {}
-        self._recent: OrderedDict[tuple[str, int], np.ndarray] = OrderedDict()
-        self._lock = threading.RLock()
+    def __init__(self, size: int) -> None:
+        self.free, self._lock = size, threading.Lock()
 
     def reserve(self, size: int) -> bool:
         with self._lock:
@@ -56,17 +60,30 @@ class MemoryTier:
             self.free -= size * granted
             return granted
 
+    def take(self, most: float) -> int:
+        """As much as is left, up to `most`."""
+        with self._lock:
+            size = int(min(most, self.free))
+            self.free -= size
+            return size
+
+
+class RecentBlocks:
+    """The blocks last fetched. Threads that read at the same time find one another's here."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._lock = capacity, threading.Lock()
+        self._blocks: OrderedDict[tuple[str, int], np.ndarray] = OrderedDict()
+
     def get(self, key: tuple[str, int]) -> np.ndarray | None:
-        return self._pinned.get(key, self._recent.get(key))
+        return self._blocks.get(key)
 
     def put(self, key: tuple[str, int], block: np.ndarray) -> None:
         with self._lock:
-            (self._pinned if self.reserve(len(block)) else self._recent)[key] = block
-            recent = self._recent
-            while (
-                len(recent) > RECENT_BLOCKS or sum(map(len, recent.values())) > self._recent_bytes
-            ):
-                recent.popitem(last=False)
+            blocks = self._blocks
+            blocks[key] = block
+            while len(blocks) > RECENT_BLOCKS or sum(map(len, blocks.values())) > self._capacity:
+                blocks.popitem(last=False)
 
 
 class DiskTier:
@@ -89,6 +106,20 @@ class DiskTier:
                 used = sum(512 * path.stat().st_blocks for path in self.folder.glob("*.copy"))
                 return (used + shutil.disk_usage(self.folder).free) // 2
         return self._limit or 0
+
+    @cached_property
+    def allowance(self) -> Allowance:
+        return Allowance(self.capacity)
+
+    def lend(self, most: int) -> int:
+        """Room for packs: up to `most` bytes of what no array has been promised."""
+        size = min(most, self.allowance.free)
+        with self.ignoring_errors():
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            with self.locked("room"):
+                self.make_room(size)
+            return self.allowance.take(min(size, shutil.disk_usage(self.folder).free // 2))
+        return 0
 
     def open(self, name: str, size: int) -> Copy | None:
         if self.capacity:
@@ -139,6 +170,9 @@ class Copy:
         self._file.truncate(size)
         self.raw = np.asarray(np.memmap(self._file, mode="r"))
 
+    def direct(self) -> DirectFile:
+        return DirectFile(self._file)
+
     @contextmanager
     def locked(self, block: int) -> Iterator[None]:
         """While one process fetches a block, the others wait for it."""
@@ -165,6 +199,42 @@ class Copy:
 class Caches:
     """One process's tiers for one graph."""
 
-    def __init__(self, budget: Budget) -> None:
-        self.budget, self.traffic = budget, Traffic()
-        self.memory, self.disk = MemoryTier(budget.memory // 2), DiskTier(budget)
+    def __init__(self, budget: Budget, nodes: int = 0, size: int = 0) -> None:
+        """The graph has so many `nodes`, and its arrays take `size` bytes."""
+        self.budget, self.traffic, self._size = budget, Traffic(), size
+        self.copies = Allowance(budget.memory // 4)  # for arrays that are copied into memory
+        self.recent, self.disk = RecentBlocks(budget.memory // 8), DiskTier(budget)
+        needed = budget.local_workers * (WORKING_BYTES + NODE_BYTES * nodes)
+        # The machine's free memory: for mapped arrays, copies and packs alike.
+        self.memory = Allowance(max(budget.free - needed, LEAST_BYTES))
+
+    @property
+    def disk_holds_graph(self) -> bool:
+        return self._size <= self.disk.capacity
+
+    @property
+    def spare_memory(self) -> int:
+        """This worker's share of the free memory that nothing has been given."""
+        return self.memory.free // self.budget.local_workers
+
+    def reserve_copy(self, size: int) -> bool:
+        """Room in this worker's own memory."""
+        shared = size * self.budget.local_workers
+        return (
+            shared <= self.memory.free and self.copies.reserve(size) and self.memory.reserve(shared)
+        )
+
+    def take_memory(self, most: float) -> int:
+        """Up to `most` bytes of this worker's share of the free memory."""
+        workers = self.budget.local_workers
+        return self.memory.take(most * workers) // workers
+
+    @cached_property
+    def planner(self) -> Planner:
+        """It gets the room that is left, so arrays must have been given theirs."""
+        budget, workers = self.budget, self.budget.local_workers
+        samples = self.take_memory(min(budget.memory / 8, self.spare_memory / 3))
+        memory = self.take_memory(budget.memory // 4 + self.copies.take(budget.memory))
+        # A window as large as the graph makes the sweep cost no more than the rows themselves.
+        disk = self.disk.lend(2 * self._size * workers) // workers
+        return Planner(budget, memory, disk, max(samples, LEAST_SAMPLE_BYTES), enough=self._size)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphfill.runtime.sparse import Sparse, offsets
+from graphfill.runtime.sparse import Sparse, merge_arrays, offsets
 from graphfill.schema import Column
 
 
@@ -38,6 +38,16 @@ class Cells:
         if sparse := [part.matrix for part in parts if isinstance(part.matrix, Sparse)]:
             return cls(known, Sparse.concatenate(sparse))
         return cls(known, np.concatenate([np.asarray(part.matrix) for part in parts]))
+
+    @classmethod
+    def merge(cls, parts: Sequence[Cells], positions: np.ndarray) -> Cells:
+        """The rows at these positions among the parts end to end. Each must come once."""
+        if isinstance(parts[0].matrix, Sparse):
+            return cls.concatenate(parts)[positions]
+        return cls(
+            merge_arrays([part.known for part in parts], positions),
+            merge_arrays([np.asarray(part.matrix) for part in parts], positions),
+        )
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,15 @@ class Manifest:
     def parts(self) -> int:
         return len(self.bounds) - 1
 
+    def row_bytes(self) -> list[float]:
+        """For each column, what a node's values take on average."""
+        names = ("values", "indices")
+        specs = (
+            [self.arrays.get(f"column{c}.{name}") for name in names]
+            for c in range(len(self.columns))
+        )
+        return [sum(spec.size for spec in pair if spec) / self.nodes for pair in specs]
+
     def size(self, prefix: str) -> int:
         """The bytes of the arrays whose names start so."""
         return sum(spec.size for name, spec in self.arrays.items() if name.startswith(prefix))

@@ -48,4 +48,4 @@ def migrate_edges(arrays: Arrays, topology: Relation, schema: Schema, budget: Bu
         topology, weights.whole(), schema.relation.directed, weighted=True, pool=Threads(budget)
     )
     computed = incoming.arrays_of(relation, topology)
-    return arrays | {name: ComputedArray(array, weights) for name, array in computed.items()}
+    return arrays | {name: ComputedArray(array, weights.caches) for name, array in computed.items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -114,6 +114,13 @@ class Relation:
         addresses = np.repeat(self.starts[distinct] - bounds[:-1], degrees) + np.arange(bounds[-1])
         return self.lists.take(addresses), bounds[index], bounds[index + 1]
 
+    def consecutive_lists(self, start: int, stop: int) -> np.ndarray:
+        """The lists of a range of nodes, end to end."""
+        first, last = self.indptr[start], self.indptr[stop]
+        if self.local_lists is None:
+            return self.lists.take(np.arange(first, last))
+        return self.local_lists[first:last]
+
     def cumulative_weights_of(self, nodes: np.ndarray) -> Slices:
         """These nodes' whole lists of cumulative weights."""
         cumulative = self._cumulative_weights
@@ -134,6 +141,18 @@ class Relation:
         if self.weights is None:
             return np.ones(len(edge_ids), np.float32)
         return self._weights.take(edge_ids)
+
+    def with_weights_held(self) -> Relation:
+        """The same edges, with their weights in memory if there is room for them now."""
+        cumulative = None if self.cumulative_weights is None else self._cumulative_weights
+        weights = self.weights if cumulative is None else self._weights
+        return replace(self, weights=weights, cumulative_weights=cumulative)
+
+    @property
+    def streamed_weights(self) -> list[str]:
+        """The names of the arrays of weights that samplers read, and that are not in memory."""
+        names = ["weights", "cumulative_weights"] * (self.cumulative_weights is not None)
+        return [name for name in names if not isinstance(getattr(self, name), np.ndarray)]
 
     @cached_property
     def _cumulative_weights(self) -> np.ndarray | EdgeArray:

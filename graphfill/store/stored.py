@@ -70,7 +70,9 @@ class StoredGraph:
 
     @cached_property
     def caches(self) -> Caches:
-        return Caches(self.budget)
+        arrays = self.manifest.arrays.items()
+        size = sum(spec.size for name, spec in arrays if not name.endswith(".parquet"))
+        return Caches(self.budget, self.manifest.nodes, size)
 
     @cached_property
     def arrays(self) -> dict[str, StoredArray]:
@@ -117,9 +119,35 @@ class StoredGraph:
     def has_room(self, memory: int, disk: int) -> bool:
         """Whether the budget allows so many bytes in memory, and so many from a bucket."""
         cached = self.root.is_local or disk <= max(
-            self.caches.disk.capacity, self.caches.memory.free
+            self.caches.disk.capacity, self.caches.copies.free
         )
         return memory <= self.budget.memory and cached
+
+    def reserve_rows(self, nodes: range) -> bool:
+        """Whether these nodes' values all fit in memory. If the disk cache has room for them all,
+        they will stay there either way."""
+        caches, sizes = self.caches, self.manifest.row_bytes()
+        own = int(sum(sizes) * len(nodes))
+        shared = min(own * self.budget.local_workers, int(sum(sizes) * self.manifest.nodes))
+        on_disk = self.root.is_local or shared <= caches.disk.allowance.free
+        if shared <= caches.memory.free and (on_disk or own <= caches.copies.free):
+            return True
+        for column in range(len(sizes) * on_disk):
+            arrays, rows = self._values(column, nodes)
+            for array in arrays:
+                array.reserve_disk(rows)
+        return False
+
+    def _values(self, column: int, nodes: range) -> tuple[list[StoredArray], range]:
+        """A column's values, after their indices if it is sparse; and the nodes' rows in those."""
+        values = self.arrays[f"column{column}.values"]
+        if not self.manifest.columns[column].sparse:
+            return [values], nodes
+        indptr = self._indptr(column, nodes)
+        return [self.arrays[f"column{column}.indices"], values], range(indptr[0], indptr[-1])
+
+    def _indptr(self, column: int, nodes: range) -> np.ndarray:
+        return self._whole(f"column{column}.indptr", range(nodes.start, nodes.stop + 1))
 
     def parquet(self, name: str) -> pq.ParquetFile | None:
         """One of the tables that only some graphs have, such as `table`, the user's own."""
@@ -134,23 +162,18 @@ class StoredGraph:
 
     def column(self, column: int, nodes: range, ahead: bool) -> Cells | StreamedCells:
         """With `ahead`, the values are read now if there is room to hold them."""
-        stem, sparse = f"column{column}", self.manifest.columns[column].sparse
         known = self.known(column)[nodes.start : nodes.stop]
-        values = self.arrays[f"{stem}.values"]
-        if not sparse:
-            matrix = values.cached(nodes, hot=True) if ahead else None
+        arrays, rows = self._values(column, nodes)
+        held = [array.cached(rows, hot=True) for array in arrays if ahead]
+        loaded = [array for array in held if array is not None]
+        if not self.manifest.columns[column].sparse:
             return (
-                StreamedCells(nodes.start, known, values)
-                if matrix is None
-                else Cells(known, matrix)
+                Cells(known, loaded[0]) if loaded else StreamedCells(nodes.start, known, arrays[0])
             )
-        indptr = self.arrays[f"{stem}.indptr"].whole(range(nodes.start, nodes.stop + 1))
-        indices = self.arrays[f"{stem}.indices"]
-        entries = range(indptr[0], indptr[-1])
-        held = [array.cached(entries, hot=True) if ahead else None for array in (indices, values)]
-        if held[0] is None or held[1] is None:
-            return StreamedCells(nodes.start, known, values, indptr, indices)
-        return Cells(known, Sparse(indptr - indptr[0] if indptr[0] else indptr, held[0], held[1]))
+        indptr = self._indptr(column, nodes)
+        if len(loaded) < len(arrays):
+            return StreamedCells(nodes.start, known, arrays[1], indptr, arrays[0])
+        return Cells(known, Sparse(indptr - indptr[0] if indptr[0] else indptr, *loaded))
 
     def attribute(self, column: int) -> Attribute:
         return self._attribute(f"column{column}", self.manifest.columns[column])
@@ -184,13 +207,13 @@ class StoredGraph:
             array.verify()
 
     @cached_property
-    def _read(self) -> dict[str, np.ndarray]:
+    def _read(self) -> dict[tuple[str, range | None], np.ndarray]:
         return {}
 
-    def _whole(self, name: str) -> np.ndarray:
-        if name not in self._read:
-            self._read[name] = self.arrays[name].whole()
-        return self._read[name]
+    def _whole(self, name: str, rows: range | None = None) -> np.ndarray:
+        if (name, rows) not in self._read:
+            self._read[name, rows] = self.arrays[name].whole(rows)
+        return self._read[name, rows]
 
     def _vocabulary(self, stem: str) -> list[str]:
         file = self.parquet(f"{stem}.vocabulary")

@@ -49,7 +49,8 @@ class Worker:
             rows.actor_traffic,
         )
         threads = max(process_group.loader_threads, STREAMING_THREADS * rows.streams)
-        return cls(graph, rows, replace(process_group, loader_threads=threads), worker_metrics)
+        process_group = replace(process_group, loader_threads=threads, planner=rows.planner)
+        return cls(graph, rows, process_group, worker_metrics)
 
 
 type WorkerFunction[WorkerResult] = Callable[[Worker], WorkerResult]

@@ -13,7 +13,6 @@ from graphfill.config import TrainConfig
 from graphfill.errors import GraphfillError
 from graphfill.models.objective import Objective, Step
 from graphfill.ops.tiles import in_bfloat16
-from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.process_group import ProcessGroup
 from graphfill.runtime.termination import Stopped
 from graphfill.training.checkpoints import Checkpoints
@@ -72,7 +71,7 @@ class Loop:
         agreed_flags = process_group.any_async(False, False)
         with (
             worker_metrics.training(log.steps, self.last_step),
-            closing(prefetch(self._sample, numbers, process_group.loader_threads)) as steps,
+            closing(process_group.prefetch(self._sample, numbers)) as steps,
         ):
             self.throughput.start()
             while log.steps < self.last_step and log.stale_validations < (
@@ -81,7 +80,9 @@ class Loop:
                 with worker_metrics.stage("data"):
                     step = next(steps)
                 terms = self._train_step(step)
-                if log.steps == self.first_step + WARM_UP_STEPS < self.last_step:
+                # A planner does the work of many steps before the first, and that must count.
+                is_warm = log.steps == self.first_step + WARM_UP_STEPS < self.last_step
+                if is_warm and not process_group.planner:
                     self.throughput.start()
                 if validating and (log.steps % interval == 0 or log.steps == self.last_step):
                     self._validate(terms)

@@ -15,10 +15,12 @@ import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily
 
 from graphfill.errors import GraphfillError
+from graphfill.runtime.planned.task import working_clock
 from graphfill.training.exporter import Exporter
 from graphfill.training.monitor import Heartbeat, Progress
 
 HEARTBEAT_SECONDS = 0.5
+BUSY_FRACTION = 0.1  # of a core. Heartbeats and Ray's threads alone take far less.
 STAGES = ("data", "forward", "backward", "optimize", "validate", "checkpoint", "sample")
 STEP_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 SendHeartbeat = Callable[[Heartbeat], tuple[list[prometheus.Metric], bool]]
@@ -38,6 +40,7 @@ class WorkerMetrics:
         self._step = self._last_step = 0
         self._stages_begun: int | None = None
         self._stage, self._lock, self._step_began_at = "start", threading.Lock(), 0.0
+        self._has_ended, self._last_usage = False, (time.monotonic(), time.process_time(), 0)
 
         self._registry = prometheus.CollectorRegistry()
         counter = partial(prometheus.Counter, registry=self._registry)
@@ -70,7 +73,7 @@ class WorkerMetrics:
         try:
             yield
         finally:
-            self._stages_begun, self.note = None, "scoring"
+            self._stages_begun, self._stage, self.note = None, "score", "scoring"
             self._is_training.set(0)
 
     @contextmanager
@@ -87,10 +90,10 @@ class WorkerMetrics:
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
         """Time a stage on any thread."""
-        started = time.perf_counter()
+        started = working_clock()
         yield
         with self._lock:
-            self.seconds[name] += time.perf_counter() - started
+            self.seconds[name] += working_clock() - started
 
     def count_step(self, seeds: int, edges: int) -> None:
         self._step += 1
@@ -125,6 +128,7 @@ class WorkerMetrics:
         try:
             with nullcontext() if port is None else exporter.serving(host, port):
                 yield
+                self._has_ended = True
                 send()
         except GraphfillError as error:
             self.actor_traffic = Counter
@@ -132,6 +136,17 @@ class WorkerMetrics:
             raise
         finally:
             done.set()
+
+    def _is_busy(self) -> bool:
+        """In the training loop, only reading counts, since a hung collective may spin."""
+        then, cpu_then, read_then = self._last_usage
+        now, cpu, read = self._last_usage = (
+            time.monotonic(),
+            time.process_time(),
+            self.traffic().total(),
+        )
+        computed = cpu - cpu_then > BUSY_FRACTION * max(now - then, HEARTBEAT_SECONDS)
+        return read > read_then or (computed and not self.is_training)
 
     def _heartbeat(self, error: GraphfillError | None) -> Heartbeat:
         stages = CounterMetricFamily(
@@ -162,6 +177,8 @@ class WorkerMetrics:
             progress,
             self._stages_begun,
             self._stage,
+            self._is_busy(),
+            self._has_ended,
             notices,
             error,
         )

@@ -16,6 +16,7 @@ from graphfill.errors import GraphfillError, Stalled
 
 LAGGING_SECONDS = 2  # a worker whose last heartbeat is so far behind the others has gone silent
 SILENT_SECONDS = 5  # a worker sends several heartbeats in this time
+LEAST_TIMEOUT = 20  # seconds, outside the training loop: a worker is idle while its actor starts
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Heartbeat:
     progress: Progress
     stages_begun: int | None  # it rises while a worker makes progress; None outside training
     stage: str
+    is_busy: (
+        bool  # whether it has read blocks since its last heartbeat, or outside training computed
+    )
+    has_ended: bool
     notices: list[str]
     error: GraphfillError | None
 
@@ -72,10 +77,8 @@ class Monitor:
         if heartbeat.attempt != self._attempts[-1]:
             return self._totals.get(heartbeat.rank, []), True
         _, before = self._heartbeats.get(heartbeat.rank, (0, None))
-        if before is None or (before.stages_begun, before.stage) != (
-            heartbeat.stages_begun,
-            heartbeat.stage,
-        ):
+        place = heartbeat.stages_begun, heartbeat.stage
+        if before is None or heartbeat.is_busy or (before.stages_begun, before.stage) != place:
             self._progressed_at = time.monotonic()
         self._heartbeats[heartbeat.rank] = time.monotonic(), heartbeat
         self._notices += heartbeat.notices
@@ -99,8 +102,10 @@ class Monitor:
             heartbeat for at, heartbeat in self._heartbeats.values() if now - at < SILENT_SECONDS
         ]
         is_training = any(heartbeat.stages_begun is not None for heartbeat in recent)
-        if is_training and now - self._progressed_at > self.stall_timeout:
-            self._error = self._error or self._stall()
+        timeout = self.stall_timeout if is_training else max(self.stall_timeout, LEAST_TIMEOUT)
+        is_running = not all(heartbeat.has_ended for heartbeat in recent)
+        if is_running and now - self._progressed_at > timeout:
+            self._error = self._error or self._stall(timeout)
         progress = self._heartbeats[0][1].progress if 0 in self._heartbeats else Progress()
         metrics = [metric for totals in self._totals.values() for metric in totals]
         return Status(
@@ -130,7 +135,7 @@ class Monitor:
                 metric.samples[index] = sample._replace(value=value)
         return heartbeat.metrics
 
-    def _stall(self) -> Stalled:
+    def _stall(self, timeout: float) -> Stalled:
         """Blame the worker that has gone silent, or else the one that is furthest behind."""
         latest = max(at for at, _ in self._heartbeats.values())
 
@@ -141,7 +146,7 @@ class Monitor:
         _, heartbeat = min(self._heartbeats.values(), key=liveliness)
         return Stalled(
             f"Worker {heartbeat.rank} on {heartbeat.host} is hung: "
-            f"no progress for {self.stall_timeout:g} s after step {heartbeat.progress.step}, "
+            f"no progress for {timeout:g} s after step {heartbeat.progress.step}, "
             f"last seen in the stage '{heartbeat.stage}'. "
             "If a step really is so slow, raise --stall-timeout."
         )

@@ -157,7 +157,7 @@ def test_an_ogb_link_data_set_keeps_its_official_split(tmp_path):
     for stage, edges in (("valid", [[5, 0], [1, 0]]), ("test", [[2, 5], [0, 5]])):
         torch.save({"edge": np.array(edges)}, folder / f"{stage}.pt")
     graph = Graph.from_dataset("ogb:ogbl-collab", cache_dir=tmp_path, parts=2).stored
-    split = split_edges(graph, TrainConfig(task="link"))
+    split = split_edges(graph, graph.topology, TrainConfig(task="link"))
     assert (split.train.edges, split.validation.tolist(), split.test.tolist()) == (
         4,
         [[0, 5]],

@@ -43,13 +43,17 @@ class NeighborMean(CellPredictor):
     """The weighted mean of the neighbours' known cells: the SAT paper's NeighAggre."""
 
     def predict(self, view: View, items: np.ndarray) -> Estimates:
-        for chunk in chunks(items, self.chunk_size):
+        def estimate(chunk: np.ndarray) -> tuple[np.ndarray, list[RawEstimate]]:
             subgraph = sample_neighbors(view.topology, chunk, [-1], key())
             (block,), cells = subgraph.blocks, view.cells(subgraph.nodes.numpy())
             weights = torch.ones(subgraph.edges) if block.weights is None else block.weights
             entries = weights.numpy(), block.sources.numpy(), block.indptr.numpy()
             adjacency = scipy.sparse.csr_array(entries, (len(chunk), len(subgraph.nodes)))
-            yield chunk, [self._column(target, adjacency, cells[target]) for target in self.targets]
+            return chunk, [
+                self._column(target, adjacency, cells[target]) for target in self.targets
+            ]
+
+        return self.process_group.prefetch(estimate, chunks(items, self.chunk_size))
 
     def _column(self, target: int, adjacency: scipy.sparse.csr_array, cells: Cells) -> RawEstimate:
         stats = self.column_stats[target]

@@ -86,6 +86,8 @@ class SatPredictor(CellPredictor):
         """Chunks of the nodes, each with what `compute` gives for it and its evaluation batch."""
 
         def evaluate(chunk: np.ndarray) -> tuple[np.ndarray, Result]:
+            if self.setup.uses_row_features:
+                view.expect(chunk)
             return chunk, compute(chunk, self.loader.load(view, Seeds(chunk, self.config.seed)))
 
         return self.process_group.map(evaluate, chunks(nodes, self.chunk_size))

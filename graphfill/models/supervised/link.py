@@ -76,20 +76,22 @@ class LinkPredictor(EncoderPredictor[LinkProblem, np.ndarray]):
         size = 2 ** int(np.clip(np.log2((1 << 23) / (width + 1)), 8, 12))
 
         def evaluate(chunk: np.ndarray) -> Tensor:
+            contexts = self.sample_pairs(view, pairs[:, chunk])()
             first, second = self.process_group.to_device(embeddings[index[:, chunk]])
-            return network.head(first, second, self.load_pairs(view, pairs[:, chunk])).cpu()
+            return network.head(first, second, contexts).cpu()
 
         pieces = self.process_group.map(evaluate, chunks(np.arange(pairs.shape[1]), size))
         return torch.cat([torch.empty(2, 0), *pieces], 1)
 
-    def load_pairs(
+    def sample_pairs(
         self, view: View, pairs: np.ndarray, padded: bool = False
-    ) -> Batch[PairContexts] | None:
-        """What the head reads beside the embeddings, on the device."""
+    ) -> Callable[[], Batch[PairContexts] | None]:
+        """Sample what the head reads beside the embeddings. Calling the result fetches it."""
         if not self.state.head.has_base:
-            return None
+            return lambda: None
         sample = self._pair_sampler.sample(view, pairs)
-        return self.process_group.to_device(Fetcher(view).fetch(sample, padded=padded))
+        view.expect((sample.padded() if padded else sample).nodes.numpy())
+        return lambda: self.process_group.to_device(Fetcher(view).fetch(sample, padded=padded))
 
 
 class LinkObjective(EncoderObjective):
@@ -104,10 +106,10 @@ class LinkObjective(EncoderObjective):
         fold = self.folds.step(number)
         nodes, weights = self._with_negatives(fold.targets, number)
         seeds = Seeds(nodes.ravel(), self.config.seed, number, 4 * len(fold.targets))
-        inputs = self.predictor.loader.load(fold.view, seeds, self.pads_batches)
         pairs = np.stack([nodes[FIRST].ravel(), nodes[SECOND].ravel()])
-        contexts = self.predictor.load_pairs(fold.view, pairs, self.pads_batches)
-        batch = LinkBatch(inputs, contexts, self.process_group.to_device(weights))
+        fetch_contexts = self.predictor.sample_pairs(fold.view, pairs, self.pads_batches)
+        inputs = self.predictor.loader.load(fold.view, seeds, self.pads_batches)
+        batch = LinkBatch(inputs, fetch_contexts(), self.process_group.to_device(weights))
         return Step(batch, nodes.shape[1], inputs.edges)
 
     def _with_negatives(self, edges: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:

@@ -56,6 +56,7 @@ class Completion(Task):
             raise InputError("The training nodes have no values to learn from. Change --split.")
         self.column_stats, self.process_group = column_stats, process_group
         self.problem = CompletionProblem(View(graph, rows, column_stats, shown), split)
+        self.problem.view.keep(np.concatenate([scored_nodes(split, stage) for stage in STAGES]))
         self.metadata, self.predictor = self._build(config)
         self.objective = self.predictor.fit(self.problem)
 

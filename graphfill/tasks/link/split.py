@@ -24,8 +24,8 @@ class EdgeSplit:
     test: np.ndarray
 
 
-def split_edges(graph: StoredGraph, config: TrainConfig) -> EdgeSplit:
-    topology = graph.topology
+def split_edges(graph: StoredGraph, topology: Relation, config: TrainConfig) -> EdgeSplit:
+    """`topology` has the graph's edges, as this worker reads them."""
     order_key = key(config.seed, "split")
     budget = graph.budget
     held_out = None if config.split else graph.optional("held_out_edges")

@@ -55,7 +55,7 @@ class Linking(Task):
         self.seed, self.process_group = config.seed, process_group
         everyone, inputs = graph.topology.by_stable_id, input_columns(graph, config)
         view = self.full_view(graph, rows, fit_statistics(graph, rows, everyone, inputs))
-        self.all_edges, self.split = view.topology, split_edges(graph, config)
+        self.all_edges, self.split = view.topology, split_edges(graph, view.topology, config)
         self.view, self.metadata = view.on(self.split.train), ModelMetadata.of(graph)
         self.problem = LinkProblem(self.view, *self._pairs("validation", MONITORED))
         self.predictor: Predictor[LinkProblem, np.ndarray] = build_predictor(
@@ -76,7 +76,9 @@ class Linking(Task):
         """Pairs are scored without direction, and their neighbours sampled without weights."""
         view = View(graph, rows, column_stats, shown=None)
         plain = graph.topology
-        return view if graph.sampled is plain else view.on(replace(plain, lists=plain.neighbors))
+        if graph.sampled.indptr is plain.indptr:
+            return view.on(replace(view.topology, weights=None, cumulative_weights=None))
+        return view.on(replace(plain, lists=plain.neighbors))
 
     @staticmethod
     def tables(

@@ -1,0 +1,1 @@
+"""Planned reads: many random reads served by one sequential sweep. See docs/architecture.md."""

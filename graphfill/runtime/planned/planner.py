@@ -1,0 +1,176 @@
+"""The planner: a parallel map whose calls share their reads.
+
+Three stages run at once, each on its own *window* of consecutive tasks: one is sampled, one is
+swept for, and one is used. The sweep fills the room that the window in use frees.
+"""
+
+from __future__ import annotations
+
+import resource
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from graphfill.runtime.budget import Budget
+from graphfill.runtime.planned.packs import Room
+from graphfill.runtime.planned.sweep import sweep
+from graphfill.runtime.planned.task import Cancelled, Task
+from graphfill.runtime.prefetch import prefetch
+
+MIN_TASKS = 3  # in a window, whatever the room: any loader holds that many batches
+MAX_TASKS = 512  # each has a thread, and perhaps a file
+GROUP_TASKS = 16
+FULLNESS = 0.85  # of the room, for one window. The rest lets a sweep run ahead of the training.
+SAMPLE_BYTES = 40  # about what a paused task holds for each id in its largest read
+ANSWER_BYTES = 16 << 20
+
+
+class Planner:
+    """One for each worker. Its maps' functions read through `runtime.planned.task`."""
+
+    def __init__(self, budget: Budget, memory: int, disk: int, samples: int, enough: int) -> None:
+        """Packs may take `memory` and `disk` bytes, and paused tasks `samples`. A map takes no
+        more of the disk than is `enough`."""
+        self._budget, self._samples, self._enough = budget, samples, enough
+        self._memory, self._disk = memory, disk
+
+    def map[Input, Output](
+        self, function: Callable[[Input], Output], inputs: Iterable[Input], threads: int
+    ) -> Generator[Output, None, None]:
+        """As `prefetch`. It leaves some room for a map that runs meanwhile, as validation does."""
+        memory, disk = self._memory * 3 // 4, min(self._disk, self._enough)
+        self._memory, self._disk = self._memory - memory, self._disk - disk
+        tasks = (Task(partial(function, item)) for item in inputs)
+        plan = _Plan(tasks, max(threads, 1), Room(self._budget, memory, disk), self._samples // 2)
+        try:
+            yield from plan.results()
+        finally:
+            plan.cancel()
+            self._memory, self._disk = self._memory + memory, self._disk + disk
+
+
+class _Plan:
+    """One map's tasks, on their way through the three stages."""
+
+    def __init__(self, tasks: Iterator[Task], threads: int, room: Room, samples: int) -> None:
+        self._tasks, self._threads, self._room, self._samples = tasks, threads, room, samples
+        self._most_tasks = max(MIN_TASKS, min(MAX_TASKS, _open_file_limit() // 4))
+        self._unfinished: set[Task] = set()
+        self._swept_tasks = 0  # that have their packs, and have not ended
+        self._cancelled = self._sweeps_lists = False
+
+    def results(self) -> Iterator[Any]:
+        for window in _one_ahead(map(self._sweep_rows, _one_ahead(self._windows()))):
+            yield from prefetch(self._finish, _drained(window), self._threads)
+
+    def cancel(self) -> None:
+        with self._room.changed:
+            self._cancelled = True
+            self._room.changed.notify_all()
+            for task in self._unfinished:
+                task.cancel()
+
+    def _windows(self) -> Iterator[deque[Task]]:
+        """Each is as long as the room allows. The tasks so far tell how many more to sample."""
+        sampled: deque[Task] = deque()
+        load = mean = 0.0
+        while True:
+            missing = (1 - load) / mean if mean else 0
+            # Unless they share sweeps of the lists, a few at a time, so as not to overshoot.
+            most = self._most_tasks if self._sweeps_lists else GROUP_TASKS
+            count = max(1, MIN_TASKS - len(sampled), min(round(missing), most))
+            group = self._sample(count)
+            sampled += group
+            ended = len(group) < count
+            if group:
+                loads = [self._load(task) for task in group]
+                load, mean = load + sum(loads), sum(loads) / len(loads)
+            while sampled and (ended or (load + mean > 1 and len(sampled) >= MIN_TASKS)):
+                window, taken = deque[Task](), 0.0
+                while sampled and (len(window) < MIN_TASKS or taken + self._load(sampled[0]) <= 1):
+                    taken += self._load(sampled[0])
+                    window.append(sampled.popleft())
+                load -= taken
+                yield window
+            if ended:
+                return
+
+    def _load(self, task: Task) -> float:
+        """The fraction of a window that a task takes."""
+        if not task.most_ids:  # it may have ended without a pause, and hold a whole batch
+            return 1 / MIN_TASKS
+        return max(
+            sum(request.size for request in task.rows) / max(FULLNESS * self._room.size, 1),
+            SAMPLE_BYTES * task.most_ids / max(self._samples, 1),
+            1 / self._most_tasks,
+        )
+
+    def _sample(self, count: int) -> list[Task]:
+        """So many more tasks, run until they wait for their turn. Each round of their reads of
+        neighbour lists, such as a hop or a step of the walks, takes one sweep."""
+        running = group = list(islice(self._tasks, count))
+        with self._room.changed:
+            self._check()
+            self._unfinished.update(group)
+        while running:
+            for _ in prefetch(Task.advance, running, self._threads):
+                self._check()
+            running = [task for task in running if task.lists]
+            self._sweeps_lists |= bool(running)
+            for request, source, rows in sweep([t.lists for t in running if t.lists], ANSWER_BYTES):
+                self._check()
+                request.append(source, rows, None)
+        return group
+
+    def _sweep_rows(self, window: deque[Task]) -> deque[Task]:
+        room, requests = self._room, [request for task in window for request in task.rows]
+        for request, source, rows in sweep(requests, min(ANSWER_BYTES, room.size // 8)):
+            with room.changed:
+                # Once no earlier task is left to free room, the window must go over it.
+                while self._swept_tasks and not (room.has(rows.nbytes) or self._cancelled):
+                    room.changed.wait()
+            self._check()
+            request.append(source, rows, room)
+        with room.changed:
+            self._swept_tasks += len(window)
+        return window
+
+    def _finish(self, task: Task) -> Any:
+        task.advance()
+        for request in task.rows:
+            request.release(self._room)
+        with self._room.changed:
+            self._swept_tasks -= 1
+            self._unfinished.remove(task)
+            self._room.changed.notify_all()
+        return task.result.result()
+
+    def _check(self) -> None:
+        if self._cancelled:
+            raise Cancelled
+
+
+def _one_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
+    """While one item is in use, another thread makes the next."""
+    pool = ThreadPoolExecutor(1, "graphfill-planner")
+    try:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+    finally:
+        pool.shutdown(wait=False)
+
+
+def _drained(window: deque[Task]) -> Iterator[Task]:
+    """A task keeps its result, so the window must let go of it."""
+    while window:
+        yield window.popleft()
+
+
+def _open_file_limit() -> int:
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return 1 << 20 if limit == resource.RLIM_INFINITY else limit
