@@ -7,9 +7,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+HOLDER = """
+import sys, numpy, psutil
+open("/proc/self/oom_score_adj", "w").write("1000")
+held = []
+while (more := psutil.virtual_memory().available - float(sys.argv[1])) > 1e7:
+    held.append(numpy.ones(int(min(more, 1e9)), numpy.uint8))
+print(flush=True)
+sys.stdin.read()
+"""
 
 
 @dataclass(frozen=True)
@@ -47,3 +58,14 @@ def _anonymous(pid: int) -> int:
         for children in Path(f"/proc/{pid}/task").glob("*/children"):
             total += sum(_anonymous(int(child)) for child in children.read_text().split())
     return total
+
+
+@contextmanager
+def leaving_free(size: float) -> Iterator[None]:
+    """Another process holds the rest of the memory, and is killed first if it runs out."""
+    command = [sys.executable, "-c", HOLDER, str(size)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        yield
+        if holder.poll() is not None:
+            raise RuntimeError("The process that held the memory was killed.")

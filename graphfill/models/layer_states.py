@@ -8,10 +8,10 @@ from torch import Tensor
 
 from graphfill.ops.fused import pool_rows
 from graphfill.ops.relabel import relabel
+from graphfill.runtime.maps import map_scratch
 from graphfill.runtime.planned import task
 from graphfill.runtime.planned.packs import Source
 from graphfill.runtime.process_group import ProcessGroup
-from graphfill.runtime.scratch import map_scratch
 from graphfill.runtime.sparse import merge_arrays
 from graphfill.store.blocks import ComputedArray
 from graphfill.store.cache import Caches

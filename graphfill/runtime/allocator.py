@@ -9,7 +9,7 @@ from functools import cache
 
 from graphfill.runtime import buffers
 
-M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -2, -3, -8  # from glibc's malloc.h
 TRIM_INTERVAL = 2.0  # seconds. More often, faulting the pages in again would slow a small run.
 
 _last_trim = time.monotonic()
@@ -21,6 +21,13 @@ def keep_freed_memory() -> None:
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(M_TRIM_THRESHOLD, 512 << 20)
         libc.mallopt(M_TOP_PAD, 64 << 20)
+
+
+def share_arenas() -> None:
+    """glibc gives new threads new arenas, up to eight for each core, and each keeps what was freed
+    in it. With a planner's hundreds of threads, that doubled the process's memory."""
+    if libc := _glibc():
+        libc.mallopt(M_ARENA_MAX, 1)
 
 
 def return_freed_memory() -> None:

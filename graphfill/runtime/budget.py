@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike
 
 from graphfill.config import Machines
 from graphfill.errors import GraphfillError
-from graphfill.runtime.scratch import map_scratch
+from graphfill.runtime.maps import map_scratch
 
 CGROUP = Path("/sys/fs/cgroup")
 # For cgroups of versions 2 and 1: the container's limit, and what it holds that cannot be evicted.

@@ -15,6 +15,7 @@ import numpy as np
 from graphfill.errors import InputError
 from graphfill.runtime.files.location import Location
 from graphfill.runtime.jit import kernel
+from graphfill.runtime.maps import advise_huge_pages
 from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.sparse import offsets
 from graphfill.store.arrays import BLOCK_BYTES, MANIFEST_NAME, ArraySpec
@@ -61,8 +62,11 @@ class StoredArray:
         if hot and stop - start > HUGE_PAGES and self.caches.reserve_copy(stop - start):
             return self._copied(rows, np.empty(stop - start, np.uint8))
         may_map = (on_disk or self._stays_on_disk) and self.reserve_disk(rows)
-        if may_map and self._reserve_map(rows) and (mapped := self._mapped(rows)) is not None:
-            return mapped
+        if may_map and self._reserve_map(rows):
+            if self._raw is not None and stop - start > HUGE_PAGES:
+                advise_huge_pages(self._raw)
+            if (mapped := self._mapped(rows)) is not None:
+                return mapped
         if self.caches.reserve_copy(stop - start):
             return self._copied(rows, np.empty(stop - start, np.uint8))
         return None

@@ -14,9 +14,9 @@ import numpy as np
 
 from graphfill.runtime.budget import Spill
 from graphfill.runtime.jit import kernel
+from graphfill.runtime.maps import discard
 from graphfill.runtime.pool import Pool
 from graphfill.runtime.progress import begin_stage, tracked
-from graphfill.runtime.scratch import discard
 from graphfill.store.relation import Relation
 
 SORTING_BYTES = 32  # that an edge takes while its chunk is sorted

@@ -14,8 +14,8 @@ import numpy as np
 from graphfill.errors import InputError
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.jit import kernel
+from graphfill.runtime.maps import discard
 from graphfill.runtime.progress import tracked
-from graphfill.runtime.scratch import discard
 from graphfill.store.columns import Attribute, Cells
 
 SCALE_BYTES = 4

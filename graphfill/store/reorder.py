@@ -10,9 +10,9 @@ from itertools import pairwise
 import numpy as np
 
 from graphfill.runtime.budget import Budget, Spill
+from graphfill.runtime.maps import discard
 from graphfill.runtime.pool import Threads
 from graphfill.runtime.progress import tracked
-from graphfill.runtime.scratch import discard
 from graphfill.runtime.sparse import offsets, spans, take_ragged
 from graphfill.store.arrays import ArrayChunks
 from graphfill.store.relation import inverse

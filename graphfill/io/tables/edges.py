@@ -17,9 +17,9 @@ from graphfill.io.tables.headers import Table, find, first_blank, ids_in
 from graphfill.io.tables.stray_rows import check_first_edge, check_last_edge
 from graphfill.runtime.arrow import as_text, is_text
 from graphfill.runtime.budget import Spill
+from graphfill.runtime.maps import discard
 from graphfill.runtime.pool import Pool
 from graphfill.runtime.progress import begin_stage
-from graphfill.runtime.scratch import discard
 from graphfill.store.csr import EdgeChunk
 from graphfill.store.numbering import HashedIds, Numbering, first_occurrences
 

@@ -14,6 +14,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from graphfill.runtime.allocator import return_freed_memory, share_arenas
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.planned.packs import Room
 from graphfill.runtime.planned.sweep import sweep
@@ -36,6 +37,7 @@ class Planner:
         more of the disk than is `enough`."""
         self._budget, self._samples, self._enough = budget, samples, enough
         self._memory, self._disk = memory, disk
+        share_arenas()
 
     def map[Input, Output](
         self, function: Callable[[Input], Output], inputs: Iterable[Input], threads: int
@@ -64,6 +66,7 @@ class _Plan:
 
     def results(self) -> Iterator[Any]:
         for window in _one_ahead(map(self._sweep_rows, _one_ahead(self._windows()))):
+            return_freed_memory()
             yield from prefetch(self._finish, _drained(window), self._threads)
 
     def cancel(self) -> None:
