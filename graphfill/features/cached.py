@@ -9,6 +9,7 @@ import numpy as np
 
 from graphfill.features.routing import route
 from graphfill.features.store import FeatureStore, PartitionFunction, merge_rows, take_rows
+from graphfill.store.arrays import BLOCK_BYTES
 from graphfill.store.columns import Cells
 from graphfill.store.stored import StoredGraph
 
@@ -22,7 +23,7 @@ class CachedFeatureStore(FeatureStore):
         self.planner = store.planner
         hot, nodes = np.sort(hot), graph.manifest.nodes
         size = graph.manifest.size("column") * len(hot) // nodes
-        chunks = np.array_split(hot, 1 + size // graph.budget.chunk)
+        chunks = np.array_split(hot, 1 + size // max(graph.budget.chunk, BLOCK_BYTES))
         parts = [store.read_stored(None, chunk) for chunk in chunks]
         self._copies = [Cells.concatenate(column) for column in zip(*parts)]
         # A node's address is its id, or if it is cached then `nodes` plus its row in the copies.

@@ -1,4 +1,4 @@
-"""Which of the other workers' nodes a worker is likeliest to sample."""
+"""Which nodes a worker is likeliest to sample, and so should keep the rows of."""
 
 from __future__ import annotations
 
@@ -11,6 +11,28 @@ from graphfill.store.stored import StoredGraph
 
 # The weight of visits through remote nodes, which are taken to be in proportion to degree.
 REMOTE_HOP_WEIGHT = 0.1
+SURVEYED = 1 << 20  # nodes whose degrees stand for all
+LEAST_GAIN = 1.1  # in the length of a window, for which hot rows are worth their copying
+
+
+def hottest_nodes(graph: StoredGraph, memory: int, disk: int) -> np.ndarray:
+    """The nodes of highest degree, whose rows are better kept than packed again and again.
+
+    They take their bytes from the packs' `memory`, and each step's pack is smaller by their share
+    of the edges. So many are kept as let the most steps into one window.
+    """
+    topology, row_bytes = graph.sampled, sum(graph.manifest.row_bytes())
+    stride = -(-topology.nodes // SURVEYED)
+    degrees = -np.sort(-topology.degrees(np.arange(0, topology.nodes, stride)))
+    degrees, total = degrees[: int(memory / (row_bytes * stride))], degrees.sum()
+    room = 1 - np.arange(1, len(degrees) + 1) * (row_bytes * stride / max(memory + disk, 1))
+    gains = room / (1 - degrees.cumsum() / (total + 1))
+    # With room for half of the rows, sweeps are few anyway.
+    if 2 * (memory + disk) > row_bytes * topology.nodes or gains.max(initial=0) < LEAST_GAIN:
+        return np.empty(0, np.int64)
+    return np.flatnonzero(np.diff(topology.indptr) > degrees[gains.argmax()])[
+        : int(memory / row_bytes)
+    ]
 
 
 def hottest_remote_nodes(graph: StoredGraph, local: LocalFeatureStore) -> np.ndarray:

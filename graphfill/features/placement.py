@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphfill.features.cached import CachedFeatureStore
-from graphfill.features.hot import hottest_remote_nodes
+from graphfill.features.hot import hottest_nodes, hottest_remote_nodes
 from graphfill.features.neighbor_lists import RemoteLists, with_cached_lists
 from graphfill.features.peers import Peers, Sharding
 from graphfill.features.planned import PlannedFeatureStore, with_planned_lists
@@ -28,7 +28,11 @@ def planned_if_needed(store: LocalFeatureStore, graph: StoredGraph) -> FeatureSt
         return store
     planned = PlannedFeatureStore(store, graph, store.rows_overflow)
     planned.topology = with_planned_lists(topology, streamed)
-    return planned
+    planner = graph.caches.planner
+    if not (store.rows_overflow and len(hot := hottest_nodes(graph, *planner.room))):
+        return planned
+    planner.give_up(int(len(hot) * sum(graph.manifest.row_bytes())))
+    return CachedFeatureStore(planned, graph, hot)
 
 
 def distributed_feature_store(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphfill.features.store import FeatureStore, PartitionFunction
+from graphfill.features.store import FeatureStore, LocalFeatureStore, PartitionFunction
 from graphfill.runtime.planned import task
 from graphfill.runtime.planned.packs import Source
 from graphfill.runtime.sparse import merge_arrays, offsets
@@ -22,12 +22,12 @@ from graphfill.store.stored import StoredGraph
 class PlannedFeatureStore(FeatureStore):
     """Another store's rows. Reads under its `planner` reach that store in the nodes' order."""
 
-    streams = True
-
     def __init__(self, store: FeatureStore, graph: StoredGraph, plans_rows: bool) -> None:
         """Without `plans_rows`, only neighbour lists are planned."""
         self._store, self._plans_rows = store, plans_rows
         self.topology, self.planner = store.topology, graph.caches.planner
+        # A planned read has waited already, but one from another worker may not be planned.
+        self.streams = not isinstance(store, LocalFeatureStore)
         nodes, sizes = graph.manifest.nodes, graph.manifest.row_bytes()
         self._sources = [
             Source(nodes, size, partial(self._read_column, column), Cells.merge)

@@ -17,17 +17,20 @@ _last_trim = time.monotonic()
 
 def keep_freed_memory() -> None:
     """glibc returns large blocks to the system, and every step then pays to fault them in anew."""
+    buffers.idle_limit = 1 << 30
     if libc := _glibc():
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(M_TRIM_THRESHOLD, 512 << 20)
         libc.mallopt(M_TOP_PAD, 64 << 20)
 
 
-def share_arenas() -> None:
-    """glibc gives new threads new arenas, up to eight for each core, and each keeps what was freed
-    in it. With a planner's hundreds of threads, that doubled the process's memory."""
+def keep_little_freed_memory() -> None:
+    """For a graph that does not fit. glibc gives new threads new arenas, up to eight for each core,
+    and each keeps what was freed in it: with a planner's threads, that doubles the memory."""
+    buffers.idle_limit = 256 << 20
     if libc := _glibc():
         libc.mallopt(M_ARENA_MAX, 1)
+        libc.mallopt(M_TRIM_THRESHOLD, 128 << 20)
 
 
 def return_freed_memory() -> None:

@@ -12,9 +12,9 @@ from numpy.typing import DTypeLike
 
 SMALL = 1 << 17  # bytes; the allocator serves these well enough
 GROWTH = 1.25  # between one size of buffer and the next
-IDLE_BYTES = 1 << 30  # the most that the pool keeps
 ALIGNMENT = 64  # bytes: a cache line
 
+idle_limit = 1 << 30  # the most bytes that the pool keeps
 _idle: defaultdict[int, deque[np.ndarray]] = defaultdict(deque)
 
 
@@ -42,5 +42,5 @@ def release() -> None:
 
 
 def _give_back(size_class: int, raw: np.ndarray) -> None:
-    if sum(GROWTH**each * len(idle) for each, idle in list(_idle.items())) < IDLE_BYTES:
+    if sum(GROWTH**each * len(idle) for each, idle in list(_idle.items())) < idle_limit:
         _idle[size_class].append(raw)

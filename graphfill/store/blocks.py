@@ -13,6 +13,7 @@ from typing import IO
 import numpy as np
 
 from graphfill.errors import InputError
+from graphfill.runtime.direct import DirectFile
 from graphfill.runtime.files.location import Location
 from graphfill.runtime.jit import kernel
 from graphfill.runtime.maps import advise_huge_pages
@@ -20,7 +21,6 @@ from graphfill.runtime.prefetch import prefetch
 from graphfill.runtime.sparse import offsets
 from graphfill.store.arrays import BLOCK_BYTES, MANIFEST_NAME, ArraySpec
 from graphfill.store.cache import LOCK_STRIPES, Caches, Copy
-from graphfill.store.direct import DirectFile
 
 READERS = 6  # blocks that are fetched at once
 HUGE_PAGES = 16 << 20  # bytes; a smaller array gains nothing from them

@@ -23,8 +23,8 @@ from pathlib import Path
 import numpy as np
 
 from graphfill.runtime.budget import Budget
+from graphfill.runtime.direct import DirectFile
 from graphfill.runtime.planned.planner import Planner
-from graphfill.store.direct import DirectFile
 
 log = logging.getLogger("graphfill")
 TIERS = ("local", "memory", "disk", "bucket", "remote")
@@ -33,7 +33,8 @@ RECENT_BLOCKS = 32  # the most blocks that memory holds for a while, for other t
 # What a worker needs beside its budget: torch, the model and the batches; and for each node.
 WORKING_BYTES, NODE_BYTES = 1200 << 20, 40
 LEAST_BYTES = 256 << 20  # of memory, that the graph gets however little is free
-LEAST_SAMPLE_BYTES = 32 << 20
+LEAST_SAMPLE_BYTES = 64 << 20
+MARGIN_BYTES = 1 << 30  # of free memory, in case the model takes more than WORKING_BYTES
 
 
 class Traffic:
@@ -233,8 +234,11 @@ class Caches:
     def planner(self) -> Planner:
         """It gets the room that is left, so arrays must have been given theirs."""
         budget, workers = self.budget, self.budget.local_workers
-        samples = self.take_memory(min(budget.memory / 8, self.spare_memory / 3))
-        memory = self.take_memory(budget.memory // 4 + self.copies.take(budget.memory))
         # A window as large as the graph makes the sweep cost no more than the rows themselves.
         disk = self.disk.lend(2 * self._size * workers) // workers
-        return Planner(budget, memory, disk, max(samples, LEAST_SAMPLE_BYTES), enough=self._size)
+        samples = self.take_memory(min(budget.memory / 8, self.spare_memory / 3))
+        memory = budget.memory // 4 + self.copies.take(budget.memory)
+        if disk > self.spare_memory:
+            memory = min(memory, max(0, self.spare_memory - MARGIN_BYTES))
+        samples = max(samples, LEAST_SAMPLE_BYTES)
+        return Planner(budget, self.take_memory(memory), disk, samples, enough=self._size)

@@ -25,8 +25,12 @@ class Cells:
     def nbytes(self) -> int:
         return self.known.nbytes + self.matrix.nbytes
 
-    def __getitem__(self, rows: np.ndarray) -> Cells:
+    def __getitem__(self, rows: np.ndarray | slice) -> Cells:
         matrix = self.matrix
+        if isinstance(rows, slice):
+            if isinstance(matrix, np.ndarray):
+                return Cells(self.known[rows], matrix[rows])
+            rows = np.arange(*rows.indices(len(self)))
         return Cells(
             self.known[rows],
             matrix[rows] if isinstance(matrix, Sparse) else matrix.take(rows, axis=0),

@@ -35,8 +35,8 @@ def recorded(array):
     return packs.Source(len(array), array[0].nbytes, take, merge_arrays), reads
 
 
-def planner(folder, memory, disk=0):
-    return Planner(Budget(1, folder, disk), memory, disk, samples=1 << 30, enough=disk)
+def planner(folder, memory, disk=0, samples=1 << 30):
+    return Planner(Budget(1, folder, disk), memory, disk, samples, enough=disk)
 
 
 def ids_of(step, count=BATCH):
@@ -57,9 +57,9 @@ def task_threads():
     st.lists(st.tuples(st.integers(0, 200), st.integers(0, 2)), max_size=25),
     st.sampled_from([0, 5000, 1 << 20]),
     st.sampled_from([0, 20_000]),
-    st.integers(0, 3),
+    st.sampled_from([0, 20_000, 1 << 30]),
 )
-def test_any_tasks_get_what_plain_reads_give(tmp_path_factory, shapes, memory, disk, threads):
+def test_any_tasks_get_what_plain_reads_give(tmp_path_factory, shapes, memory, disk, samples):
     (rows, _), (lists, _) = recorded(ROWS), recorded(NEXT)
 
     def load(step):
@@ -72,7 +72,7 @@ def test_any_tasks_get_what_plain_reads_give(tmp_path_factory, shapes, memory, d
         return [task.read_rows([rows], each)[0].tolist() for each in reads]
 
     steps = range(len(shapes))
-    planned = planner(tmp_path_factory.mktemp("packs"), memory, disk).map(load, steps, threads)
+    planned = planner(tmp_path_factory.mktemp("packs"), memory, disk, samples).map(load, steps, 2)
     assert list(planned) == list(map(load, steps))
 
 
@@ -103,6 +103,17 @@ def test_each_hop_takes_one_sweep_for_many_tasks(tmp_path):
     list(planner(tmp_path, 1 << 20).map(load, range(100), 2))
     groups, hops, spans = 2, 2, NEXT.nbytes // 8192  # the first group tells the size of a task
     assert len(reads) == groups * hops * spans
+
+
+def test_tasks_past_the_memory_for_samples_are_sampled_twice_and_share_one_sweep(tmp_path):
+    (rows, reads), calls = recorded(ROWS), []
+
+    def load(step):
+        calls.append(step)
+        return task.read_rows([rows], ids_of(step))
+
+    list(planner(tmp_path, 1 << 20, samples=20 * BATCH * 40).map(load, range(50), 2))
+    assert len(calls) == 50 + 40 and len(reads) == NODES * ROW_BYTES // 8192
 
 
 def test_batches_are_not_made_before_their_turn(tmp_path):

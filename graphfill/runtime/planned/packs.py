@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import pickle
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from graphfill.runtime.budget import Budget
+from graphfill.runtime.direct import DirectLog
+
+WRITE_BYTES = (64 << 10, 1 << 20)  # at a time, to a pack's file: about a 64th of the pack
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
     """An array that is quick to read in order, and slow to read at random.
 
-    Its rows come as anything that has `nbytes` and is indexed like a numpy array.
+    Its rows come as anything that has `nbytes` and is sliced like a numpy array.
     """
 
     length: int
@@ -43,57 +47,73 @@ class Room:
             self.changed.notify_all()
 
 
+@dataclass(frozen=True)
+class _Written:
+    """A piece on the disk: its pickle without its arrays, and where those lie in the file."""
+
+    header: bytes
+    spans: list[slice]
+
+    @classmethod
+    def to(cls, log: DirectLog, rows: Any) -> _Written:
+        arrays: list[pickle.PickleBuffer] = []
+        header = pickle.dumps(rows, 5, buffer_callback=arrays.append)
+        return cls(header, [log.append(np.frombuffer(array.raw(), np.uint8)) for array in arrays])
+
+    def rows(self, contents: np.ndarray) -> Any:
+        return pickle.loads(self.header, buffers=[contents[span].data for span in self.spans])
+
+
 class Request:
     """The same rows of several sources. They come a *piece* at a time, in the ids' order."""
 
     def __init__(self, sources: Sequence[Source], ids: np.ndarray) -> None:
-        self.sources, self._ids = list(sources), ids
-        order = np.argsort(ids)
-        self.sorted_ids, self._positions = ids[order], np.empty(len(ids), np.int32)
-        self._positions[order] = np.arange(len(ids), dtype=np.int32)
+        self.sources, self._hash = list(sources), hash(ids.tobytes())
+        self.sorted_ids = np.sort(ids)
         self.size = int(len(ids) * sum(source.row_bytes for source in sources))
-        # Each piece is its rows, or their offset in the file.
         self._pieces: dict[Source, list[Any]] = {source: [] for source in sources}
-        self._file: IO[bytes] | None = None
+        self._log: DirectLog | None = None
         self._memory = self._disk = 0
 
     def is_for(self, sources: Sequence[Source], ids: np.ndarray) -> bool:
-        return self.sources == list(sources) and np.array_equal(self._ids, ids)
+        return self.sources == list(sources) and self._hash == hash(ids.tobytes())
 
     def append(self, source: Source, rows: Any, room: Room | None) -> None:
         """In memory if there is room, and otherwise on the disk if there is room there."""
         size = rows.nbytes
         if room and room.memory < size <= room.disk:
             with room.budget.on_disk():
-                self._file = self._file or room.budget.scratch_file()
-                self._pieces[source].append(self._file.tell())
-                pickle.dump(rows, self._file, pickle.HIGHEST_PROTOCOL)
-                self._file.flush()
+                if not self._log:
+                    with room.budget.scratch_file() as file:
+                        self._log = DirectLog(file, int(np.clip(self.size // 64, *WRITE_BYTES)))
+                self._pieces[source].append(_Written.to(self._log, rows))
             self._disk += size
             room.add(0, -size)
             return
-        self._pieces[source].append(rows)
+        # A copy, since a slice would keep all its span's rows until the last task's turn.
+        self._pieces[source].append(copy.deepcopy(rows))
         if room:
             self._memory += size
             room.add(-size, 0)
 
-    def answers(self) -> list[Any]:
-        """Each source's rows, in the order that they were asked for."""
-        return [
-            source.merge([self._load(piece) for piece in self._pieces[source]], self._positions)
-            for source in self.sources
-        ]
+    def forget_ids(self) -> None:
+        """After the sweep, only the task needs them."""
+        self.sorted_ids = np.empty(0, np.int32)
+
+    def answers(self, ids: np.ndarray) -> list[Any]:
+        """Each source's rows for the request's `ids`, in their order."""
+        positions = np.empty(len(ids), np.int32)
+        positions[np.argsort(ids)] = np.arange(len(ids), dtype=np.int32)
+        contents = self._log.contents() if self._log else np.empty(0, np.uint8)
+
+        def loaded(pieces: list[Any]) -> list[Any]:
+            return [p.rows(contents) if isinstance(p, _Written) else p for p in pieces]
+
+        return [source.merge(loaded(self._pieces[source]), positions) for source in self.sources]
 
     def release(self, room: Room) -> None:
         self._pieces.clear()
-        if self._file:
-            self._file.close()
+        if self._log:
+            self._log.close()
         room.add(self._memory, self._disk)
         self._memory = self._disk = 0
-
-    def _load(self, piece: Any) -> Any:
-        if not isinstance(piece, int):
-            return piece
-        assert self._file
-        self._file.seek(piece)
-        return pickle.load(self._file)  # the file has no name, so only this process can write it

@@ -14,7 +14,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from graphfill.runtime.allocator import return_freed_memory, share_arenas
+from graphfill.runtime.allocator import keep_little_freed_memory, return_freed_memory
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.planned.packs import Room
 from graphfill.runtime.planned.sweep import sweep
@@ -23,10 +23,13 @@ from graphfill.runtime.prefetch import prefetch
 
 MIN_TASKS = 3  # in a window, whatever the room: any loader holds that many batches
 MAX_TASKS = 512  # each has a thread, and perhaps a file
-GROUP_TASKS = 16
+WINDOWS = 3  # at a time
+GROUP_TASKS = 8
 FULLNESS = 0.85  # of the room, for one window. The rest lets a sweep run ahead of the training.
 SAMPLE_BYTES = 40  # about what a paused task holds for each id in its largest read
+ID_BYTES = 4  # that an unwound task holds for each
 ANSWER_BYTES = 16 << 20
+LEAST_THREADS = 2  # so that one works while another waits for its pack
 
 
 class Planner:
@@ -37,7 +40,15 @@ class Planner:
         more of the disk than is `enough`."""
         self._budget, self._samples, self._enough = budget, samples, enough
         self._memory, self._disk = memory, disk
-        share_arenas()
+        keep_little_freed_memory()
+
+    @property
+    def room(self) -> tuple[int, int]:
+        """The bytes for packs, in memory and on the disk."""
+        return self._memory, self._disk
+
+    def give_up(self, memory: int) -> None:
+        self._memory -= memory
 
     def map[Input, Output](
         self, function: Callable[[Input], Output], inputs: Iterable[Input], threads: int
@@ -46,7 +57,9 @@ class Planner:
         memory, disk = self._memory * 3 // 4, min(self._disk, self._enough)
         self._memory, self._disk = self._memory - memory, self._disk - disk
         tasks = (Task(partial(function, item)) for item in inputs)
-        plan = _Plan(tasks, max(threads, 1), Room(self._budget, memory, disk), self._samples // 2)
+        plan = _Plan(
+            tasks, max(threads, LEAST_THREADS), Room(self._budget, memory, disk), self._samples
+        )
         try:
             yield from plan.results()
         finally:
@@ -61,6 +74,7 @@ class _Plan:
         self._tasks, self._threads, self._room, self._samples = tasks, threads, room, samples
         self._most_tasks = max(MIN_TASKS, min(MAX_TASKS, _open_file_limit() // 4))
         self._unfinished: set[Task] = set()
+        self._held: dict[Task, int] = {}  # the bytes of paused tasks that could be unwound
         self._swept_tasks = 0  # that have their packs, and have not ended
         self._cancelled = self._sweeps_lists = False
 
@@ -105,9 +119,11 @@ class _Plan:
         """The fraction of a window that a task takes."""
         if not task.most_ids:  # it may have ended without a pause, and hold a whole batch
             return 1 / MIN_TASKS
+        can_unwind = not (task.read_lists or task.result.done())
+        sample_bytes = task.most_ids * (ID_BYTES if can_unwind else SAMPLE_BYTES)
         return max(
             sum(request.size for request in task.rows) / max(FULLNESS * self._room.size, 1),
-            SAMPLE_BYTES * task.most_ids / max(self._samples, 1),
+            WINDOWS * sample_bytes / max(self._samples, 1),
             1 / self._most_tasks,
         )
 
@@ -126,7 +142,20 @@ class _Plan:
             for request, source, rows in sweep([t.lists for t in running if t.lists], ANSWER_BYTES):
                 self._check()
                 request.append(source, rows, None)
+        for task in group:
+            self._hold_or_unwind(task)
         return group
+
+    def _hold_or_unwind(self, task: Task) -> None:
+        """Sampling twice costs less than short windows do, unless it would sweep the lists."""
+        if task.read_lists or task.result.done():
+            return
+        with self._room.changed:
+            size = SAMPLE_BYTES * task.most_ids
+            if sum(self._held.values()) + size <= self._samples // 2:
+                self._held[task] = size
+                return
+        task.unwind()
 
     def _sweep_rows(self, window: deque[Task]) -> deque[Task]:
         room, requests = self._room, [request for task in window for request in task.rows]
@@ -137,6 +166,8 @@ class _Plan:
                     room.changed.wait()
             self._check()
             request.append(source, rows, room)
+        for request in requests:
+            request.forget_ids()
         with room.changed:
             self._swept_tasks += len(window)
         return window
@@ -148,6 +179,7 @@ class _Plan:
         with self._room.changed:
             self._swept_tasks -= 1
             self._unfinished.remove(task)
+            self._held.pop(task, None)
             self._room.changed.notify_all()
         return task.result.result()
 

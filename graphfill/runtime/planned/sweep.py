@@ -56,8 +56,4 @@ def _read_span(span: tuple[Source, dict[Request, np.ndarray]]) -> list[Piece]:
     source, wanted = span
     rows = source.take(np.concatenate(list(wanted.values())))
     bounds = offsets(np.array([len(ids) for ids in wanted.values()])).tolist()
-    # Copies, since a slice would keep all the span's rows until the last task's turn.
-    return [
-        (request, source, rows[np.arange(start, stop)])
-        for request, (start, stop) in zip(wanted, pairwise(bounds))
-    ]
+    return [(request, source, rows[a:b]) for request, (a, b) in zip(wanted, pairwise(bounds))]

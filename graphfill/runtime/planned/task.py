@@ -1,7 +1,7 @@
 """A task: one call of a loader's function, which pauses where it would wait for a read.
 
 Each task has a thread of its own, so that samplers and models are plain functions which know
-nothing of the plan. It must hold no lock while it reads: see `unplanned`.
+nothing of the plan. The function must be pure, and must hold no lock while it reads.
 """
 
 from __future__ import annotations
@@ -33,6 +33,7 @@ class Task:
         self.lists: Request | None = None  # the read that sampling is paused at
         self.rows: list[Request] = []
         self.is_sampled = False  # whether it has paused for its turn, or ended
+        self.read_lists = False
         self.most_ids = 0  # in one of its reads
         self.paused_seconds = 0.0
         self._function, self._started, self._cancelled = function, False, False
@@ -47,6 +48,13 @@ class Task:
             threading.Thread(target=self._run, name="graphfill-task", daemon=True).start()
         self._resume.release()
         self._paused.acquire()
+
+    def unwind(self) -> None:
+        """Free what it has sampled, and keep only its requests. At its turn it samples again."""
+        self._cancelled = True
+        self.advance()
+        self.result, self._cancelled, self._started = Future(), False, False
+        self._resume, self.paused_seconds = threading.Semaphore(0), 0.0
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -81,9 +89,10 @@ def read_lists(source: Source, entries: np.ndarray) -> Any:
     if not (len(entries) and (task := _sampling_task())):
         return source.take(entries)
     task.lists = request = Request([source], entries)
+    task.read_lists = True
     task.most_ids = max(task.most_ids, len(entries))
     task.pause()
-    return request.answers()[0]
+    return request.answers(entries)[0]
 
 
 def read_rows(sources: Sequence[Source], ids: np.ndarray) -> list[Any]:
@@ -92,7 +101,7 @@ def read_rows(sources: Sequence[Source], ids: np.ndarray) -> list[Any]:
     wait_for_turn()
     task = getattr(_thread, "task", None)
     request = task and _find(task, sources, ids)
-    return request.answers() if request else [source.take(ids) for source in sources]
+    return request.answers(ids) if request else [source.take(ids) for source in sources]
 
 
 def expect(sources: Sequence[Source], ids: np.ndarray) -> None:
