@@ -48,8 +48,21 @@ def draw_each(stream: Key, counters: np.ndarray) -> np.ndarray:
 
 
 def shuffle(nodes: np.ndarray, stable_ids: np.ndarray, stream: Key) -> np.ndarray:
-    """The nodes in a random order that depends neither on their order nor on the partitioning."""
-    return nodes[np.argsort(draw_each(stream, stable_ids[nodes]))]
+    """The nodes in a random order that depends neither on their order nor on the partitioning.
+
+    It is the order of their hashes. An argsort of a hundred million takes half a minute, so each
+    node is sorted along in its hash's low half, and then the few ties are put right.
+    """
+    packed = draw_each(stream, stable_ids[nodes])
+    halves = packed.view(np.uint32)
+    low, high = halves[::2], halves[1::2]
+    low[:] = nodes
+    packed.sort()
+    shuffled, ties = low.astype(nodes.dtype), np.flatnonzero(high[1:] == high[:-1])
+    ties = np.union1d(ties, ties + 1)
+    tied = shuffled[ties]
+    shuffled[ties] = tied[np.argsort(draw_each(stream, stable_ids[tied]))]
+    return shuffled
 
 
 def choose(candidates: np.ndarray, stream: Key, counters: np.ndarray) -> np.ndarray:

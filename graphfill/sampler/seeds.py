@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -40,7 +41,7 @@ class Split:
     def draw(
         cls, nodes: np.ndarray, stable_ids: np.ndarray, fractions: Sequence[float], seed: int
     ) -> Split:
-        order = shuffle(nodes, stable_ids, key(seed, "split")).astype(np.int32)
+        order = shuffle(nodes, stable_ids, key(seed, "split")).astype(np.int32, copy=False)
         train, validation, test = split_points(len(order), fractions)
         return cls(order[:train], order[validation:test], order[test:])
 
@@ -71,6 +72,7 @@ class Schedule:
     ) -> None:
         self.batch_size, self.random_seed = batch_size, random_seed
         self.steps_per_epoch = math.ceil(len(nodes) / batch_size)
+        self._lock = threading.Lock()  # so that loader threads shuffle each epoch once
         self._order = lru_cache(2)(
             lambda epoch: shuffle(nodes, stable_ids, key(random_seed, "order", epoch))
         )
@@ -79,7 +81,9 @@ class Schedule:
         """One worker's `shard` of the step's seeds. They are sorted first, which groups them by
         partition, so that a worker's seeds are mostly local."""
         epoch, batch = divmod(step, self.steps_per_epoch)
-        nodes = np.sort(self._order(epoch)[batch * self.batch_size :][: self.batch_size])
+        with self._lock:
+            order = self._order(epoch)
+        nodes = np.sort(order[batch * self.batch_size :][: self.batch_size])
         return Seeds(shard(nodes), self.random_seed, step, len(nodes))
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.planned import packs, sweep, task
+from graphfill.runtime.planned import planner as planning
 from graphfill.runtime.planned.planner import MIN_TASKS, Planner
 from graphfill.runtime.sparse import merge_arrays
 
@@ -22,6 +23,7 @@ NEXT = np.random.default_rng(0).permutation(NODES)
 @pytest.fixture(autouse=True)
 def short_spans(monkeypatch):
     monkeypatch.setattr(sweep, "SPAN_BYTES", (8192, 8192))
+    monkeypatch.setattr(planning, "SWEEP_RATE", 1)
 
 
 def recorded(array):

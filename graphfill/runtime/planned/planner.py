@@ -28,6 +28,7 @@ GROUP_TASKS = 8
 FULLNESS = 0.85  # of the room, for one window. The rest lets a sweep run ahead of the training.
 SAMPLE_BYTES = 40  # about what a paused task holds for each id in its largest read
 ID_BYTES = 4  # that an unwound task holds for each
+SWEEP_RATE = 1e9  # bytes a second, about
 ANSWER_BYTES = 16 << 20
 LEAST_THREADS = 2  # so that one works while another waits for its pack
 
@@ -119,8 +120,7 @@ class _Plan:
         """The fraction of a window that a task takes."""
         if not task.most_ids:  # it may have ended without a pause, and hold a whole batch
             return 1 / MIN_TASKS
-        can_unwind = not (task.read_lists or task.result.done())
-        sample_bytes = task.most_ids * (ID_BYTES if can_unwind else SAMPLE_BYTES)
+        sample_bytes = task.most_ids * (ID_BYTES if self._may_unwind(task) else SAMPLE_BYTES)
         return max(
             sum(request.size for request in task.rows) / max(FULLNESS * self._room.size, 1),
             WINDOWS * sample_bytes / max(self._samples, 1),
@@ -146,9 +146,15 @@ class _Plan:
             self._hold_or_unwind(task)
         return group
 
+    def _may_unwind(self, task: Task) -> bool:
+        """Whether sampling it twice costs less than its share of a sweep, in a window so short that
+        all its samples could be held."""
+        swept = sum(s.length * s.row_bytes for request in task.rows for s in request.sources)
+        share = WINDOWS * SAMPLE_BYTES * task.most_ids / max(self._samples, 1)
+        return not task.read_lists and 0 < task.sampling_seconds < share * swept / SWEEP_RATE
+
     def _hold_or_unwind(self, task: Task) -> None:
-        """Sampling twice costs less than short windows do, unless it would sweep the lists."""
-        if task.read_lists or task.result.done():
+        if not self._may_unwind(task):
             return
         with self._room.changed:
             size = SAMPLE_BYTES * task.most_ids

@@ -35,7 +35,7 @@ class Task:
         self.is_sampled = False  # whether it has paused for its turn, or ended
         self.read_lists = False
         self.most_ids = 0  # in one of its reads
-        self.paused_seconds = 0.0
+        self.paused_seconds = self.sampling_seconds = 0.0
         self._function, self._started, self._cancelled = function, False, False
         self._resume, self._paused = threading.Semaphore(0), threading.Semaphore(0)
 
@@ -114,7 +114,7 @@ def expect(sources: Sequence[Source], ids: np.ndarray) -> None:
 def wait_for_turn() -> None:
     """Call it before a batch takes up memory, since hundreds of tasks are sampled ahead."""
     if task := _sampling_task():
-        task.is_sampled, task.lists = True, None
+        task.is_sampled, task.lists, task.sampling_seconds = True, None, time.thread_time()
         task.pause()
 
 
