@@ -145,17 +145,13 @@ def bucket(data: Path, folder: Path) -> str:
         for out in graphs.values():
             graphfill.Graph.generate(10**6, 10**7, 128, parts=4, out=out)
         cases = {
-            "local disk": ["local", STEPS],
-            "MinIO, cold": ["s3", STEPS],
-            "MinIO, warm disk cache": ["s3", STEPS],
-            "local disk, 20 steps": ["local", 20],
-            "MinIO, caches of 128 MB, 20 steps": ["s3", 20, "--memory=128MB", "--cache-size=128MB"],
+            "local disk": "local",
+            "MinIO, cold": "s3",
+            "MinIO, warm disk cache": "s3",
         }
         rows = []
-        for name, (where, steps, *flags) in cases.items():
-            if flags:
-                shutil.rmtree(folder / "blocks")
-            flags += ["--task=classify", "--max-steps", steps, "--split=0.8,0.0005,0.0005"]
+        for name, where in cases.items():
+            flags = ["--task=classify", "--max-steps", STEPS, "--split=0.8,0.0005,0.0005"]
             flags += ["--out", folder / "run", "--overwrite", "--cache-dir", folder]
             cost = measure.graphfill("train", graphs[where], *flags)
             found = metrics(folder / "run")

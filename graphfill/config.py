@@ -224,11 +224,11 @@ class Machines:
     address: str | None = None
     """A running Ray cluster. Default: RAY_ADDRESS."""
     memory: str | None = None
-    """Each worker's budget for graph data, such as 2GB. Default: half of the machine's memory."""
+    """Each worker's budget for graph data, such as 2GB. Default: at most half of the machine's."""
     cache_dir: str | None = None
     """Local disk for blocks, data past --memory, and downloads. Default: ~/.cache/graphfill."""
     cache_size: str | None = None
-    """The most that blocks from a bucket take in --cache-dir. Default: half of the free space."""
+    """The most that blocks and packs take in --cache-dir. Default: half of the free space."""
 
     def __post_init__(self) -> None:
         from_environment(self)

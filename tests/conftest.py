@@ -38,6 +38,7 @@ LONGEST_FIRST = [
     "training/test_recovery.py",
     "store/test_buckets.py",
     "tasks/test_link.py",
+    "features/test_planned.py",
     "publishing/test_faults.py",
 ]
 

@@ -68,7 +68,8 @@ def s3_environment(**changes):
 
 
 class MinIO:
-    def __init__(self, program, data):
+    def __init__(self, program, data, host="127.0.0.1"):
+        self.host = host
         self.program = program
         self.data = data
         self.port = free_port()
@@ -83,12 +84,12 @@ class MinIO:
         }
         command = [self.program, "server", self.data / "objects", "--quiet"]
         self.process = subprocess.Popen(
-            [*command, "--address", f"127.0.0.1:{self.port}"],
+            [*command, "--address", f"{self.host}:{self.port}"],
             env=os.environ | environment,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        wait_for(lambda: socket.create_connection(("127.0.0.1", self.port)).close() is None)
+        wait_for(lambda: socket.create_connection((self.host, self.port)).close() is None)
 
     def stop(self):
         self.process.kill()
@@ -101,7 +102,7 @@ class MinIO:
             with s3_environment(
                 AWS_ACCESS_KEY_ID="dummykey",
                 AWS_SECRET_ACCESS_KEY="dummysecret",
-                AWS_ENDPOINT_URL=f"http://127.0.0.1:{self.port}",
+                AWS_ENDPOINT_URL=f"http://{self.host}:{self.port}",
                 AWS_EC2_METADATA_DISABLED="true",
             ):
                 fsspec.filesystem("s3").mkdir("tests")
@@ -137,10 +138,13 @@ class Proxy(ThreadingHTTPServer):
     """Passes reads on to MinIO and counts them. `harm(status, body)` may change the reply to a read
     of attribute values."""
 
+    request_queue_size = 64
+
     def __init__(self, minio):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.target = minio.port
         self.reads = Counter()
+        self.delay = 0
         self.harm = lambda *reply: reply
 
     @contextmanager
@@ -153,8 +157,20 @@ class Proxy(ThreadingHTTPServer):
                 self.shutdown()
 
 
+@contextmanager
+def delayed(minio, seconds):
+    """Each request waits so long before it reaches MinIO."""
+    if not seconds:
+        yield
+        return
+    with Proxy(minio).running() as proxy:
+        proxy.delay = seconds
+        yield
+
+
 class _Relay(BaseHTTPRequestHandler):
     def do_GET(self):
+        time.sleep(self.server.delay)
         connection = http.client.HTTPConnection("127.0.0.1", self.server.target)
         connection.request(self.command, self.path, headers=self.headers)
         reply = connection.getresponse()

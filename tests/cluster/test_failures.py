@@ -98,7 +98,7 @@ def test_sigterm_makes_all_workers_stop_at_one_checkpoint(nodes, graph, bucket):
             os.kill(os.getpid(), signal.SIGTERM)
 
     with (
-        patch("graphfill.api.training.progress_bar", lambda *_: nullcontext(report)),
+        patch("graphfill.api.training.showing_steps", lambda *_: nullcontext(report)),
         pytest.raises(GraphfillError, match="SIGTERM after step") as caught,
     ):
         graphfill.train(graph, out=bucket, workers=2, **SETTINGS | {"max_steps": 3000})

@@ -62,6 +62,15 @@ class TestTightMemory:
         assert pq.read_table(out.path, filesystem=out.fs) == alone.predict(device="cpu")
         assert alone.write_predictions(str(out), device="cpu") == rows  # which finds its work done
 
+    @pytest.mark.parametrize("task", ["classify", "link"])
+    def test_workers_without_a_cache_plan_their_reads_of_one_another(self, nodes, graph, task):
+        settings = {"task": task, "model": "sage", "dropout": 0, "max_steps": 6, "device": "cpu"}
+        settings["split"] = "0.9,0.001,0.001"
+        alone = graphfill.train(graph, **settings).metrics
+        several = graphfill.train(graph, workers=2, memory="10kB", cache_size=0, **settings).metrics
+        assert several["final_loss"] == pytest.approx(alone["final_loss"], rel=1e-4)
+        assert several["bytes"]["remote"] > 0
+
 
 @pytest.mark.parametrize(
     "command", ["train {0}/graph --out {0}/run", "import {0}/new --edges {0}/parts"]

@@ -16,6 +16,7 @@ from graphfill.features.remote import PartitionServer, ReplicatedFeatureStore
 from graphfill.features.routing import route
 from graphfill.features.store import LocalFeatureStore
 from graphfill.runtime.sparse import Sparse
+from graphfill.store import cache
 
 NODES = 400
 IDS = np.random.default_rng(0).integers(NODES, size=300)
@@ -82,6 +83,21 @@ def test_every_worker_reads_what_one_alone_does(graph, workers, memory):
         indptr, neighbors = graph.sampled.indptr, graph.sampled.neighbors
         for node, start, stop in zip(IDS, starts, stops):
             assert np.array_equal(lists[start:stop], neighbors[indptr[node] : indptr[node + 1]])
+
+
+def test_owners_that_cannot_hold_their_share_are_asked_once_for_many_steps(graph, monkeypatch):
+    monkeypatch.setattr(cache, "LEAST_BYTES", 0)
+    (expected,) = LocalFeatureStore(graph).read([0], IDS)
+    (store, _), (peers, _) = on_workers(graph.within(replace(graph.budget, free=0)), 2, 1)
+    peers.calls.clear()
+
+    def load(ids):
+        lists, starts, _ = store.topology.neighbor_lists(ids)
+        return lists[starts], dense(store.read(None, ids)[0])
+
+    firsts, rows = map(np.concatenate, zip(*store.planner.map(load, np.split(IDS, 30), 1)))
+    assert np.array_equal(rows, dense(expected)) and len(peers.calls) < 12
+    assert np.array_equal(firsts, graph.topology.neighbors[graph.topology.indptr[IDS]])
 
 
 def test_a_read_calls_each_owner_once_and_never_for_a_hot_row(graph):

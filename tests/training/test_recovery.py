@@ -15,6 +15,8 @@ import graphfill
 from graphfill import Graph, GraphfillError, InputError
 from graphfill.errors import Stalled
 from graphfill.models.sat.objective import SatObjective
+from graphfill.tasks.complete.task import Completion
+from graphfill.training import monitor
 from graphfill.training.loop import Loop
 from graphfill.training.state import TrainState
 from tests.servers import started
@@ -178,6 +180,13 @@ def test_a_hung_worker_stops_the_run(sets, unbroken, tmp_path):
     ):
         graphfill.train(sets, out=tmp_path, checkpoint_every=0, stall_timeout=2, **SETTINGS)
     assert saved_steps(tmp_path) == [3, 4]
+
+
+def test_a_worker_that_hangs_while_scoring_stops_the_run(sets, tmp_path, monkeypatch):
+    monkeypatch.setattr(monitor, "LEAST_TIMEOUT", 0)
+    monkeypatch.setattr(Completion, "evaluate", lambda _: time.sleep(60))
+    with pytest.raises(Stalled, match=r"Worker 0 .*'score'"):
+        graphfill.train(sets, out=tmp_path, stall_timeout=2, **SETTINGS | {"max_steps": 2})
 
 
 def test_sigterm_promises_a_resume_only_where_there_is_one(tmp_path):
