@@ -130,9 +130,10 @@ def huge(folder: Path) -> str:
         "generate": measure.graphfill("generate", graph, *shape, "--missing=0.02", "--parts=8")
     }
     stored, rates = Graph.open(graph).stored, {}
-    blank = np.sort(stored.topology.stable_ids[~stored.known(0)])
-    pq.write_table(pa.table({"id": blank[: 10**6]}), ids)
+    stable_ids = stored.topology.stable_ids
+    asked = {"SAT": np.sort(stable_ids[~stored.known(0)]), "API-GNN": stable_ids}
     for model, flags in MODELS.items():
+        pq.write_table(pa.table({"id": asked[model][: 10**6]}), ids)
         costs[f"train {model}"] = train(graph, run, 500, *flags)
         rates[f"train {model}"] = f"{metrics(run)['throughput']['seeds_per_s']:,.0f}"
         costs[f"predict {model}"] = predict(run, "--ids", ids)

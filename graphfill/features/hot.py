@@ -30,9 +30,9 @@ def hottest_nodes(graph: StoredGraph, memory: int, disk: int) -> np.ndarray:
     # With room for half of the rows, sweeps are few anyway.
     if 2 * (memory + disk) > row_bytes * topology.nodes or gains.max(initial=0) < LEAST_GAIN:
         return np.empty(0, np.int64)
-    return np.flatnonzero(np.diff(topology.indptr) > degrees[gains.argmax()])[
-        : int(memory / row_bytes)
-    ]
+    best = int(gains.argmax())
+    hot = np.flatnonzero(np.diff(topology.indptr) >= degrees[best])
+    return hot[np.argsort(-topology.degrees(hot))[: (best + 1) * stride]]
 
 
 def hottest_remote_nodes(graph: StoredGraph, local: LocalFeatureStore) -> np.ndarray:

@@ -34,6 +34,7 @@ RECENT_BLOCKS = 32  # the most blocks that memory holds for a while, for other t
 WORKING_BYTES, NODE_BYTES = 1200 << 20, 40
 LEAST_BYTES = 256 << 20  # of memory, that the graph gets however little is free
 LEAST_SAMPLE_BYTES = 64 << 20
+LOCAL_PACK_BYTES = 5 * 10**9
 MARGIN_BYTES = 1 << 30  # of free memory, in case the model takes more than WORKING_BYTES
 
 
@@ -200,9 +201,12 @@ class Copy:
 class Caches:
     """One process's tiers for one graph."""
 
-    def __init__(self, budget: Budget, nodes: int = 0, size: int = 0) -> None:
+    def __init__(
+        self, budget: Budget, nodes: int = 0, size: int = 0, is_local: bool = False
+    ) -> None:
         """The graph has so many `nodes`, and its arrays take `size` bytes."""
         self.budget, self.traffic, self._size = budget, Traffic(), size
+        self._is_local = is_local
         self.copies = Allowance(budget.memory // 4)  # for arrays that are copied into memory
         self.recent, self.disk = RecentBlocks(budget.memory // 8), DiskTier(budget)
         needed = budget.local_workers * (WORKING_BYTES + NODE_BYTES * nodes)
@@ -235,10 +239,13 @@ class Caches:
         """It gets the room that is left, so arrays must have been given theirs."""
         budget, workers = self.budget, self.budget.local_workers
         # A window as large as the graph makes the sweep cost no more than the rows themselves.
-        disk = self.disk.lend(2 * self._size * workers) // workers
+        enough = self._size
+        if self._is_local:  # the graph has filled this disk already, and its sweeps are cheap
+            enough = max(min(enough, LOCAL_PACK_BYTES), enough // 8)
+        disk = self.disk.lend(2 * enough * workers) // workers
         samples = self.take_memory(min(budget.memory / 8, self.spare_memory / 3))
         memory = budget.memory // 4 + self.copies.take(budget.memory)
         if disk > self.spare_memory:
             memory = min(memory, max(0, self.spare_memory - MARGIN_BYTES))
         samples = max(samples, LEAST_SAMPLE_BYTES)
-        return Planner(budget, self.take_memory(memory), disk, samples, enough=self._size)
+        return Planner(budget, self.take_memory(memory), disk, samples, enough)

@@ -72,7 +72,7 @@ class StoredGraph:
     def caches(self) -> Caches:
         arrays = self.manifest.arrays.items()
         size = sum(spec.size for name, spec in arrays if not name.endswith(".parquet"))
-        return Caches(self.budget, self.manifest.nodes, size)
+        return Caches(self.budget, self.manifest.nodes, size, self.root.is_local)
 
     @cached_property
     def arrays(self) -> dict[str, StoredArray]:

@@ -240,7 +240,7 @@ def test_a_full_cache_disk_costs_only_speed(url, right, tmp_path):
         capture_output=True,
         text=True,
     )
-    assert "No space left" in done.stderr and "--cache-dir" in done.stderr and done.returncode == 1
+    assert "0.2 MB free" in done.stderr and "--cache-dir" in done.stderr and done.returncode == 1
 
 
 @pytest.mark.parametrize("remote", [False, True])
