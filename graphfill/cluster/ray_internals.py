@@ -1,11 +1,11 @@
-"""The two things that graphfill needs and Ray has no public interface for.
+"""The things that graphfill needs and Ray has no public interface for.
 
 Each checks that what it uses is there. pyproject.toml caps Ray at the version that is tested.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
@@ -39,6 +39,15 @@ def train_controller() -> Any:
     controller = _attribute(context, "controller_actor")
     _attribute(controller, "abort")
     return controller
+
+
+def drop_callbacks(trainer: Any, names: Collection[str]) -> None:
+    """Leave out some of Ray Train's own callbacks, each of which starts a process. If Ray has
+    changed, they stay, which costs only time."""
+    if defaults := getattr(trainer, "_create_default_callbacks", None):
+        trainer._create_default_callbacks = lambda: [
+            callback for callback in defaults() if type(callback).__name__ not in names
+        ]
 
 
 def _module(name: str) -> Any:

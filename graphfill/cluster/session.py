@@ -24,6 +24,18 @@ from graphfill.runtime.environment import environment
 # Ray reads its token once in a process, so every private cluster that it starts shares one.
 _TOKEN = secrets.token_hex(32)
 _private: list[bool] = []  # one entry while a private Ray is open
+# Nobody reads a private Ray's metrics or events, and its one node has no other to report to.
+QUIET_NODE = {
+    "RAY_enable_metrics_collection": "0",
+    "RAY_enable_timeline": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_gcs_pull_resource_loads_period_milliseconds": "10000",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",
+    # Workers started ahead would have another environment than the run's, and so stay idle.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+}
 
 
 @contextmanager
@@ -74,7 +86,7 @@ def private_ray(cpus: int) -> Iterator[None]:
     real_home = {"HOME": str(Path.home())}
     with loopback_only() as node_variables:
         try:
-            with environment(node_variables):
+            with environment(QUIET_NODE | node_variables):
                 _init(
                     "local",
                     num_cpus=cpus,

@@ -21,6 +21,7 @@ from ray.train.torch import TorchConfig, TorchTrainer
 
 from graphfill.cluster.backend import FileRendezvous, train_loop_per_worker
 from graphfill.cluster.gpus import uses_gpus
+from graphfill.cluster.ray_internals import drop_callbacks
 from graphfill.cluster.session import on_this_node, ray_session
 from graphfill.cluster.worker import WorkerMain
 from graphfill.config import Resources, Supervision
@@ -39,7 +40,9 @@ TRAIN_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
 }
 # No node of a private Ray is ever drained, and the watcher is one more process to start.
-PRIVATE_ENVIRONMENT = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
+PRIVATE_ENVIRONMENT = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0", "RAY_TRAIN_METRICS_ENABLED": "0"}
+# graphfill has no Ray datasets, and a private Ray's placement groups end with it.
+PRIVATE_UNUSED_CALLBACKS = "DatasetsCallback", "PlacementGroupCleanerCallback"
 
 
 def run_on_cluster[WorkerResult](
@@ -89,6 +92,8 @@ def run_on_cluster[WorkerResult](
                 failure_config=ray.train.FailureConfig(supervision.max_failures),
             ),
         )
+        if private:
+            drop_callbacks(trainer, PRIVATE_UNUSED_CALLBACKS)
         return _supervise(lambda: trainer.fit().return_value, monitor, observer, resources)
 
 

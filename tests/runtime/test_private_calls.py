@@ -74,3 +74,13 @@ def test_ray_trains_controller_is_found_or_the_version_is_blamed(monkeypatch):
     monkeypatch.setattr(ray_internals, "TRAIN_CONTEXT", "ray.moved")
     with pytest.raises(GraphfillError, match=r"has no ray\.moved"):
         ray_internals.train_controller()
+
+
+def test_ray_trains_unused_callbacks_are_dropped():
+    torch_trainer = pytest.importorskip("ray.train.torch").TorchTrainer(lambda: None)
+    from graphfill.cluster.ray_internals import drop_callbacks
+    from graphfill.cluster.trainer import PRIVATE_UNUSED_CALLBACKS
+
+    before = len(torch_trainer._create_default_callbacks())
+    drop_callbacks(torch_trainer, PRIVATE_UNUSED_CALLBACKS)
+    assert len(torch_trainer._create_default_callbacks()) == before - len(PRIVATE_UNUSED_CALLBACKS)
