@@ -139,6 +139,20 @@ def test_a_map_may_run_inside_another_that_fills_the_room(tmp_path):
         assert list(shared.map(load, range(4), 2)) == list(map(load, range(4)))
 
 
+def test_a_map_that_recurs_inside_another_is_swept_for_once(tmp_path):
+    (rows, _), (others, reads) = recorded(ROWS), recorded(ROWS)
+    shared = planner(tmp_path, 1 << 20)
+
+    def validate(chunk):
+        return task.read_rows([others], ids_of(chunk))[0].tolist()
+
+    for _ in shared.map(lambda n: task.read_rows([rows], ids_of(n)), range(5), 2):
+        assert list(shared.map(validate, range(4), 2)) == [
+            ROWS[ids_of(n)].tolist() for n in range(4)
+        ]
+    assert len(reads) == NODES * ROW_BYTES // 8192
+
+
 def test_a_map_that_is_left_early_ends_its_threads(tmp_path):
     rows = recorded(ROWS)[0]
     steps = planner(tmp_path, 50_000).map(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import pickle
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +47,11 @@ class Room:
             self.changed.notify_all()
 
 
+def key_of(sources: Sequence[Source], ids: np.ndarray) -> Hashable:
+    """Equal for equal requests."""
+    return *sources, len(ids), hash(ids.tobytes())
+
+
 @dataclass(frozen=True)
 class _Written:
     """A piece on the disk: its pickle without its arrays, and where those lie in the file."""
@@ -68,15 +73,12 @@ class Request:
     """The same rows of several sources. They come a *piece* at a time, in the ids' order."""
 
     def __init__(self, sources: Sequence[Source], ids: np.ndarray) -> None:
-        self.sources, self._hash = list(sources), hash(ids.tobytes())
+        self.sources, self.key = sources, key_of(sources, ids)
         self.sorted_ids = np.sort(ids)
         self.size = int(len(ids) * sum(source.row_bytes for source in sources))
         self._pieces: dict[Source, list[Any]] = {source: [] for source in sources}
         self._log: DirectLog | None = None
-        self._memory = self._disk = 0
-
-    def is_for(self, sources: Sequence[Source], ids: np.ndarray) -> bool:
-        return self.sources == list(sources) and self._hash == hash(ids.tobytes())
+        self.memory_bytes = self.disk_bytes = 0
 
     def append(self, source: Source, rows: Any, room: Room | None) -> None:
         """In memory if there is room, and otherwise on the disk if there is room there."""
@@ -87,13 +89,13 @@ class Request:
                     with room.budget.scratch_file() as file:
                         self._log = DirectLog(file, int(np.clip(self.size // 64, *WRITE_BYTES)))
                 self._pieces[source].append(_Written.to(self._log, rows))
-            self._disk += size
+            self.disk_bytes += size
             room.add(0, -size)
             return
         # A copy, since a slice would keep all its span's rows until the last task's turn.
         self._pieces[source].append(copy.deepcopy(rows))
         if room:
-            self._memory += size
+            self.memory_bytes += size
             room.add(-size, 0)
 
     def forget_ids(self) -> None:
@@ -115,5 +117,5 @@ class Request:
         self._pieces.clear()
         if self._log:
             self._log.close()
-        room.add(self._memory, self._disk)
-        self._memory = self._disk = 0
+        room.add(self.memory_bytes, self.disk_bytes)
+        self.memory_bytes = self.disk_bytes = 0

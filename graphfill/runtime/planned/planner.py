@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import resource
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
@@ -16,7 +16,7 @@ from typing import Any
 
 from graphfill.runtime.allocator import keep_little_freed_memory, return_freed_memory
 from graphfill.runtime.budget import Budget
-from graphfill.runtime.planned.packs import Room
+from graphfill.runtime.planned.packs import Request, Room
 from graphfill.runtime.planned.sweep import sweep
 from graphfill.runtime.planned.task import Cancelled, Task
 from graphfill.runtime.prefetch import prefetch
@@ -41,6 +41,8 @@ class Planner:
         more of the disk than is `enough`."""
         self._budget, self._samples, self._enough = budget, samples, enough
         self._memory, self._disk = memory, disk
+        self._running = 0  # maps
+        self._kept: dict[Hashable, Request] = {}
         keep_little_freed_memory()
 
     @property
@@ -54,24 +56,41 @@ class Planner:
     def map[Input, Output](
         self, function: Callable[[Input], Output], inputs: Iterable[Input], threads: int
     ) -> Generator[Output, None, None]:
-        """As `prefetch`. It leaves some room for a map that runs meanwhile, as validation does."""
-        memory, disk = self._memory * 3 // 4, min(self._disk, self._enough)
-        self._memory, self._disk = self._memory - memory, self._disk - disk
+        """As `prefetch`. It leaves some room for a map that runs meanwhile. That is validation,
+        which reads the same rows each time, so its packs are kept as far as they fit."""
+        room = Room(self._budget, self._memory * 3 // 4, min(self._disk, self._enough))
+        self._memory, self._disk = self._memory - room.memory, self._disk - room.disk
+        memory, disk = room.memory, room.disk
         tasks = (Task(partial(function, item)) for item in inputs)
-        plan = _Plan(
-            tasks, max(threads, LEAST_THREADS), Room(self._budget, memory, disk), self._samples
-        )
+        keeps = room.size // 2 if self._running else 0
+        plan = _Plan(tasks, max(threads, LEAST_THREADS), room, self._samples, self._kept, keeps)
+        self._running += 1
         try:
             yield from plan.results()
         finally:
             plan.cancel()
-            self._memory, self._disk = self._memory + memory, self._disk + disk
+            self._running -= 1
+            self._memory += max(
+                0, memory - sum(request.memory_bytes for request in plan.newly_kept)
+            )
+            self._disk += disk - sum(request.disk_bytes for request in plan.newly_kept)
 
 
 class _Plan:
     """One map's tasks, on their way through the three stages."""
 
-    def __init__(self, tasks: Iterator[Task], threads: int, room: Room, samples: int) -> None:
+    def __init__(
+        self,
+        tasks: Iterator[Task],
+        threads: int,
+        room: Room,
+        samples: int,
+        kept: dict[Hashable, Request],
+        keeps: int,
+    ) -> None:
+        """It finds packs among those `kept`, and may add `keeps` bytes to them."""
+        self._kept, self._keeps = kept, keeps
+        self.newly_kept: list[Request] = []
         self._tasks, self._threads, self._room, self._samples = tasks, threads, room, samples
         self._most_tasks = max(MIN_TASKS, min(MAX_TASKS, _open_file_limit() // 4))
         self._unfinished: set[Task] = set()
@@ -164,7 +183,10 @@ class _Plan:
         task.unwind()
 
     def _sweep_rows(self, window: deque[Task]) -> deque[Task]:
-        room, requests = self._room, [request for task in window for request in task.rows]
+        for task in window:
+            task.rows = [self._kept.get(request.key, request) for request in task.rows]
+        room = self._room
+        requests = [request for task in window for request in task.rows if len(request.sorted_ids)]
         for request, source, rows in sweep(requests, min(ANSWER_BYTES, room.size // 8)):
             with room.changed:
                 # Once no earlier task is left to free room, the window must go over it.
@@ -181,13 +203,23 @@ class _Plan:
     def _finish(self, task: Task) -> Any:
         task.advance()
         for request in task.rows:
-            request.release(self._room)
+            if not self._keep(request):
+                request.release(self._room)
         with self._room.changed:
             self._swept_tasks -= 1
             self._unfinished.remove(task)
             self._held.pop(task, None)
             self._room.changed.notify_all()
         return task.result.result()
+
+    def _keep(self, request: Request) -> bool:
+        """Whether its pack is to stay."""
+        with self._room.changed:
+            if request.key not in self._kept and request.size <= self._keeps:
+                self._kept[request.key] = request
+                self._keeps -= request.size
+                self.newly_kept.append(request)
+            return self._kept.get(request.key) is request
 
     def _check(self) -> None:
         if self._cancelled:

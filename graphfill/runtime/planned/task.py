@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from graphfill.runtime.planned.packs import Request, Source
+from graphfill.runtime.planned.packs import Request, Source, key_of
 
 _thread = threading.local()
 
@@ -146,4 +146,5 @@ def _sampling_task() -> Task | None:
 
 
 def _find(task: Task, sources: Sequence[Source], ids: np.ndarray) -> Request | None:
-    return next((request for request in task.rows if request.is_for(sources, ids)), None)
+    key = key_of(sources, ids)
+    return next((request for request in task.rows if request.key == key), None)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from graphfill.features.types import ColumnType
 from graphfill.features.types.base import Calibration, Estimate, Truth
 from graphfill.features.view import View
 from graphfill.models.completion.base import AnyCellPredictor, CompletionProblem
@@ -29,44 +30,53 @@ def calibrate(predictor: AnyCellPredictor, problem: CompletionProblem) -> list[C
     view = problem.view
     stats = [view.column_stats[target] for target in predictor.setup.targets]
     samples = [[np.empty((0, 3))] for _ in stats]
-    for position, estimate, truth in _held_out(predictor, view, problem.split.monitored):
+    for _, position, estimate, truth in _held_out(predictor, view, [problem.split.monitored]):
         samples[position].append(stats[position].calibration_sample(estimate, truth))
     by_worker = predictor.process_group.all_gather([np.concatenate(column) for column in samples])
     return [each.calibrate(np.concatenate(parts)) for each, parts in zip(stats, zip(*by_worker))]
 
 
 def score(
-    predictor: AnyCellPredictor, view: View, calibrations: Sequence[Calibration], nodes: np.ndarray
-) -> list[ColumnScores]:
-    """Each target's scores on these held-out nodes. All workers must call it."""
+    predictor: AnyCellPredictor,
+    view: View,
+    calibrations: Sequence[Calibration],
+    groups: Sequence[np.ndarray],
+) -> list[list[ColumnScores]]:
+    """For each target, its scores on each group of held-out nodes. All workers must call it."""
     stats = [view.column_stats[target] for target in predictor.setup.targets]
-    local: list[Counter[Any]] = [Counter() for _ in stats]
-    for position, estimate, truth in _held_out(predictor, view, nodes):
-        local[position].update(stats[position].totals(estimate, truth, calibrations[position]))
-        local[position].update(cells=len(truth.sizes))
-    results = []
-    for each, by_worker in zip(stats, zip(*predictor.process_group.all_gather(local))):
-        totals: Counter[Any] = Counter()
-        for part in by_worker:
-            totals.update(part)
-        cells, bins = totals["cells"], np.zeros((3, BINS)) + totals["reliability"]
-        results.append(ColumnScores(each.scores(totals, cells) if cells else {}, cells, bins))
-    return results
+    local: list[list[Counter[Any]]] = [[Counter() for _ in groups] for _ in stats]
+    for group, position, estimate, truth in _held_out(predictor, view, groups):
+        totals = stats[position].totals(estimate, truth, calibrations[position])
+        local[position][group].update(totals, cells=len(truth.sizes))
+    return [
+        [_column_scores(each, parts) for parts in zip(*by_worker)]
+        for each, by_worker in zip(stats, zip(*predictor.process_group.all_gather(local)))
+    ]
+
+
+def _column_scores(stats: ColumnType, by_worker: Sequence[Counter[Any]]) -> ColumnScores:
+    totals: Counter[Any] = Counter()
+    for part in by_worker:
+        totals.update(part)
+    cells, bins = totals["cells"], np.zeros((3, BINS)) + totals["reliability"]
+    return ColumnScores(stats.scores(totals, cells) if cells else {}, cells, bins)
 
 
 def _held_out(
-    predictor: AnyCellPredictor, view: View, nodes: np.ndarray
-) -> Iterator[tuple[int, Estimate, Truth]]:
-    """Chunks of the known cells of this worker's shard of the nodes, each with its column's
-    position among the targets."""
-    for chunk, estimates in predictor.predict(view, predictor.process_group.shard(nodes)):
-        truths = view.truths(chunk)
+    predictor: AnyCellPredictor, view: View, groups: Sequence[np.ndarray]
+) -> Iterator[tuple[int, int, Estimate, Truth]]:
+    """Chunks of the known cells of this worker's shard of each group of nodes, with the group's
+    number and the column's position among the targets. The groups share one pass over the graph."""
+    shards = [predictor.process_group.shard(nodes) for nodes in groups]
+    numbers = np.repeat(np.arange(len(shards)), [len(shard) for shard in shards])
+    for chunk, estimates in predictor.predict(view, np.concatenate(shards)):
+        truths, (group_of, numbers) = view.truths(chunk), np.split(numbers, [len(chunk)])
         for position, (target, estimate) in enumerate(zip(predictor.setup.targets, estimates)):
             cells, sizes = truths[target].cells, truths[target].sizes
-            if len(
-                rows := np.flatnonzero(cells.known & view.column_stats[target].is_scored(sizes))
-            ):
-                yield position, select(estimate, rows), Truth(cells[rows], sizes[rows])
+            is_scored = cells.known & view.column_stats[target].is_scored(sizes)
+            for group in np.unique(group_of[is_scored]).tolist():
+                rows = np.flatnonzero(is_scored & (group_of == group))
+                yield group, position, select(estimate, rows), Truth(cells[rows], sizes[rows])
 
 
 def main_score(scores: dict[str, float]) -> float:

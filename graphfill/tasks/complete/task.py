@@ -105,10 +105,10 @@ class Completion(Task):
     ) -> list[ByStage]:
         """One for each target."""
         view, split = self.problem.view, self.problem.split
-        by_stage = [
-            score(predictor, view, calibrations, scored_nodes(split, stage)) for stage in STAGES
+        groups = [scored_nodes(split, stage) for stage in STAGES]
+        return [
+            dict(zip(STAGES, column)) for column in score(predictor, view, calibrations, groups)
         ]
-        return [dict(zip(STAGES, column)) for column in zip(*by_stage)]
 
 
 def restore(
