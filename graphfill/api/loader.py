@@ -71,6 +71,7 @@ class NeighborLoader:
         self.seed = seed
         self.threads = min(cores(), 4) if num_workers is None else num_workers
         stored = self._graph = graph.stored
+        stored.caches.map_all()
         self._store = LocalFeatureStore(stored)
         self._label = stored.label()
         self._stages = stored.optional("node_stages")

@@ -22,7 +22,7 @@ from graphfill.schema import Column
 from graphfill.store.columns import Attribute, Cells
 from graphfill.store.contents import GraphData
 from graphfill.store.csr import EdgeChunk, build_csr
-from graphfill.store.disk_space import check_disk
+from graphfill.store.disk_space import EDGE_BYTES, NODE_BYTES, check_disk
 from graphfill.store.quantize import quantize_rows
 from graphfill.store.relation import MAX_NODES, Relation
 
@@ -70,7 +70,8 @@ def generate(
         raise InputError(f"--missing is a share from 0 to 1, not {missing}.")
 
     row_bytes = 8 * _set_size(attributes) if sparse else attributes * np.dtype(dtype).itemsize
-    check_disk(pool.budget, nodes, edges, nodes * (row_bytes + LABEL_BYTES))
+    size = EDGE_BYTES * edges + nodes * (NODE_BYTES + LABEL_BYTES + row_bytes)
+    check_disk(pool.budget, edges, size, nodes * row_bytes)
 
     rng = np.random.default_rng(seed)
     topology, community = _draw_topology(rng, nodes, edges, pool)

@@ -11,6 +11,7 @@ import fcntl
 import logging
 import os
 import shutil
+import sys
 import threading
 import weakref
 import zlib
@@ -221,6 +222,10 @@ class Caches:
     def spare_memory(self) -> int:
         """This worker's share of the free memory that nothing has been given."""
         return self.memory.free // self.budget.local_workers
+
+    def map_all(self) -> None:
+        """For a reader without a plan, whom page faults cost less than a sweep for each read."""
+        self.memory = Allowance(sys.maxsize)
 
     def reserve_copy(self, size: int) -> bool:
         """Room in this worker's own memory."""

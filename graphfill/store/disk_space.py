@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -37,11 +38,14 @@ def check_graph_fits(root: Location, size: int) -> None:
         )
 
 
-def check_disk(budget: Budget, nodes: int, edges: int, cell_bytes: int = 0) -> None:
-    """Scratch files shrink as the graph is written, so a disk that has both needs the larger."""
+def check_disk(budget: Budget, rows: int, graph_bytes: int, cell_bytes: int = 0) -> None:
+    """`rows` edges are to be sorted, and `cell_bytes` of the graph are its columns.
+
+    Scratch files shrink as the graph is written, so a disk that has both needs the larger.
+    """
     if root := _destination.get():
-        check_graph_fits(root, NODE_BYTES * nodes + EDGE_BYTES * edges + cell_bytes)
-    scratch = max(size * (size > budget.largest) for size in (SORTING_BYTES * edges, cell_bytes))
+        check_graph_fits(root, graph_bytes)
+    scratch = max(size * (size > budget.largest) for size in (SORTING_BYTES * rows, cell_bytes))
     if scratch and (free := _free(budget.folder)) < scratch:
         raise GraphfillError(
             f"Working data will take about {_size(scratch)}, and the disk of {budget.folder} has "
@@ -51,7 +55,8 @@ def check_disk(budget: Budget, nodes: int, edges: int, cell_bytes: int = 0) -> N
 
 def _free(path: Path) -> int:
     path = path.absolute()
-    return shutil.disk_usage(next(each for each in (path, *path.parents) if each.exists())).free
+    usage = shutil.disk_usage(next(each for each in (path, *path.parents) if each.exists()))
+    return usage.free if usage.total else sys.maxsize  # some network filesystems do not tell
 
 
 def _size(size: int) -> str:

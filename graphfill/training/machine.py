@@ -47,8 +47,7 @@ def worker_context(
         loader_threads = max(1, min(cores - 1, GPU_LOADER_THREADS))
         torch_threads = 1
     else:
-        # On one core, a loader thread helps only by filling the wait for the other workers.
-        loader_threads = max(1, cores // 3) if cores > 1 else int(size > 1)
+        loader_threads = max(1, cores // 3) if cores > 1 else 0
         torch_threads = max(1, min(cores - loader_threads, CPU_THREADS))
     usable = min(cores, 2 * CPU_THREADS)
     torch.set_num_threads(torch_threads)

@@ -58,7 +58,7 @@ def test_filtered_lists_give_the_entries_that_are_kept(chunks):
 def test_a_graph_that_the_disk_cannot_hold_is_refused_before_the_work(tmp_path, monkeypatch):
     with pytest.raises(GraphfillError, match=r"will take about .* GB, and the disk of .* free"):
         Graph.generate(2 * 10**9, 10**14, 128, out=tmp_path / "graph")
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=9000, free=1000))
     with pytest.raises(GraphfillError, match="The graph will take"):
         Graph.from_tables(*shop(300), out=tmp_path / "graph")
     with pytest.raises(GraphfillError, match="another --cache-dir"):

@@ -24,7 +24,7 @@ from graphfill.runtime.pool import Pool
 from graphfill.runtime.progress import begin_stage
 from graphfill.store.contents import GraphData, ImportCounts
 from graphfill.store.csr import build_csr
-from graphfill.store.disk_space import check_disk
+from graphfill.store.disk_space import EDGE_BYTES, check_disk
 from graphfill.store.incoming import incoming_edges
 from graphfill.store.numbering import HashedIds, Numbering, first_occurrences
 from graphfill.store.relation import inverse
@@ -46,8 +46,9 @@ def read_tables(
             f"{edge_sheet.name} has one column. An edge needs a source and a target. "
             "If its separator is unusual, add --separator."
         )
-    # The rows of a text file are only estimated, so this refuses only what is far too large.
-    check_disk(pool.budget, 0, edge_sheet.rows // (1 if edge_sheet.typed else 2))
+    # These err low: a text file's rows are estimated, and each edge may be listed both ways.
+    least_rows = edge_sheet.rows // (1 if edge_sheet.typed else 2)
+    check_disk(pool.budget, least_rows, EDGE_BYTES * least_rows // 2)
     numbering = Numbering(pool.budget)
     known = OtherIds.from_nodes(sheets, options.id)
     edge_table = Table.resolve(edge_sheet, [options.source, options.target], known, options.header)
