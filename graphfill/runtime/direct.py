@@ -21,53 +21,26 @@ class DirectFile:
             self._descriptor = os.open(f"/proc/self/fd/{file.fileno()}", access | os.O_DIRECT)
         except (AttributeError, OSError):
             self._descriptor = os.dup(file.fileno())
-        self.close = weakref.finalize(self, os.close, self._descriptor)
+        weakref.finalize(self, os.close, self._descriptor)
 
     def read(self, span: slice) -> np.ndarray:
         """Past the file's end, the result is short."""
         skipped = span.start % ALIGNMENT
-        size, done = skipped + span.stop - span.start, 0
-        buffer = _aligned(size)
-        while done < size:  # one call reads at most 2 GB
-            count = os.preadv(self._descriptor, [buffer[done:].data], span.start - skipped + done)
-            done += count
-            if not count or count % ALIGNMENT:
-                break
-        return buffer[skipped : min(size, done)]
+        size = skipped + span.stop - span.start
+        buffer = aligned(size)
+        return buffer[skipped : min(size, self.read_into(buffer, span.start - skipped))]
 
+    def read_into(self, buffer: np.ndarray, offset: int) -> int:
+        """The buffer must come from `aligned`. Returns how many bytes came."""
+        return os.preadv(self._descriptor, [buffer.data], offset)
 
-class DirectLog(DirectFile):
-    """A scratch file that is appended to, through a buffer of `buffer_bytes`."""
-
-    def __init__(self, file: IO[bytes], buffer_bytes: int) -> None:
-        super().__init__(file, os.O_RDWR)
-        self._buffer, self.size = _aligned(buffer_bytes), 0
-
-    def append(self, data: np.ndarray) -> slice:
-        """Returns where these bytes lie. Each array starts on a cache line."""
-        span = slice(self.size, self.size + len(data))
-        for part in (data, np.zeros(-len(data) % 64, np.uint8)):
-            while len(part):
-                at = self.size % len(self._buffer)
-                count = min(len(part), len(self._buffer) - at)
-                self._buffer[at : at + count], part = part[:count], part[count:]
-                self.size += count
-                if at + count == len(self._buffer):
-                    self._write_buffer(self.size - len(self._buffer))
-        return span
-
-    def contents(self) -> np.ndarray:
-        if pending := self.size % len(self._buffer):
-            self._write_buffer(self.size - pending)
-        return self.read(slice(0, self.size))
-
-    def _write_buffer(self, offset: int) -> None:
+    def write(self, buffer: np.ndarray, offset: int) -> None:
         done = 0
-        while done < len(self._buffer):  # after a short write, the next reports the full disk
-            done += os.pwrite(self._descriptor, self._buffer[done:].data, offset + done)
+        while done < len(buffer):  # after a short write, the next reports the full disk
+            done += os.pwrite(self._descriptor, buffer[done:].data, offset + done)
 
 
-def _aligned(size: int) -> np.ndarray:
+def aligned(size: int) -> np.ndarray:
     """A buffer of at least this size."""
     size = -(-size // ALIGNMENT) * ALIGNMENT
     buffer = reused((size + ALIGNMENT,), np.uint8)

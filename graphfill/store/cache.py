@@ -23,6 +23,7 @@ from pathlib import Path
 
 import numpy as np
 
+from graphfill.runtime.allocator import keep_little_freed_memory
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.direct import DirectFile
 from graphfill.runtime.planned.planner import Planner
@@ -213,6 +214,8 @@ class Caches:
         needed = budget.local_workers * (WORKING_BYTES + NODE_BYTES * nodes)
         # The machine's free memory: for mapped arrays, copies and packs alike.
         self.memory = Allowance(max(budget.free - needed, LEAST_BYTES))
+        if size > self.memory.free:  # now, before the first reads start threads
+            keep_little_freed_memory()
 
     @property
     def disk_holds_graph(self) -> bool:

@@ -11,10 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from graphfill.runtime.budget import Budget
-from graphfill.runtime.direct import DirectLog
-
-WRITE_BYTES = (64 << 10, 1 << 20)  # at a time, to a pack's file: about a 64th of the pack
+from graphfill.runtime.planned.pages import Log, PageFile
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +30,8 @@ class Source:
 class Room:
     """The bytes that packs may take in memory and on the local disk."""
 
-    def __init__(self, budget: Budget, memory: int, disk: int) -> None:
-        self.budget, self.memory, self.disk = budget, memory, disk
+    def __init__(self, file: PageFile, memory: int, disk: int) -> None:
+        self.file, self.memory, self.disk = file, memory, disk
         self.size = memory + disk
         self.changed = threading.Condition()
 
@@ -60,7 +57,7 @@ class _Written:
     spans: list[slice]
 
     @classmethod
-    def to(cls, log: DirectLog, rows: Any) -> _Written:
+    def to(cls, log: Log, rows: Any) -> _Written:
         arrays: list[pickle.PickleBuffer] = []
         header = pickle.dumps(rows, 5, buffer_callback=arrays.append)
         return cls(header, [log.append(np.frombuffer(array.raw(), np.uint8)) for array in arrays])
@@ -77,18 +74,15 @@ class Request:
         self.sorted_ids = np.sort(ids)
         self.size = int(len(ids) * sum(source.row_bytes for source in sources))
         self._pieces: dict[Source, list[Any]] = {source: [] for source in sources}
-        self._log: DirectLog | None = None
+        self._log: Log | None = None
         self.memory_bytes = self.disk_bytes = 0
 
     def append(self, source: Source, rows: Any, room: Room | None) -> None:
         """In memory if there is room, and otherwise on the disk if there is room there."""
         size = rows.nbytes
         if room and room.memory < size <= room.disk:
-            with room.budget.on_disk():
-                if not self._log:
-                    with room.budget.scratch_file() as file:
-                        self._log = DirectLog(file, int(np.clip(self.size // 64, *WRITE_BYTES)))
-                self._pieces[source].append(_Written.to(self._log, rows))
+            self._log = self._log or Log(room.file)
+            self._pieces[source].append(_Written.to(self._log, rows))
             self.disk_bytes += size
             room.add(0, -size)
             return
@@ -98,8 +92,10 @@ class Request:
             self.memory_bytes += size
             room.add(-size, 0)
 
-    def forget_ids(self) -> None:
-        """After the sweep, only the task needs them."""
+    def finish(self) -> None:
+        """Call it after the sweep. From then on, only the task has the ids."""
+        if self._log:
+            self._log.flush()
         self.sorted_ids = np.empty(0, np.int32)
 
     def answers(self, ids: np.ndarray) -> list[Any]:
@@ -116,6 +112,6 @@ class Request:
     def release(self, room: Room) -> None:
         self._pieces.clear()
         if self._log:
-            self._log.close()
+            self._log.release()
         room.add(self.memory_bytes, self.disk_bytes)
         self.memory_bytes = self.disk_bytes = 0

@@ -6,7 +6,6 @@ swept for, and one is used. The sweep fills the room that the window in use free
 
 from __future__ import annotations
 
-import resource
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,12 +16,13 @@ from typing import Any
 from graphfill.runtime.allocator import keep_little_freed_memory, return_freed_memory
 from graphfill.runtime.budget import Budget
 from graphfill.runtime.planned.packs import Request, Room
+from graphfill.runtime.planned.pages import PageFile
 from graphfill.runtime.planned.sweep import sweep
 from graphfill.runtime.planned.task import Cancelled, Task
 from graphfill.runtime.prefetch import prefetch
 
 MIN_TASKS = 3  # in a window, whatever the room: any loader holds that many batches
-MAX_TASKS = 512  # each has a thread, and perhaps a file
+MAX_TASKS = 512  # each has a thread
 WINDOWS = 3  # at a time
 GROUP_TASKS = 8
 FULLNESS = 0.85  # of the room, for one window. The rest lets a sweep run ahead of the training.
@@ -39,7 +39,7 @@ class Planner:
     def __init__(self, budget: Budget, memory: int, disk: int, samples: int, enough: int) -> None:
         """Packs may take `memory` and `disk` bytes, and paused tasks `samples`. A map takes no
         more of the disk than is `enough`."""
-        self._budget, self._samples, self._enough = budget, samples, enough
+        self._file, self._samples, self._enough = PageFile(budget, disk), samples, enough
         self._memory, self._disk = memory, disk
         self._running = 0  # maps
         self._kept: dict[Hashable, Request] = {}
@@ -58,7 +58,7 @@ class Planner:
     ) -> Generator[Output, None, None]:
         """As `prefetch`. It leaves some room for a map that runs meanwhile. That is validation,
         which reads the same rows each time, so its packs are kept as far as they fit."""
-        room = Room(self._budget, self._memory * 3 // 4, min(self._disk, self._enough))
+        room = Room(self._file, self._memory * 3 // 4, min(self._disk, self._enough))
         self._memory, self._disk = self._memory - room.memory, self._disk - room.disk
         memory, disk = room.memory, room.disk
         tasks = (Task(partial(function, item)) for item in inputs)
@@ -92,7 +92,6 @@ class _Plan:
         self._kept, self._keeps = kept, keeps
         self.newly_kept: list[Request] = []
         self._tasks, self._threads, self._room, self._samples = tasks, threads, room, samples
-        self._most_tasks = max(MIN_TASKS, min(MAX_TASKS, _open_file_limit() // 4))
         self._unfinished: set[Task] = set()
         self._held: dict[Task, int] = {}  # the bytes of paused tasks that could be unwound
         self._swept_tasks = 0  # that have their packs, and have not ended
@@ -100,8 +99,9 @@ class _Plan:
 
     def results(self) -> Iterator[Any]:
         for window in _one_ahead(map(self._sweep_rows, _one_ahead(self._windows()))):
-            return_freed_memory()
-            yield from prefetch(self._finish, _drained(window), self._threads)
+            for result in prefetch(self._finish, _drained(window), self._threads):
+                return_freed_memory()
+                yield result
 
     def cancel(self) -> None:
         with self._room.changed:
@@ -117,7 +117,7 @@ class _Plan:
         while True:
             missing = (1 - load) / mean if mean else 0
             # Unless they share sweeps of the lists, a few at a time, so as not to overshoot.
-            most = self._most_tasks if self._sweeps_lists else GROUP_TASKS
+            most = MAX_TASKS if self._sweeps_lists else GROUP_TASKS
             count = max(1, MIN_TASKS - len(sampled), min(round(missing), most))
             group = self._sample(count)
             sampled += group
@@ -143,7 +143,7 @@ class _Plan:
         return max(
             sum(request.size for request in task.rows) / max(FULLNESS * self._room.size, 1),
             WINDOWS * sample_bytes / max(self._samples, 1),
-            1 / self._most_tasks,
+            1 / MAX_TASKS,
         )
 
     def _sample(self, count: int) -> list[Task]:
@@ -195,7 +195,7 @@ class _Plan:
             self._check()
             request.append(source, rows, room)
         for request in requests:
-            request.forget_ids()
+            request.finish()
         with room.changed:
             self._swept_tasks += len(window)
         return window
@@ -242,8 +242,3 @@ def _drained(window: deque[Task]) -> Iterator[Task]:
     """A task keeps its result, so the window must let go of it."""
     while window:
         yield window.popleft()
-
-
-def _open_file_limit() -> int:
-    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return 1 << 20 if limit == resource.RLIM_INFINITY else limit
