@@ -23,14 +23,16 @@ pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("cluster")]
 
 def test_rows_arrive_from_the_other_workers_actor():
     graph = Graph.generate(200, 600, 8, parts=4).stored.within(Budget.of(Machines(memory=1)))
-    names = {}
+    items, names = {}, {}
     everyone_is_here = threading.Barrier(2, timeout=60)
 
     def join(rank):
-        def gather(name):
-            names[rank] = name
+        def gather(item):
+            items[rank] = item
+            if isinstance(item, str):
+                names[rank] = item
             everyone_is_here.wait()
-            gathered = [names[0], names[1]]
+            gathered = [items[0], items[1]]
             everyone_is_here.wait()
             return gathered
 
